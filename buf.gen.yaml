@@ -1,0 +1,4 @@
+version: v2
+plugins:
+  - {local: protoc-gen-go, out: ., opt: module=github.com/kvhost/kvhost}
+  - {local: protoc-gen-go-grpc, out: ., opt: module=github.com/kvhost/kvhost}

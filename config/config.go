@@ -1,0 +1,98 @@
+// Package config reads kvhost's settings and hands them on as validated plain structs.
+package config
+
+import "github.com/kvhost/kvhost/sdk"
+
+// Config is every setting, with defaults filled in.
+type Config struct {
+	Model     Model
+	Cache     Cache
+	Scheduler Scheduler
+	Connector Connector
+	Replay    Replay
+}
+
+// Model says whose KV is cached. All of it is part of every key.
+type Model struct {
+	Name string
+	// Revision is anything that changes with the weights.
+	Revision string
+	// Groups are the synthetic engine's cache groups; there is at least one.
+	Groups []Group
+}
+
+// Group is a set of layers that cache alike.
+type Group struct {
+	Kind sdk.GroupKind
+	// BlockTokens divides Cache.ChunkTokens. It defaults to Cache.BlockTokens,
+	// or for a recurrent group to Cache.ChunkTokens.
+	BlockTokens sdk.Tokens
+	// BytesPerToken sizes a full or sliding-window group.
+	BytesPerToken int
+	// Window is a sliding window's length, at least 2.
+	Window sdk.Tokens
+	// StateBytes sizes a recurrent group.
+	StateBytes int
+}
+
+// Cache sizes the local pools and the chunks that connectors store.
+type Cache struct {
+	// Namespace is the scope of reset and purge on a shared store.
+	Namespace   string
+	BlockTokens sdk.Tokens
+	// Blocks times BlockTokens is how many tokens the pools hold.
+	Blocks sdk.Blocks
+	// ChunkTokens is a multiple of BlockTokens and of every group's block.
+	ChunkTokens sdk.Tokens
+	// Retention, if it is an interval, is a multiple of ChunkTokens.
+	Retention sdk.Retention
+	// OffloadPromptOnly keeps the KV of generated tokens out of connectors.
+	OffloadPromptOnly bool
+}
+
+// Scheduler bounds each step and each request.
+type Scheduler struct {
+	MaxNumSeqs          int
+	MaxNumBatchedTokens sdk.Tokens
+	// MaxModelLen bounds a request's prompt and output together.
+	MaxModelLen       sdk.Tokens
+	LoadFailurePolicy LoadFailurePolicy
+}
+
+// LoadFailurePolicy says what becomes of a request whose load fails.
+type LoadFailurePolicy string
+
+// The policies. A chunk that was merely evicted is recomputed under both.
+const (
+	Recompute LoadFailurePolicy = "recompute"
+	Fail      LoadFailurePolicy = "fail"
+)
+
+// Connector selects the connector and sizes its transfer window.
+type Connector struct {
+	// Spec has its ID and timeouts filled in.
+	sdk.Spec
+	// Window is 0 for the default, which grows to hold several of the largest chunks.
+	Window sdk.Size
+	// PluginDirs are searched for installed connectors, ahead of PATH.
+	PluginDirs []string
+	// Dir is the directory that relative paths in the options start at.
+	Dir string
+}
+
+// None is the name that runs the host without a connector.
+const None = "none"
+
+// Enabled reports whether there is a connector to start.
+func (c Connector) Enabled() bool { return c.Name != None || c.Path != "" || c.Attach != "" }
+
+// Replay is the cost model of a replay's virtual clock. It changes modelled
+// times and, where timestamps are followed, the schedule; never an output.
+type Replay struct {
+	// StepMicros is the fixed cost of a step; 10,000 by default.
+	StepMicros float64
+	// TokenMicros is the cost of computing one token; 20 by default.
+	TokenMicros float64
+	// LoadTokenMicros is the cost of loading one token's KV; 2 by default.
+	LoadTokenMicros float64
+}

@@ -1,0 +1,157 @@
+// Package client is the host's side of the contract: it launches a connector,
+// makes calls, checks every reply, and kills a process that overstays. The host
+// uses it, and so can a connector that composes others.
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/internal/launch"
+	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/wire"
+)
+
+// WithDefaults fills in the ID and the timeouts that spec leaves at zero.
+func WithDefaults(spec sdk.Spec) sdk.Spec {
+	spec.ID = cmp.Or(spec.ID, spec.Name)
+	if spec.ID == "" {
+		spec.ID = strings.TrimPrefix(filepath.Base(string(cmp.Or(spec.Path, spec.Attach, "connector"))), executablePrefix)
+	}
+	spec.LookupTimeout = cmp.Or(spec.LookupTimeout, 250*time.Millisecond)
+	spec.JobTimeout = cmp.Or(spec.JobTimeout, 10*time.Second)
+	spec.StartTimeout = cmp.Or(spec.StartTimeout, time.Minute)
+	spec.StopTimeout = cmp.Or(spec.StopTimeout, 10*time.Second)
+	return spec
+}
+
+// Grace returns how long a call may stay open after it is cancelled, before its
+// process is killed.
+func Grace(jobTimeout time.Duration) time.Duration { return min(jobTimeout, 2*time.Second) }
+
+// ErrRefused marks the error of a connector that started but would not open,
+// which usually means that its options are wrong.
+var ErrRefused = errors.New("refused to open")
+
+// Start launches the connector that spec selects and opens it. The role and the
+// timeouts come from spec and the rest from env, so a connector that starts
+// another can pass on its own Env, window included. ctx bounds only the start.
+//
+// To keep a connector running, hand the result to supervise.Keep.
+func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
+	spec = WithDefaults(spec)
+	ctx, cancel := context.WithTimeout(ctx, spec.StartTimeout)
+	defer cancel()
+	logger := cmp.Or(env.Logger, hclog.NewNullLogger()).Named(spec.ID)
+	plugin, description, err := connect(ctx, spec, env.Discovery, logger)
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{
+		spec: spec, description: description, plugin: plugin, window: env.Window, logger: logger,
+		outbox: wire.NewOutbox[*pb.Batch](), open: map[uint64]*part{}, done: make(chan struct{}),
+	}
+	stop := context.AfterFunc(ctx, plugin.Kill)
+	err = p.openSession(env)
+	if !stop() {
+		err = fmt.Errorf("it did not open in time (start_timeout is %v): %w", spec.StartTimeout, ctx.Err())
+	}
+	if err != nil {
+		plugin.Kill()
+		return nil, fmt.Errorf("connector %q: %w", spec.ID, err)
+	}
+	go p.run()
+	return p, nil
+}
+
+// Describe launches a connector just long enough to ask what it is.
+func Describe(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery) (Description, error) {
+	spec = WithDefaults(spec)
+	ctx, cancel := context.WithTimeout(ctx, spec.StartTimeout)
+	defer cancel()
+	plugin, description, err := connect(ctx, spec, discovery, hclog.NewNullLogger())
+	if err == nil {
+		plugin.Kill()
+	}
+	return description, err
+}
+
+func connect(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery, logger hclog.Logger) (*launch.Plugin, Description, error) {
+	plugin, err := dial(ctx, spec, discovery, logger)
+	if err != nil {
+		return nil, Description{}, fmt.Errorf("connector %q: %w", spec.ID, err)
+	}
+	described, err := plugin.Describe(ctx, &pb.DescribeRequest{})
+	if err != nil {
+		plugin.Kill()
+		return nil, Description{}, fmt.Errorf("connector %q does not answer: %w", spec.ID, err)
+	}
+	return plugin, decodeDescription(described), nil
+}
+
+func dial(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery, logger hclog.Logger) (*launch.Plugin, error) {
+	if spec.Attach != "" {
+		return launch.Attach(string(spec.Attach))
+	}
+	argv, err := commandLine(spec, discovery)
+	if err != nil {
+		return nil, err
+	}
+	config := launch.Config{Argv: argv, Versions: []int{sdk.ContractVersion}, Logger: logger}
+	for name, value := range spec.Env {
+		config.Env = append(config.Env, name+"="+value)
+	}
+	return launch.Start(ctx, config)
+}
+
+func (p *Process) openSession(env sdk.Env) error {
+	open, err := encodeOpen(p.spec, env)
+	if err != nil {
+		return err
+	}
+	if p.stream, err = p.plugin.Session(context.Background()); err != nil {
+		return err
+	}
+	// If this fails, Recv says why.
+	_ = p.stream.Send(&pb.HostMessage{Message: &pb.HostMessage_Open{Open: open}})
+	message, err := p.stream.Recv()
+	if err != nil {
+		return fmt.Errorf("it failed while opening: %w", p.lost(err))
+	}
+	if p.opened = message.GetOpened(); p.opened == nil {
+		return errors.New("it did not answer Open with Opened")
+	}
+	if refusal := p.opened.Error; refusal != nil {
+		return fmt.Errorf("%w: %w", ErrRefused, decodeError(refusal))
+	}
+	return nil
+}
+
+func encodeOpen(spec sdk.Spec, env sdk.Env) (*pb.Open, error) {
+	options := []byte("{}")
+	if spec.Options != nil {
+		var err error
+		if options, err = json.Marshal(spec.Options); err != nil {
+			return nil, fmt.Errorf("options: %w", err)
+		}
+	}
+	discovery := &pb.Discovery{Builtin: map[string]*pb.Command{}, Dirs: env.Discovery.Dirs}
+	for name, argv := range env.Discovery.Builtin {
+		discovery.Builtin[name] = &pb.Command{Argv: argv}
+	}
+	return &pb.Open{
+		OptionsJson: string(options), BaseDir: env.Dir, Namespace: env.Namespace, Role: pb.Role(spec.Role),
+		MaxValueBytes: uint64(env.MaxValueBytes), WindowPath: env.WindowPath, WindowBytes: uint64(len(env.Window)),
+		LookupTimeoutMicros: uint64(spec.LookupTimeout.Microseconds()), JobTimeoutMicros: uint64(spec.JobTimeout.Microseconds()),
+		Discovery: discovery,
+	}, nil
+}

@@ -1,0 +1,167 @@
+package sdk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/kvhost/kvhost/sdk/internal/pb"
+)
+
+// run converts a call, hands it to the connector and converts the answer.
+func (s *session) run(ctx context.Context, call *pb.Call) *pb.Reply {
+	reply := &pb.Reply{Id: call.Id}
+	err := ctx.Err()
+	if err == nil {
+		err = s.guard(func() error { return s.dispatch(ctx, call, reply) })
+	}
+	if err != nil {
+		return &pb.Reply{Id: call.Id, Error: encodeError(err)}
+	}
+	return reply
+}
+
+func (s *session) dispatch(ctx context.Context, call *pb.Call, reply *pb.Reply) error {
+	chunks, err := decodeRuns(call.Runs, call.Chain, s.window)
+	if err != nil {
+		return err
+	}
+	switch call.Op {
+	case pb.Op_OP_LOOKUP:
+		outcomes, err := s.connector.Lookup(ctx, chunks)
+		reply.Outcomes = encodeOutcomes(outcomes)
+		return err
+	case pb.Op_OP_LOAD:
+		results, err := s.connector.Load(ctx, chunks)
+		for _, result := range results {
+			reply.Outcomes = append(reply.Outcomes, pb.Outcome(result.Outcome))
+			reply.Sources = append(reply.Sources, validText(result.Source))
+		}
+		return err
+	case pb.Op_OP_STORE:
+		outcomes, err := s.connector.Store(ctx, chunks)
+		if outcomes == nil {
+			outcomes = slices.Repeat([]Outcome{Stored}, len(chunks))
+		}
+		reply.Outcomes = encodeOutcomes(outcomes)
+		return err
+	case pb.Op_OP_DELETE:
+		keys := make([]Key, len(chunks))
+		for i := range chunks {
+			keys[i] = chunks[i].Key
+		}
+		return s.connector.Delete(ctx, keys)
+	}
+	return s.dispatchExtra(ctx, call.Op, reply)
+}
+
+func (s *session) dispatchExtra(ctx context.Context, op pb.Op, reply *pb.Reply) error {
+	if resetter, ok := s.connector.(Resetter); ok && op == pb.Op_OP_RESET {
+		return resetter.Reset(ctx)
+	}
+	if flusher, ok := s.connector.(Flusher); ok && op == pb.Op_OP_FLUSH {
+		return flusher.Flush(ctx)
+	}
+	if reporter, ok := s.connector.(StatsReporter); ok && op == pb.Op_OP_STATS {
+		stats, err := reporter.Stats(ctx)
+		for _, stat := range stats {
+			reply.Stats = append(reply.Stats, &pb.Stat{
+				Source: validText(stat.Source), Name: validText(stat.Name), Value: stat.Value, Gauge: stat.Gauge,
+			})
+		}
+		return err
+	}
+	return fmt.Errorf("this connector does not answer %v", op)
+}
+
+func (s *session) hint(chains []*pb.Chain) error {
+	hinter, ok := s.connector.(Hinter)
+	if !ok {
+		return nil
+	}
+	return s.guard(func() error {
+		for _, chain := range chains {
+			chunks, err := decodeRuns(chain.Runs, chain.Id, nil)
+			if err != nil {
+				return err
+			}
+			slices.SortStableFunc(chunks, func(a, b Chunk) int {
+				return cmp.Or(cmp.Compare(a.Position, b.Position), cmp.Compare(a.Group, b.Group))
+			})
+			hinter.Hint(Chain{ID: chain.Id, Chunks: chunks})
+		}
+		return nil
+	})
+}
+
+// guard turns a panic into a fatal error: the connector may have been left with
+// a lock held or half an update.
+func (s *session) guard(f func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.logger.Error("the connector panicked", "cause", fmt.Sprint(cause), "stack", string(debug.Stack()))
+			err = fmt.Errorf("%w: panic: %v", ErrFatal, cause)
+		}
+	}()
+	return f()
+}
+
+// decodeRuns applies each run's reachable mask and resolves its slots.
+func decodeRuns(runs []*pb.Run, chain uint64, window []byte) ([]Chunk, error) {
+	total := 0
+	for _, run := range runs {
+		total += len(run.Keys)
+	}
+	chunks := make([]Chunk, 0, total)
+	for _, run := range runs {
+		if len(run.Slots) != 0 && len(run.Slots) != len(run.Keys) {
+			return nil, fmt.Errorf("a run has %d keys but %d slots", len(run.Keys), len(run.Slots))
+		}
+		offset := 0
+		for i, key := range run.Keys {
+			for offset < len(run.Reachable) && !run.Reachable[offset] {
+				offset++
+			}
+			if len(key) != len(Key{}) {
+				return nil, fmt.Errorf("a key has %d bytes", len(key))
+			}
+			chunk := Chunk{Key: Key(key), Group: int(run.Group), Position: Chunks(run.First) + Chunks(offset), Chain: chain}
+			if len(run.Slots) > 0 {
+				start, end := run.Slots[i].Offset, run.Slots[i].Offset+run.Slots[i].Length
+				if end < start || end > uint64(len(window)) {
+					return nil, errors.New("a slot lies outside the window")
+				}
+				chunk.Value = window[start:end:end]
+			}
+			chunks = append(chunks, chunk)
+			offset++
+		}
+	}
+	return chunks, nil
+}
+
+func encodeOutcomes(outcomes []Outcome) []pb.Outcome {
+	encoded := make([]pb.Outcome, len(outcomes))
+	for i, outcome := range outcomes {
+		encoded[i] = pb.Outcome(outcome)
+	}
+	return encoded
+}
+
+// encodeError picks the gravest class that err wraps.
+func encodeError(err error) *pb.Error {
+	encoded := &pb.Error{Message: validText(err.Error())}
+	for class, sentinel := range errorClasses {
+		if errors.Is(err, sentinel) {
+			encoded.Class = pb.ErrorClass(class)
+		}
+	}
+	return encoded
+}
+
+// validText keeps stray bytes from breaking the stream: protobuf strings are UTF-8.
+func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

@@ -1,0 +1,210 @@
+package sdk
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/shm"
+	"github.com/kvhost/kvhost/sdk/internal/wire"
+)
+
+const defaultConcurrency = 4
+
+// session is one open connector and its stream.
+type session struct {
+	stream    pb.Connector_SessionServer
+	connector Connector
+	window    []byte
+	logger    hclog.Logger
+	replies   *wire.Outbox[*pb.Reply]
+	// Lookups and other short calls have workers of their own, so that they
+	// never wait behind a transfer.
+	transfers, control *workers
+
+	mu      sync.Mutex
+	cancels map[uint64]context.CancelFunc
+}
+
+func (s *server) Session(stream pb.Connector_SessionServer) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	answer := func(opened *pb.Opened) error {
+		return stream.Send(&pb.ConnectorMessage{Message: &pb.ConnectorMessage_Opened{Opened: opened}})
+	}
+	open := first.GetOpen()
+	window, err := shm.Open(open.GetWindowPath(), int(open.GetWindowBytes()))
+	if err != nil {
+		return answer(&pb.Opened{Error: encodeError(fmt.Errorf("mapping the transfer window: %w", err))})
+	}
+	defer func() { _ = window.Close() }()
+
+	session := &session{
+		stream: stream, window: window.Bytes, logger: s.logger,
+		replies: wire.NewOutbox[*pb.Reply](), cancels: map[uint64]context.CancelFunc{},
+	}
+	var opened *pb.Opened
+	err = session.guard(func() (err error) {
+		if session.connector, err = s.open(stream.Context(), open, window); err == nil {
+			opened, err = declare(session.connector)
+		}
+		return err
+	})
+	if err != nil {
+		return answer(&pb.Opened{Error: encodeError(err)})
+	}
+	if err = answer(opened); err == nil {
+		err = session.serve(int(opened.Concurrency))
+	}
+	return errors.Join(err, session.guard(session.close))
+}
+
+func (s *server) open(ctx context.Context, open *pb.Open, window *shm.File) (Connector, error) {
+	var options map[string]any
+	decoder := json.NewDecoder(strings.NewReader(open.GetOptionsJson()))
+	decoder.UseNumber()
+	if err := decoder.Decode(&options); err != nil && !errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("options are not a JSON object: %w", err)
+	}
+	discovery := Discovery{Builtin: map[string][]string{}, Dirs: open.GetDiscovery().GetDirs()}
+	for name, command := range open.GetDiscovery().GetBuiltin() {
+		discovery.Builtin[name] = command.GetArgv()
+	}
+	return s.plugin.open(ctx, Env{
+		Namespace:     open.GetNamespace(),
+		Role:          Role(open.GetRole()),
+		MaxValueBytes: int(open.GetMaxValueBytes()),
+		Window:        window.Bytes,
+		WindowPath:    window.Path(),
+		LookupTimeout: time.Duration(open.GetLookupTimeoutMicros()) * time.Microsecond,
+		JobTimeout:    time.Duration(open.GetJobTimeoutMicros()) * time.Microsecond,
+		Dir:           open.GetBaseDir(),
+		Discovery:     discovery,
+		Logger:        s.logger,
+	}, options)
+}
+
+// declare puts a connector's optional interfaces into words, since a type
+// assertion cannot cross a process.
+func declare(c Connector) (*pb.Opened, error) {
+	var traits Traits
+	if declarer, ok := c.(TraitsDeclarer); ok {
+		traits = declarer.Traits()
+	}
+	opened := &pb.Opened{
+		Concurrency:    defaultConcurrency,
+		DeclinesStores: traits.DeclinesStores, Persistent: traits.Persistent, Shared: traits.Shared,
+	}
+	if traits.Concurrency > 0 {
+		opened.Concurrency = uint32(traits.Concurrency)
+	}
+	_, opened.CanReset = c.(Resetter)
+	_, opened.CanFlush = c.(Flusher)
+	_, opened.CanStats = c.(StatsReporter)
+	for _, child := range traits.Children {
+		text, err := json.Marshal(child)
+		if err != nil {
+			return nil, fmt.Errorf("a child's settings: %w", err)
+		}
+		opened.ChildrenJson = append(opened.ChildrenJson, string(text))
+	}
+	return opened, nil
+}
+
+// serve runs batches until the host closes its side and every call has ended.
+func (s *session) serve(concurrency int) error {
+	s.transfers, s.control = startWorkers(concurrency), startWorkers(max(concurrency, defaultConcurrency))
+	sent := make(chan error, 1)
+	go func() { sent <- s.replies.Drain(s.send) }()
+	err := s.receive()
+	s.transfers.finish()
+	s.control.finish()
+	s.replies.Close()
+	return errors.Join(err, <-sent)
+}
+
+func (s *session) receive() error {
+	for {
+		message, err := s.stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		batch := message.GetBatch()
+		if err := s.hint(batch.GetHints()); err != nil {
+			return err
+		}
+		for _, call := range batch.GetCalls() {
+			s.start(call)
+		}
+		for _, id := range batch.GetCancels() {
+			s.cancel(id)
+		}
+	}
+}
+
+func (s *session) start(call *pb.Call) {
+	ctx, cancel := context.WithCancel(s.stream.Context())
+	s.mu.Lock()
+	s.cancels[call.Id] = cancel
+	s.mu.Unlock()
+	pool := s.control
+	if call.Op == pb.Op_OP_LOAD || call.Op == pb.Op_OP_STORE {
+		pool = s.transfers
+	}
+	// A request waits for a load or a lookup; none waits for a store.
+	urgent := call.Op == pb.Op_OP_LOAD || call.Op == pb.Op_OP_LOOKUP
+	pool.submit(ctx, urgent, func() {
+		reply := s.run(ctx, call)
+		s.cancel(call.Id)
+		s.replies.Put(reply)
+	})
+}
+
+func (s *session) cancel(id uint64) {
+	s.mu.Lock()
+	cancel, ok := s.cancels[id]
+	delete(s.cancels, id)
+	s.mu.Unlock()
+	if ok {
+		cancel()
+	}
+}
+
+func (s *session) send(replies []*pb.Reply) error {
+	for len(replies) > 0 {
+		n, size := 0, 0
+		for ; n < len(replies) && size < wire.MessageBytes; n++ {
+			size += proto.Size(replies[n])
+		}
+		message := &pb.ConnectorMessage_Replies{Replies: &pb.Replies{Replies: replies[:n]}}
+		if err := s.stream.Send(&pb.ConnectorMessage{Message: message}); err != nil {
+			return err
+		}
+		replies = replies[n:]
+	}
+	return nil
+}
+
+func (s *session) close() error {
+	var err error
+	if flusher, ok := s.connector.(Flusher); ok {
+		err = flusher.Flush(s.stream.Context())
+	}
+	if closer, ok := s.connector.(io.Closer); ok {
+		err = errors.Join(err, closer.Close())
+	}
+	return err
+}

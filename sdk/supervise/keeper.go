@@ -1,0 +1,141 @@
+// Package supervise starts processes that cannot outlive their parent, and keeps
+// them running. The host uses it for plugins; a connector can use it for its own
+// helpers.
+package supervise
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+const (
+	firstDelay = 10 * time.Millisecond
+	lastDelay  = 5 * time.Second
+	// steadyAge is how long a process must live for the back-off to start afresh.
+	steadyAge = time.Second
+)
+
+// Process is one start of something that a [Keeper] keeps running. If it also
+// has a method `Worked() bool`, one that did useful work is restarted without
+// back-off however short its life.
+type Process interface {
+	// Done is closed when the process is gone.
+	Done() <-chan struct{}
+	// Err says why it is gone.
+	Err() error
+	// Stop ends it within a deadline of its own and waits for Done.
+	Stop() error
+}
+
+// Keeper starts a process again, with back-off, whenever it ends.
+type Keeper[P Process] struct {
+	cancel   context.CancelFunc
+	finished chan struct{}
+
+	mu       sync.Mutex
+	current  P
+	started  chan struct{} // closed when current is replaced
+	restarts int
+}
+
+// Keep takes over a running process. The context given to start ends with Stop.
+func Keep[P Process](first P, start func(context.Context) (P, error), logger hclog.Logger) *Keeper[P] {
+	ctx, cancel := context.WithCancel(context.Background())
+	k := &Keeper[P]{cancel: cancel, finished: make(chan struct{}), current: first, started: make(chan struct{})}
+	go func() {
+		defer close(k.finished)
+		k.keep(ctx, first, start, logger)
+	}()
+	return k
+}
+
+func (k *Keeper[P]) keep(ctx context.Context, p P, start func(context.Context) (P, error), logger hclog.Logger) {
+	var delay time.Duration
+	for {
+		born := time.Now()
+		select {
+		case <-p.Done():
+		case <-ctx.Done():
+			return
+		}
+		logger.Warn("process ended; restarting it", "cause", p.Err())
+		if worker, ok := any(p).(interface{ Worked() bool }); time.Since(born) > steadyAge || ok && worker.Worked() {
+			delay = 0
+		}
+		for {
+			select {
+			case <-time.After(delay):
+			case <-ctx.Done():
+				return
+			}
+			delay = min(max(2*delay, firstDelay), lastDelay)
+			var err error
+			if p, err = start(ctx); err == nil {
+				break
+			} else if ctx.Err() == nil {
+				logger.Warn("restart failed", "error", err, "retry_in", delay)
+			}
+		}
+		k.mu.Lock()
+		k.current = p
+		k.restarts++
+		close(k.started)
+		k.started = make(chan struct{})
+		k.mu.Unlock()
+	}
+}
+
+// Current returns the latest process, and whether it is still running.
+func (k *Keeper[P]) Current() (P, bool) {
+	p, running, _ := k.state()
+	return p, running
+}
+
+// Await returns the running process, waiting for a restart if need be. It fails
+// when ctx ends or the keeper is stopped.
+func (k *Keeper[P]) Await(ctx context.Context) (P, error) {
+	for {
+		p, running, started := k.state()
+		if running {
+			return p, nil
+		}
+		select {
+		case <-started:
+		case <-k.finished:
+			return p, context.Canceled
+		case <-ctx.Done():
+			return p, ctx.Err()
+		}
+	}
+}
+
+func (k *Keeper[P]) state() (p P, running bool, started <-chan struct{}) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	select {
+	case <-k.current.Done():
+	default:
+		running = true
+	}
+	return k.current, running, k.started
+}
+
+// Restarts returns how many times a process has been started again.
+func (k *Keeper[P]) Restarts() int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.restarts
+}
+
+// Stop ends the restarts and stops the running process.
+func (k *Keeper[P]) Stop() error {
+	k.cancel()
+	<-k.finished
+	if p, running := k.Current(); running {
+		return p.Stop()
+	}
+	return nil
+}
