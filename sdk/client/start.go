@@ -6,7 +6,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -25,7 +24,7 @@ import (
 func WithDefaults(spec sdk.Spec) sdk.Spec {
 	spec.ID = cmp.Or(spec.ID, spec.Name)
 	if spec.ID == "" {
-		spec.ID = strings.TrimPrefix(filepath.Base(string(cmp.Or(spec.Path, spec.Attach, "connector"))), executablePrefix)
+		spec.ID = strings.TrimPrefix(filepath.Base(string(cmp.Or(spec.Path, spec.Attach, "connector"))), launch.ExecutablePrefix)
 	}
 	spec.LookupTimeout = cmp.Or(spec.LookupTimeout, 250*time.Millisecond)
 	spec.JobTimeout = cmp.Or(spec.JobTimeout, 10*time.Second)
@@ -102,19 +101,15 @@ func dial(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery, logger hc
 	if spec.Attach != "" {
 		return launch.Attach(string(spec.Attach))
 	}
-	argv, err := commandLine(spec, discovery)
+	config, err := launch.Resolve(spec, discovery, logger)
 	if err != nil {
 		return nil, err
-	}
-	config := launch.Config{Argv: argv, Versions: []int{sdk.ContractVersion}, Logger: logger}
-	for name, value := range spec.Env {
-		config.Env = append(config.Env, name+"="+value)
 	}
 	return launch.Start(ctx, config)
 }
 
 func (p *Process) openSession(env sdk.Env) error {
-	open, err := encodeOpen(p.spec, env)
+	open, err := launch.EncodeOpen(p.spec, env)
 	if err != nil {
 		return err
 	}
@@ -134,24 +129,4 @@ func (p *Process) openSession(env sdk.Env) error {
 		return fmt.Errorf("%w: %w", ErrRefused, decodeError(refusal))
 	}
 	return nil
-}
-
-func encodeOpen(spec sdk.Spec, env sdk.Env) (*pb.Open, error) {
-	options := []byte("{}")
-	if spec.Options != nil {
-		var err error
-		if options, err = json.Marshal(spec.Options); err != nil {
-			return nil, fmt.Errorf("options: %w", err)
-		}
-	}
-	discovery := &pb.Discovery{Builtin: map[string]*pb.Command{}, Dirs: env.Discovery.Dirs}
-	for name, argv := range env.Discovery.Builtin {
-		discovery.Builtin[name] = &pb.Command{Argv: argv}
-	}
-	return &pb.Open{
-		OptionsJson: string(options), BaseDir: env.Dir, Namespace: env.Namespace, Role: pb.Role(spec.Role),
-		MaxValueBytes: uint64(env.MaxValueBytes), WindowPath: env.WindowPath, WindowBytes: uint64(len(env.Window)),
-		LookupTimeoutMicros: uint64(spec.LookupTimeout.Microseconds()), JobTimeoutMicros: uint64(spec.JobTimeout.Microseconds()),
-		Discovery: discovery,
-	}, nil
 }

@@ -1,0 +1,107 @@
+package launch
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// ExecutablePrefix comes before the name of an installed connector.
+const ExecutablePrefix = "kvhost-connector-"
+
+// Installed returns the command line of every connector that has a name.
+func Installed(discovery sdk.Discovery) map[string][]string {
+	commands := map[string][]string{}
+	maps.Copy(commands, discovery.Builtin)
+	// Like os/exec, never run a program from wherever the user happens to stand.
+	onPath := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) })
+	for _, dir := range slices.Concat(discovery.Dirs, onPath) {
+		entries, _ := os.ReadDir(dir) // PATH often names directories that are not there.
+		for _, entry := range entries {
+			name, ok := strings.CutPrefix(entry.Name(), ExecutablePrefix)
+			if !ok || commands[name] != nil {
+				continue
+			}
+			if path, err := executable(filepath.Join(dir, entry.Name())); err == nil {
+				commands[name] = []string{path}
+			}
+		}
+	}
+	return commands
+}
+
+func executable(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return exec.LookPath(path)
+}
+
+// Resolve says how to start the connector that spec selects.
+func Resolve(spec sdk.Spec, discovery sdk.Discovery, logger hclog.Logger) (Config, error) {
+	argv, err := commandLine(spec, discovery)
+	config := Config{Argv: argv, Versions: []int{sdk.ContractVersion}, Logger: logger}
+	for name, value := range spec.Env {
+		config.Env = append(config.Env, name+"="+value)
+	}
+	return config, err
+}
+
+// commandLine resolves a spec, and checks its pinned digest.
+func commandLine(spec sdk.Spec, discovery sdk.Discovery) ([]string, error) {
+	argv := discovery.Builtin[spec.Name]
+	switch {
+	case spec.Path != "":
+		path, err := executable(string(spec.Path))
+		if err != nil {
+			return nil, fmt.Errorf("path: %w", err)
+		}
+		argv = []string{path}
+	case spec.Name == "":
+		return nil, errors.New("give it a name or a path")
+	case argv == nil:
+		installed := Installed(discovery)
+		if argv = installed[spec.Name]; argv == nil {
+			argv = installed[strings.ToLower(spec.Name)]
+		}
+		if argv == nil {
+			return nil, fmt.Errorf("not found; use one of [%s], put %q in a plugin directory or on PATH, or give its path",
+				strings.Join(slices.Sorted(maps.Keys(installed)), ", "), ExecutablePrefix+spec.Name)
+		}
+	}
+	if spec.SHA256 != "" {
+		if err := checkDigest(argv[0], spec.SHA256); err != nil {
+			return nil, fmt.Errorf("sha256: %w", err)
+		}
+	}
+	return slices.Concat(argv, spec.Args), nil
+}
+
+func checkDigest(path, want string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	h := sha256.New()
+	if _, err := io.Copy(h, file); err != nil {
+		return err
+	}
+	if got := hex.EncodeToString(h.Sum(nil)); !strings.EqualFold(got, want) {
+		return fmt.Errorf("%s has the digest %s, not %s; reinstall it, or pin the new digest if you trust it", path, got, want)
+	}
+	return nil
+}

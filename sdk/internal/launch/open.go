@@ -1,0 +1,30 @@
+package launch
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/internal/pb"
+)
+
+// EncodeOpen returns the first message of a session.
+func EncodeOpen(spec sdk.Spec, env sdk.Env) (*pb.Open, error) {
+	options := []byte("{}")
+	if spec.Options != nil {
+		var err error
+		if options, err = json.Marshal(spec.Options); err != nil {
+			return nil, fmt.Errorf("options: %w", err)
+		}
+	}
+	discovery := &pb.Discovery{Builtin: map[string]*pb.Command{}, Dirs: env.Discovery.Dirs}
+	for name, argv := range env.Discovery.Builtin {
+		discovery.Builtin[name] = &pb.Command{Argv: argv}
+	}
+	return &pb.Open{
+		OptionsJson: string(options), BaseDir: env.Dir, Namespace: env.Namespace, Role: pb.Role(spec.Role),
+		MaxValueBytes: uint64(env.MaxValueBytes), WindowPath: env.WindowPath, WindowBytes: uint64(len(env.Window)),
+		LookupTimeoutMicros: uint64(spec.LookupTimeout.Microseconds()), JobTimeoutMicros: uint64(spec.JobTimeout.Microseconds()),
+		Discovery: discovery,
+	}, nil
+}
