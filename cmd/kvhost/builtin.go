@@ -4,12 +4,15 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/kvhost/kvhost/plugins/offloading"
 	"github.com/kvhost/kvhost/sdk"
 )
 
 // builtins are the connectors inside this binary. Each runs in a process of its
 // own, as `kvhost plugin NAME`.
-var builtins = []sdk.Plugin{}
+var builtins = []sdk.Plugin{
+	offloading.Plugin(),
+}
 
 const pluginCommand = "plugin"
 

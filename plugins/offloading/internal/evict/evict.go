@@ -1,0 +1,113 @@
+// Package evict decides which chunk of a cache goes next.
+//
+// The unit of use is a request, not a key. All the chunks of one request are
+// equally recent however late they are stored, and its tail goes before its head,
+// because a chunk is of no use without those before it.
+//
+// Nothing here reads a clock, draws a random number or ranges over a map: the
+// same calls always choose the same victims.
+package evict
+
+import "github.com/kvhost/kvhost/sdk"
+
+// Order ranks the chunks that one cache holds. The cache keeps the capacity, and
+// calls Evict while it is over it. An Order is not safe for concurrent use.
+type Order struct {
+	policy policy
+	nodes  map[sdk.Key]*node
+	visits int64
+}
+
+// A policy sorts nodes into queues and chooses between the queues.
+type policy interface {
+	// begin sees a request's chain before any of its chunks is placed.
+	begin(v *Visit, chain []sdk.Chunk)
+	// place returns the queue for a node that v uses; n.run is nil if it is new.
+	place(v *Visit, n *node) *queue
+	// choose returns a queue that is not empty.
+	choose() *queue
+	// evicted is told of a node that is about to leave, one of held.
+	evicted(n *node, held int)
+}
+
+// New returns an empty order under the policy "lru", "arc" or "adaptive".
+func New(name string) *Order {
+	o := &Order{nodes: map[sdk.Key]*node{}}
+	switch name {
+	case "lru":
+		o.policy = &lru{}
+	default:
+		panic("evict: no policy is named " + name)
+	}
+	return o
+}
+
+// Visit is one request's use of one cache.
+type Visit struct {
+	time int64 // in requests
+	runs []*run
+}
+
+// Begin starts a request, which uses the chunks of its chain that are held.
+func (o *Order) Begin(chain []sdk.Chunk) *Visit {
+	o.visits++
+	v := &Visit{time: o.visits}
+	o.policy.begin(v, chain)
+	for _, chunk := range chain {
+		if n := o.nodes[chunk.Key]; n != nil {
+			o.use(v, n, chunk.Position)
+		}
+	}
+	return v
+}
+
+// Use records that a chunk is held and that v uses it. It changes nothing if v
+// or a later request has used the chunk already.
+func (o *Order) Use(v *Visit, chunk sdk.Chunk) {
+	n := o.nodes[chunk.Key]
+	if n == nil {
+		n = &node{key: chunk.Key}
+		o.nodes[chunk.Key] = n
+	}
+	o.use(v, n, chunk.Position)
+}
+
+func (o *Order) use(v *Visit, n *node, position sdk.Chunks) {
+	if n.run != nil && n.run.visit.time >= v.time {
+		return
+	}
+	q := o.policy.place(v, n)
+	if n.run != nil {
+		n.unlink()
+	}
+	n.position = position
+	q.push(v, n)
+}
+
+// Evict removes the chunk that is worth least. It reports false if none is held.
+func (o *Order) Evict() (sdk.Key, bool) {
+	if len(o.nodes) == 0 {
+		return sdk.Key{}, false
+	}
+	// A request's chunks may sit in several queues; its tail goes first even so.
+	n := o.policy.choose().oldest.visit.deepest()
+	o.policy.evicted(n, len(o.nodes))
+	o.Remove(n.key)
+	return n.key, true
+}
+
+// Remove drops a chunk that left for a reason other than eviction.
+func (o *Order) Remove(key sdk.Key) {
+	if n := o.nodes[key]; n != nil {
+		n.unlink()
+		delete(o.nodes, key)
+	}
+}
+
+// lru evicts from the request that came longest ago.
+type lru struct{ all queue }
+
+func (*lru) begin(*Visit, []sdk.Chunk)    {}
+func (l *lru) place(*Visit, *node) *queue { return &l.all }
+func (l *lru) choose() *queue             { return &l.all }
+func (*lru) evicted(*node, int)           {}

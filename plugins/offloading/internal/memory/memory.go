@@ -1,0 +1,216 @@
+// Package memory is the offloading connector's memory tier.
+package memory
+
+import (
+	"sync"
+
+	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// Config sizes a tier.
+type Config struct {
+	// Bytes bounds the values that are held. If Chunks is set, it does instead.
+	Bytes, Chunks int
+	MaxValueBytes int
+	// SpareBytes is room beyond the bound for values that are pinned but not
+	// held: those on their way in, and those evicted while being read.
+	SpareBytes int
+	Eviction   string
+}
+
+// Tier holds values in memory. It is safe for concurrent use, and copies them
+// outside its lock.
+type Tier struct {
+	maxBytes, maxChunks int
+
+	mu        sync.Mutex
+	arena     *arena
+	order     *evict.Order
+	values    map[sdk.Key]*Value
+	bytes     int
+	evictions int64
+}
+
+// Value is a pinned value: its bytes stay as they are until Release.
+type Value struct {
+	tier   *Tier
+	pieces []piece
+	length int
+	pins   int // The tier has one for as long as it holds the value.
+}
+
+// New reserves address space for a tier. Memory is taken as it fills.
+func New(config Config) (*Tier, error) {
+	grain := grainFor(config.MaxValueBytes)
+	t := &Tier{
+		maxBytes: roundUp(config.Bytes, grain), maxChunks: config.Chunks,
+		order: evict.New(config.Eviction), values: map[sdk.Key]*Value{},
+	}
+	if config.Chunks > 0 {
+		t.maxBytes = config.Chunks * roundUp(config.MaxValueBytes, grain)
+	}
+	var err error
+	t.arena, err = newArena(t.maxBytes+config.SpareBytes, grain)
+	return t, err
+}
+
+// Close returns the memory. No value may be pinned.
+func (t *Tier) Close() error { return t.arena.close() }
+
+// Begin starts a request with the given chain.
+func (t *Tier) Begin(chain []sdk.Chunk) *evict.Visit {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.order.Begin(chain)
+}
+
+// Lookup sets the outcome of each chunk that is held to Hit.
+func (t *Tier) Lookup(chunks []sdk.Chunk, outcomes []sdk.Outcome) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i, chunk := range chunks {
+		if t.values[chunk.Key] != nil {
+			outcomes[i] = sdk.Hit
+		}
+	}
+}
+
+// Load copies a value into chunk.Value.
+func (t *Tier) Load(v *evict.Visit, chunk sdk.Chunk) sdk.Outcome {
+	t.mu.Lock()
+	value := t.pin(v, chunk)
+	t.mu.Unlock()
+	if value == nil {
+		return sdk.Missing
+	}
+	defer value.Release()
+	if value.length != len(chunk.Value) {
+		return sdk.Failed
+	}
+	rest := chunk.Value
+	for _, p := range value.pieces {
+		rest = rest[copy(rest, t.arena.mapping[p.start:p.end]):]
+	}
+	return sdk.Loaded
+}
+
+// Store keeps a copy of chunk.Value, or the value that the key has already, and
+// returns it pinned. It returns nil if all that is held is worth more.
+func (t *Tier) Store(v *evict.Visit, chunk sdk.Chunk) *Value {
+	value, held := t.reserve(v, chunk)
+	if held || value == nil {
+		return value
+	}
+	rest := chunk.Value
+	for _, p := range value.pieces {
+		rest = rest[copy(t.arena.mapping[p.start:p.end], rest):]
+	}
+	return t.publish(v, chunk, value)
+}
+
+func (t *Tier) reserve(v *evict.Visit, chunk sdk.Chunk) (value *Value, held bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if value := t.pin(v, chunk); value != nil || len(chunk.Value) > t.maxBytes {
+		return value, value != nil
+	}
+	pieces, ok := t.arena.allocate(len(chunk.Value))
+	if !ok {
+		return nil, false
+	}
+	return &Value{tier: t, pieces: pieces, length: len(chunk.Value), pins: 1}, false
+}
+
+func (t *Tier) publish(v *evict.Visit, chunk sdk.Chunk, value *Value) *Value {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.values[chunk.Key] != nil {
+		value.unpin() // Another store of the key was quicker.
+		return t.pin(v, chunk)
+	}
+	t.values[chunk.Key] = value
+	t.bytes += roundUp(value.length, t.arena.grain)
+	t.order.Use(v, chunk)
+	for t.bytes > t.maxBytes || t.maxChunks > 0 && len(t.values) > t.maxChunks {
+		victim, _ := t.order.Evict()
+		t.drop(victim)
+		t.evictions++
+	}
+	return t.pin(v, chunk)
+}
+
+func (t *Tier) pin(v *evict.Visit, chunk sdk.Chunk) *Value {
+	value := t.values[chunk.Key]
+	if value != nil {
+		value.pins++
+		t.order.Use(v, chunk)
+	}
+	return value
+}
+
+// Delete drops keys.
+func (t *Tier) Delete(keys []sdk.Key) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, key := range keys {
+		t.order.Remove(key)
+		t.drop(key)
+	}
+}
+
+// Reset drops every key.
+func (t *Tier) Reset() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for key := range t.values {
+		t.order.Remove(key)
+		t.drop(key)
+	}
+}
+
+func (t *Tier) drop(key sdk.Key) {
+	if value := t.values[key]; value != nil {
+		delete(t.values, key)
+		t.bytes -= roundUp(value.length, t.arena.grain)
+		value.unpin()
+	}
+}
+
+// Source names this tier in results and statistics.
+const Source = "memory"
+
+// Stats returns the tier's figures.
+func (t *Tier) Stats() []sdk.Stat {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return []sdk.Stat{
+		{Source: Source, Name: "chunks", Value: int64(len(t.values)), Gauge: true},
+		{Source: Source, Name: "bytes", Value: int64(t.bytes), Gauge: true},
+		{Source: Source, Name: "capacity_bytes", Value: int64(t.maxBytes), Gauge: true},
+		{Source: Source, Name: "evicted_chunks", Value: t.evictions},
+	}
+}
+
+// Parts returns the value's bytes, in order.
+func (v *Value) Parts() [][]byte {
+	parts, rest := make([][]byte, len(v.pieces)), v.length
+	for i, p := range v.pieces {
+		parts[i] = v.tier.arena.mapping[p.start:min(p.end, p.start+rest)]
+		rest -= len(parts[i])
+	}
+	return parts
+}
+
+// Release ends the pin.
+func (v *Value) Release() {
+	v.tier.mu.Lock()
+	defer v.tier.mu.Unlock()
+	v.unpin()
+}
+
+func (v *Value) unpin() {
+	if v.pins--; v.pins == 0 {
+		v.tier.arena.release(v.pieces)
+	}
+}
