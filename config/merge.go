@@ -1,0 +1,134 @@
+package config
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/viper"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// setting is a value with the layer that gave it. Being a struct, it also passes
+// through viper untouched, where a map would have its keys lower-cased.
+type setting struct {
+	value any
+	from  layer
+}
+
+// merged is the outcome of laying sources over the defaults.
+type merged struct {
+	settings settings
+	winners  *viper.Viper
+}
+
+// ownKeys describe one particular connector, and mean nothing to another.
+var ownKeys = []string{"name", "path", "sha256", "attach", "id", "args", "env", "options"}
+
+// merge lets the last layer that has a key decide it.
+func merge(layers []layer) merged {
+	m := merged{defaultSettings(), viper.New()}
+	for i, from := range layers {
+		replaced := from.connectorReplacedBy(layers[i+1:])
+		for _, k := range keys {
+			value := from.get(k.section, k.name)
+			if value != nil && (!replaced || k.section != "connector" || !slices.Contains(ownKeys, k.name)) {
+				m.set(k, setting{value, from})
+			}
+		}
+	}
+	for _, k := range keys {
+		if winner, ok := m.winner(k.String()); ok {
+			// Each layer's problems were reported when it was made.
+			_ = sdk.DecodeOptions(nest(winner.value, k.section, k.name), &m.settings, winner.from.dir)
+		}
+	}
+	return m
+}
+
+// set replaces a value, except that maps are merged key by key.
+func (m merged) set(k key, next setting) {
+	if previous, ok := m.winner(k.String()); ok && k.isMap() {
+		if k.name == "options" {
+			// Options are decoded by the connector, against one directory.
+			if next.from.dir != previous.from.dir {
+				next.value = anchorPaths(next.value, next.from.dir)
+			}
+			next.from = previous.from
+		}
+		next.value = overlay(previous.value, next.value, k.name == "options")
+	}
+	m.winners.Set(k.String(), next)
+}
+
+func (m merged) winner(key string) (setting, bool) {
+	winner, ok := m.winners.Get(key).(setting)
+	return winner, ok
+}
+
+// source names what decided a key, which may go on into a list.
+func (m merged) source(key string) string {
+	key, _, _ = strings.Cut(key, "[")
+	if winner, ok := m.winner(key); ok {
+		return winner.from.source
+	}
+	return "default"
+}
+
+func (m merged) optionsDir(fallback string) string {
+	if winner, ok := m.winner("connector.options"); ok {
+		return winner.from.dir
+	}
+	return fallback
+}
+
+func (l layer) get(section, name string) any {
+	entries, _ := l.values[spelling(l.values, section)].(map[string]any)
+	return entries[spelling(entries, name)]
+}
+
+// connectorReplacedBy reports whether l selects a connector and a stronger layer
+// names another.
+func (l layer) connectorReplacedBy(stronger []layer) bool {
+	name, named := l.get("connector", "name").(string)
+	if !named && l.get("connector", "path") == nil && l.get("connector", "attach") == nil {
+		return false
+	}
+	for _, other := range slices.Backward(stronger) {
+		if final, ok := other.get("connector", "name").(string); ok {
+			return !strings.EqualFold(final, name)
+		}
+	}
+	return false
+}
+
+// overlay lays strong over weak, through nested maps. A null removes its key.
+func overlay(weak, strong any, anyCase bool) any {
+	below, weakIsMap := weak.(map[string]any)
+	above, strongIsMap := strong.(map[string]any)
+	if !weakIsMap || !strongIsMap {
+		return strong
+	}
+	result := maps.Clone(below)
+	for name, value := range above {
+		if anyCase {
+			name = spelling(below, name)
+		}
+		if result[name] = overlay(below[name], value, anyCase); value == nil {
+			delete(result, name)
+		}
+	}
+	return result
+}
+
+// anchorPaths makes absolute the strings that are plainly relative paths.
+func anchorPaths(value any, dir string) any {
+	return mapStrings("", value, func(_, text string) any {
+		if strings.HasPrefix(text, "./") || strings.HasPrefix(text, "../") {
+			return filepath.Join(dir, text)
+		}
+		return text
+	})
+}

@@ -1,0 +1,77 @@
+package config
+
+import (
+	"encoding/json"
+	"io"
+	"maps"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// WriteYAML writes every setting as a file that [Load] reads back. Only a running
+// connector knows its defaults and its secrets, so its account of itself, from
+// client.Process.Settings, stands in for c.Connector.Spec; nil means no connector.
+func (c Config) WriteYAML(w io.Writer, connector map[string]any) error {
+	section := map[string]any{"name": None}
+	if connector != nil {
+		section = maps.Clone(connector)
+		section["window"] = c.Connector.Window
+	}
+	if len(c.Connector.PluginDirs) > 0 {
+		section["plugin_dirs"] = c.Connector.PluginDirs
+	}
+	// By way of JSON, so that the tags that name the keys also print them, in order.
+	text, err := json.Marshal(struct {
+		Model     modelSettings     `json:"model"`
+		Cache     cacheSettings     `json:"cache"`
+		Scheduler schedulerSettings `json:"scheduler"`
+		Connector map[string]any    `json:"connector"`
+		Replay    replaySettings    `json:"replay"`
+	}{c.Model.settings(), c.Cache.settings(), schedulerSettings(c.Scheduler), section, replaySettings(c.Replay)})
+	if err != nil {
+		return err
+	}
+	var document yaml.Node
+	if err := yaml.Unmarshal(text, &document); err != nil {
+		return err
+	}
+	restyle(&document)
+	encoder := yaml.NewEncoder(w)
+	encoder.SetIndent(2)
+	if err := encoder.Encode(&document); err != nil {
+		return err
+	}
+	return encoder.Close()
+}
+
+// restyle drops JSON's braces and needless quotes.
+func restyle(node *yaml.Node) {
+	node.Style, node.Value = 0, escapeReferences(node.Value)
+	for _, child := range node.Content {
+		restyle(child)
+	}
+}
+
+func (m Model) settings() modelSettings {
+	s := modelSettings{Name: m.Name, Revision: m.Revision}
+	for _, g := range m.Groups {
+		s.Groups = append(s.Groups, groupSettings{
+			Kind: g.Kind, BlockTokens: unlessZero(g.BlockTokens), Window: unlessZero(g.Window),
+			BytesPerToken: unlessZero(sdk.Size(g.BytesPerToken)), StateBytes: unlessZero(sdk.Size(g.StateBytes)),
+		})
+	}
+	return s
+}
+
+func (c Cache) settings() cacheSettings {
+	return cacheSettings{c.Namespace, c.BlockTokens, c.Blocks, c.ChunkTokens, retention(c.Retention), c.OffloadPromptOnly}
+}
+
+func unlessZero[T ~int | ~int64](value T) *T {
+	if value == 0 {
+		return nil
+	}
+	return &value
+}

@@ -1,0 +1,45 @@
+// Package trace supplies the requests of a replay: from a file in Mooncake's
+// JSON Lines format, or from a generated chat workload.
+package trace
+
+import "time"
+
+// DefaultTokensPerID is how many tokens each hash id stands for in Mooncake's traces.
+const DefaultTokensPerID = 512
+
+// Record is one request. A trace holds no text, only which prompts start alike.
+type Record struct {
+	// Line counts from 1.
+	Line int
+	// Timestamp is the arrival, from the trace's own origin. It may go backwards.
+	Timestamp time.Duration
+	// InputLength is at least 1; OutputLength may be 0.
+	InputLength, OutputLength int
+	// HashIDs name the prompt's successive runs of tokens. The last may be partial.
+	HashIDs []uint64
+}
+
+// Source yields records in order.
+type Source interface {
+	// Next returns io.EOF after the last record.
+	Next() (Record, error)
+}
+
+// Tokens makes up a prompt of InputLength tokens. Equal leading ids give equal
+// prefixes, and different ids differ within their first two tokens. The ids must
+// cover the prompt, as they do in every record from a Source.
+func (r Record) Tokens(tokensPerID int) []uint32 {
+	tokens := make([]uint32, r.InputLength)
+	for start := 0; start < len(tokens); start += tokensPerID {
+		id := r.HashIDs[start/tokensPerID]
+		run := tokens[start:min(start+tokensPerID, len(tokens))]
+		// The id's two halves take turns, each moved on by an odd stride.
+		const stride = 0x9e3779b1
+		this, next := uint32(id), uint32(id>>32)
+		for i := range run {
+			run[i] = this
+			this, next = next, this+stride
+		}
+	}
+	return tokens
+}
