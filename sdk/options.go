@@ -41,6 +41,7 @@ func DecodeOptions(given map[string]any, into any, dir string) error {
 
 type decoder struct {
 	dir      string
+	secret   bool // inside a secret option
 	problems []error
 }
 
@@ -51,6 +52,10 @@ func (d *decoder) problem(key string, err error) {
 func (d *decoder) decode(key string, given any, into reflect.Value, tag reflect.StructTag) {
 	if given == nil {
 		return
+	}
+	if tag.Get("secret") == "true" && !d.secret {
+		d.secret = true
+		defer func() { d.secret = false }()
 	}
 	switch kind := into.Kind(); {
 	case kind == reflect.Interface:
@@ -65,7 +70,7 @@ func (d *decoder) decode(key string, given any, into reflect.Value, tag reflect.
 		into.Set(fresh)
 	case isScalar(into.Type()):
 		if err := d.decodeScalar(given, into, tag); err != nil {
-			if tag.Get("secret") == "true" {
+			if d.secret {
 				err = fmt.Errorf("must be a valid %s", typeName(into.Type()))
 			}
 			d.problem(key, err)
@@ -101,7 +106,7 @@ func (d *decoder) decodeMap(key string, given map[string]any, into reflect.Value
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		value := reflect.New(into.Type().Elem()).Elem()
 		d.decode(joinKey(key, name), given[name], value, tag)
-		into.SetMapIndex(reflect.ValueOf(name), value)
+		into.SetMapIndex(reflect.ValueOf(name).Convert(into.Type().Key()), value)
 	}
 }
 
@@ -166,7 +171,7 @@ func setBasic(into reflect.Value, text string) error {
 		}
 		into.SetBool(i%2 == 1)
 	case into.CanFloat():
-		f, err := strconv.ParseFloat(text, 64)
+		f, err := strconv.ParseFloat(text, into.Type().Bits())
 		if err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
 			return fmt.Errorf("%q is not a number", text)
 		}

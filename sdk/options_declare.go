@@ -3,6 +3,7 @@ package sdk
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,10 +24,14 @@ func declareFields(prefix string, defaults reflect.Value) []*pb.Option {
 				value = reflect.Zero(field.Type.Elem())
 			}
 		}
-		option := &pb.Option{Name: name, Type: typeName(value.Type()), Doc: field.Tag.Get("doc"), Secret: holdsSecret(field, nil)}
-		if option.Type == "map" && value.Kind() == reflect.Struct && field.Tag.Get("secret") != "true" {
+		option := &pb.Option{Name: name, Type: typeName(value.Type()), Doc: field.Tag.Get("doc"), Secret: field.Tag.Get("secret") == "true"}
+		switch {
+		case option.Secret, option.Type == "connector", option.Type == "list of connector":
+		case option.Type == "map" && value.Kind() == reflect.Struct && !embedsSpec(value.Type()):
 			options = append(options, declareFields(name, value)...)
 			continue
+		default:
+			option.Secret = holdsSecret(field.Type, map[reflect.Type]bool{})
 		}
 		if choices := field.Tag.Get("oneof"); choices != "" {
 			option.Type = strings.Join(strings.Fields(choices), " | ")
@@ -39,28 +44,25 @@ func declareFields(prefix string, defaults reflect.Value) []*pb.Option {
 	return options
 }
 
-// holdsSecret also looks inside lists and maps, whose entries cannot be declared
-// one by one.
-func holdsSecret(field reflect.StructField, seen map[reflect.Type]bool) bool {
-	if field.Tag.Get("secret") == "true" {
-		return true
-	}
-	t := field.Type
-	for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice || t.Kind() == reflect.Map {
-		t = t.Elem()
-	}
-	if t.Kind() != reflect.Struct || seen[t] || typeName(t) == "connector" {
+func embedsSpec(t reflect.Type) bool {
+	field, ok := t.FieldByName("Spec")
+	return ok && field.Anonymous
+}
+
+// holdsSecret looks inside lists and maps, whose entries cannot be declared one by
+// one. A Spec in there counts, since nothing says which of its options are secret.
+func holdsSecret(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
 		return false
 	}
-	if seen == nil {
-		seen = map[reflect.Type]bool{}
-	}
 	seen[t] = true
-	_, fields := optionFields(t)
-	for _, inner := range fields {
-		if holdsSecret(inner, seen) {
-			return true
-		}
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map:
+		return holdsSecret(t.Elem(), seen)
+	case reflect.Struct:
+		return t == reflect.TypeFor[Spec]() || slices.ContainsFunc(reflect.VisibleFields(t), func(field reflect.StructField) bool {
+			return field.Tag.Get("secret") == "true" || holdsSecret(field.Type, seen)
+		})
 	}
 	return false
 }
@@ -87,7 +89,9 @@ func typeName(t reflect.Type) string {
 		return strings.Join(roleNames, " | ")
 	}
 	switch zero := reflect.Zero(t); {
-	case t.Kind() == reflect.Slice:
+	case t.Kind() == reflect.Pointer:
+		return typeName(t.Elem())
+	case t.Kind() == reflect.Slice && !isScalar(t):
 		return "list of " + typeName(t.Elem())
 	case !isScalar(t):
 		return "map"

@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 	"os/signal"
@@ -23,7 +24,7 @@ const (
 // anything is printed to standard output.
 //
 // To debug a plugin, start it yourself with KVHOST_PLUGIN_LISTEN set to the path
-// of a new Unix socket, and give the host that path as `connector.attach`.
+// of a Unix socket, and give the host that path as `connector.attach`.
 func Serve(p Plugin) {
 	socket := os.Getenv(listenVariable)
 	logger := hclog.New(&hclog.LoggerOptions{
@@ -39,6 +40,7 @@ func Serve(p Plugin) {
 		}
 		return
 	}
+	go exitWithHost()
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig:  wire.Handshake,
 		VersionedPlugins: wire.Plugins(s, ContractVersion),
@@ -59,6 +61,7 @@ func (s *server) Describe(context.Context, *pb.DescribeRequest) (*pb.Description
 
 // listen serves hosts that attach, until it is interrupted.
 func (s *server) listen(socket string) error {
+	removeStaleSocket(socket)
 	listener, err := net.Listen("unix", socket)
 	if err != nil {
 		return err
@@ -70,4 +73,16 @@ func (s *server) listen(socket string) error {
 	context.AfterFunc(ctx, grpcServer.Stop)
 	s.logger.Info("waiting for a host; set connector.attach to this socket", "socket", socket)
 	return grpcServer.Serve(listener)
+}
+
+// removeStaleSocket clears up after a debugger, which ends a plugin by killing it.
+func removeStaleSocket(path string) {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != os.ModeSocket {
+		return
+	}
+	if conn, err := net.Dial("unix", path); err == nil {
+		_ = conn.Close()
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
+		_ = os.Remove(path)
+	}
 }

@@ -144,6 +144,8 @@ func (s *session) receive() error {
 		}
 		batch := message.GetBatch()
 		if err := s.hint(batch.GetHints()); err != nil {
+			// A hint has no id to answer to, but the host acts on any fatal reply.
+			s.replies.Put(&pb.Reply{Error: encodeError(err)})
 			return err
 		}
 		for _, call := range batch.GetCalls() {

@@ -43,7 +43,7 @@ func (s *Size) UnmarshalText(text []byte) error {
 		}
 	}
 	n, err := strconv.ParseFloat(number, 64)
-	bytes := n * float64(scale)
+	bytes := math.Round(n * float64(scale))
 	if err != nil || math.IsNaN(bytes) || bytes < 0 || bytes >= math.MaxInt64 {
 		return fmt.Errorf("%q is not a size; write a number of bytes, or one like 512MiB or 2GB", text)
 	}

@@ -30,7 +30,10 @@ const (
 // String returns the op's name in lower case.
 func (op Op) String() string {
 	names := [...]string{"unknown", "lookup", "load", "store", "delete", "reset", "flush", "stats"}
-	return names[int(op)%len(names)]
+	if int(op) >= len(names) {
+		op = 0
+	}
+	return names[op]
 }
 
 // Call is one request to a connector. It can be sent once.

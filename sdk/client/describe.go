@@ -103,7 +103,10 @@ func (p *Process) Settings() map[string]any {
 }
 
 func (p *Process) printableOptions() map[string]any {
-	options, children := p.spec.Options, p.Traits().Children
+	// Secrets are looked for in what the connector got, whatever Go types held it.
+	text, _ := json.Marshal(p.spec.Options)
+	options, _ := decodeJSON(string(text)).(map[string]any)
+	children := p.Traits().Children
 	for _, option := range p.description.Options {
 		options = replaceOption(options, option.Name, func(given any) any {
 			switch {
@@ -111,7 +114,7 @@ func (p *Process) printableOptions() map[string]any {
 				return option.Default
 			case option.Secret:
 				return redacted
-			case !strings.HasSuffix(option.Type, "connector"):
+			case option.Type != "connector" && option.Type != "list of connector":
 				return given
 			}
 			// Only a child knows which of its options are secret, so its own
@@ -135,7 +138,10 @@ func (p *Process) printableOptions() map[string]any {
 func replaceOption(options map[string]any, name string, replace func(given any) any) map[string]any {
 	head, rest, nested := strings.Cut(name, ".")
 	for key := range options {
-		if strings.EqualFold(key, head) {
+		if strings.EqualFold(key, name) { // A key may hold a dot itself.
+			head, nested = key, false
+			break
+		} else if strings.EqualFold(key, head) {
 			head = key
 		}
 	}

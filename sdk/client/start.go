@@ -99,6 +99,9 @@ func connect(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery, logger
 
 func dial(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery, logger hclog.Logger) (*launch.Plugin, error) {
 	if spec.Attach != "" {
+		if spec.SHA256 != "" {
+			return nil, errors.New("sha256 cannot be checked for a plugin that is attached; remove one of the two")
+		}
 		return launch.Attach(string(spec.Attach))
 	}
 	config, err := launch.Resolve(spec, discovery, logger)

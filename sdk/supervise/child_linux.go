@@ -51,7 +51,7 @@ func Spawn(cmd *exec.Cmd) (*Child, error) {
 			continue
 		}
 		_ = syscall.Kill(-c.PID(), syscall.SIGKILL)
-		for killMarked(mark) {
+		for killDescendants(c.PID(), mark) {
 			time.Sleep(time.Millisecond)
 		}
 		c.err = cmd.Wait()
@@ -72,20 +72,39 @@ var spawner = sync.OnceValue(func() chan<- func() {
 	return tasks
 })
 
-// killMarked kills the descendants of one start, and reports whether any still
-// had memory: a process's environment reads empty once it has none.
-func killMarked(mark string) (found bool) {
+// killDescendants kills the processes that are in a group or carry a mark, and
+// reports whether any of them could still touch memory.
+func killDescendants(group int, mark string) (found bool) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
 		if err != nil {
 			continue
 		}
-		if environment, _ := os.ReadFile("/proc/" + entry.Name() + "/environ"); bytes.Contains(environment, []byte(mark)) {
+		thread, ok := liveThread("/proc/" + entry.Name())
+		if !ok {
+			continue
+		}
+		environment, _ := os.ReadFile(thread + "/environ")
+		if pgid, _ := unix.Getpgid(pid); pgid == group || bytes.Contains(environment, []byte(mark)) {
 			found = syscall.Kill(pid, syscall.SIGKILL) == nil || found
 		}
 	}
 	return found
+}
+
+// liveThread finds a thread that still has the process's memory, without which
+// its command line reads empty. The first thread may die while another is still
+// in a system call that fills a slot.
+func liveThread(process string) (dir string, ok bool) {
+	threads, _ := os.ReadDir(process + "/task")
+	for _, thread := range threads {
+		dir = process + "/task/" + thread.Name()
+		if commandLine, _ := os.ReadFile(dir + "/cmdline"); len(commandLine) > 0 {
+			return dir, true
+		}
+	}
+	return "", false
 }
 
 // PID returns the process id.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -104,7 +105,7 @@ func (p *Plugin) explain(ctx context.Context, err error, offered []int) error {
 	}
 	line := p.runner.firstLine()
 	switch fields := strings.Split(line, "|"); {
-	case len(fields) >= 4:
+	case len(fields) >= 4 && fields[0] == strconv.Itoa(plugin.CoreProtocolVersion):
 		if version, bad := strconv.Atoi(fields[1]); bad == nil && !slices.Contains(offered, version) {
 			return fmt.Errorf("it speaks contract version %d and this host speaks version %s; use a release of each that share a version",
 				version, strings.Trim(strings.ReplaceAll(fmt.Sprint(offered), " ", " or "), "[]"))
@@ -127,7 +128,12 @@ func (p *Plugin) explain(ctx context.Context, err error, offered []int) error {
 
 // Attach connects to a plugin that somebody else started.
 func Attach(socket string) (*Plugin, error) {
-	conn, err := grpc.NewClient("unix:"+socket, append(wire.DialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	// A target is a URL, in which a path's "%" or "#" would not stay text.
+	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	conn, err := grpc.NewClient("passthrough:///localhost",
+		append(wire.DialOptions(), grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	if err != nil {
 		return nil, err
 	}

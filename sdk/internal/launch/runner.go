@@ -30,9 +30,10 @@ type childRunner struct {
 	handshake       *io.PipeReader
 	handshakeWriter *io.PipeWriter
 
-	mu    sync.Mutex
-	first *string
-	last  []string
+	mu      sync.Mutex
+	first   *string
+	last    []string
+	crashed bool
 }
 
 func newChildRunner(config Config) *childRunner {
@@ -93,7 +94,13 @@ func (r *childRunner) relay(line string) {
 	const kept = 8
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.last = append(r.last[max(0, len(r.last)-kept+1):], shorten(line))
+	// Go names the cause of a crash first, ahead of pages of stacks.
+	if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") {
+		r.last, r.crashed = nil, true
+	}
+	if !r.crashed || len(r.last) < kept {
+		r.last = append(r.last[max(0, len(r.last)-kept+1):], shorten(line))
+	}
 }
 
 func (r *childRunner) firstLine() string {

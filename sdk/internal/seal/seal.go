@@ -7,6 +7,7 @@ package seal
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 )
@@ -38,10 +39,11 @@ func ValueBytes(payload int) int {
 // so it stays right whatever else writes to value meanwhile.
 func Gather(key [32]byte, value []byte, parts [][]byte) {
 	var h xxh3.Hasher
-	body := value[:len(value)-Bytes]
+	body := slices.Clip(value[:len(value)-Bytes])
 	for _, part := range parts {
 		for len(part) > 0 {
-			n := copy(body, part[:min(len(part), stride)])
+			n := min(len(part), stride)
+			copy(body[:n], part)
 			_, _ = h.Write(part[:n])
 			body, part = body[n:], part[n:]
 		}
@@ -59,7 +61,7 @@ var padding [PageBytes]byte
 // may be the very range of value that it stands for, which is then only checked.
 func Scatter(key [32]byte, value []byte, parts [][]byte) bool {
 	var h xxh3.Hasher
-	body := value[:len(value)-Bytes]
+	body := slices.Clip(value[:len(value)-Bytes])
 	for _, part := range parts {
 		for len(part) > 0 {
 			n := min(len(part), stride)
