@@ -90,6 +90,8 @@ type transferConfig struct {
 	Port         any `json:"kv_port" ignored:"instances share a store and do not talk to each other"`
 }
 
+var vllmRoles = map[string]sdk.Role{"kv_both": sdk.Both, "kv_producer": sdk.Producer, "kv_consumer": sdk.Consumer}
+
 const writeAConnector = "kvhost runs connectors as programs, not Python classes; write one with `kvhost new` and select it with --connector"
 
 // connector returns the tree of an [sdk.Spec], or nil if config selects none.
@@ -108,12 +110,13 @@ func (t *translator) connector(at string, config map[string]any) map[string]any 
 	case c.ModulePath != "":
 		t.refuse(joinKey(at, "kv_connector_module_path"), "cannot import %q: %s", c.ModulePath, writeAConnector)
 	case name == "offloadingconnector":
-		t.ignoreRole(at, c.Role, "as in vLLM, offloading both stores and loads; connector.role limits it")
-		return t.offloading(extra, c.Extra)
+		return t.offloading(extra, c.Extra, vllmRoles[c.Role])
 	case name == "mooncakestoreconnector":
-		return t.mooncake(extra, c.Extra, c.Role)
+		return t.mooncake(extra, c.Extra, vllmRoles[c.Role])
 	case name == "multiconnector":
-		t.ignoreRole(at, c.Role, "as in vLLM, each child's own role counts")
+		if vllmRoles[c.Role] != sdk.Both {
+			t.ignore(joinKey(at, "kv_role"), "as in vLLM, each child's own role counts")
+		}
 		return t.multi(extra, c.Extra)
 	case name != "":
 		t.refuse(joinKey(at, "kv_connector"), "kvhost has no %s; %s", c.Connector, alternativeTo(name))
@@ -162,9 +165,3 @@ func (t *translator) refuse(at, format string, args ...any) {
 }
 
 func (t *translator) ignore(at, reason string) { t.warn(vllmFlag, at+" is ignored: "+reason) }
-
-func (t *translator) ignoreRole(at, role, reason string) {
-	if role != "" && role != "kv_both" {
-		t.ignore(joinKey(at, "kv_role"), reason)
-	}
-}

@@ -28,7 +28,7 @@ type offloadingConfig struct {
 	PollInterval    any `json:"tier_poll_interval_s" ignored:"tiers are not polled"`
 }
 
-func (t *translator) offloading(at string, extra map[string]any) map[string]any {
+func (t *translator) offloading(at string, extra map[string]any, role sdk.Role) map[string]any {
 	var c offloadingConfig
 	t.decode(at, extra, &c)
 	options := map[string]any{}
@@ -70,7 +70,7 @@ func (t *translator) offloading(at string, extra map[string]any) map[string]any 
 	if disk := t.tiers(at, c); disk != "" {
 		options["disk"] = map[string]any{"path": string(disk)}
 	}
-	return map[string]any{"name": "offloading", "options": options}
+	return map[string]any{"name": "offloading", "role": role.String(), "options": options}
 }
 
 type fsTierConfig struct {
@@ -138,18 +138,18 @@ type mooncakeConfig struct {
 
 // mooncake leaves the cluster's settings to the connector, which like vLLM's
 // finds them through MOONCAKE_CONFIG_PATH.
-func (t *translator) mooncake(at string, extra map[string]any, role string) map[string]any {
+func (t *translator) mooncake(at string, extra map[string]any, role sdk.Role) map[string]any {
 	c := mooncakeConfig{Lookup: true}
 	t.decode(at, extra, &c)
-	spec := map[string]any{"name": "mooncake"}
 	switch {
-	case role == "kv_consumer" && !c.Lookup:
+	case !c.Lookup && role == sdk.Consumer:
 		t.refuse(at+".enable_lookup", "a kv_consumer without lookups would neither store nor load; remove it, or use kv_producer")
-	case role == "kv_consumer":
-		spec["role"] = sdk.Consumer.String()
-	case role == "kv_producer" || !c.Lookup:
-		spec["role"] = sdk.Producer.String()
+	case !c.Lookup:
+		role = sdk.Producer
+	case role == sdk.Consumer && valueOr(c.SaveDecode, false):
+		t.refuse(at+".save_decode_cache", "kvhost cannot store generated tokens without their prompt; use the kv_role kv_both")
 	}
+	spec := map[string]any{"name": "mooncake", "role": role.String()}
 	const maxLookupSeconds = 3600
 	if c.LookupSeconds < 0 || c.LookupSeconds > maxLookupSeconds {
 		t.refuse(at+".lookup_timeout_s", "%v is out of range; use 0 to %d", c.LookupSeconds, maxLookupSeconds)

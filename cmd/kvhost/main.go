@@ -1,8 +1,102 @@
 // Command kvhost hosts KV-cache connectors behind a vLLM-style scheduler.
 package main
 
-import "os"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
 
 func main() {
-	serveBuiltin(os.Args[1:])
+	if serveBuiltin(os.Args[1:]) {
+		return
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal asks for an orderly stop, and a second one kills.
+	context.AfterFunc(ctx, stop)
+	err := rootCommand().ExecuteContext(ctx)
+	if err != nil {
+		printError(os.Stderr, err)
+	}
+	os.Exit(exitStatus(err))
+}
+
+func rootCommand() *cobra.Command {
+	a := &app{}
+	root := &cobra.Command{
+		Use:   "kvhost",
+		Short: "Host KV-cache connectors behind a vLLM-style scheduler",
+		Long: `kvhost runs KV-cache connectors as supervised processes: a connector can make a
+request slower, never wrong, and never take the host down.
+
+Settings come from, weakest first: --config, KVHOST_* variables,
+--kv-transfer-config and flags. "kvhost check" prints them all.`,
+		Version:           version(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: a.startLogging,
+	}
+	a.addFlags(root.PersistentFlags())
+	root.AddCommand(
+		connectorsCommand(a),
+		versionCommand(),
+	)
+	for _, command := range root.Commands() {
+		markFailures(command)
+	}
+	return root
+}
+
+// failure is the error of a command that ran. Any other comes from cobra, which
+// did not understand the command line.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+func markFailures(command *cobra.Command) {
+	run := command.RunE
+	if run == nil {
+		return
+	}
+	command.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := run(cmd, args); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+}
+
+// inputError is one that the user mends by changing a flag or a file.
+type inputError struct{ error }
+
+func (e inputError) Unwrap() error { return e.error }
+
+func isUsage(err error) bool { return !errors.As(err, new(failure)) }
+
+func exitStatus(err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case isUsage(err), errors.As(err, new(inputError)):
+		return 2
+	}
+	return 1
+}
+
+func printError(w io.Writer, err error) {
+	message := strings.TrimSpace(err.Error())
+	if isUsage(err) {
+		fmt.Fprintf(w, "kvhost: %s\nRun \"kvhost --help\" for usage.\n", message)
+		return
+	}
+	for line := range strings.SplitSeq(message, "\n") {
+		fmt.Fprintln(w, "kvhost:", line)
+	}
 }

@@ -1,0 +1,62 @@
+# Tools and downloads are kept in CACHE, outside the tree.
+CACHE ?= $(HOME)/.cache/kvhost
+
+GOLANGCI_LINT_VERSION := v2.15.0
+RUFF_VERSION := 0.17.8
+MYPY_VERSION := 2.5.0
+BUF_VERSION := v1.75.0
+PROTOC_GEN_GO_GRPC_VERSION := v1.6.2
+
+TOOLS := $(CACHE)/bin
+LINT_VENV := $(CACHE)/lint-ruff$(RUFF_VERSION)-mypy$(MYPY_VERSION)
+
+# Examples are modules of their own, as an outsider's connector would be.
+GO_MODULES := $(dir $(shell find . -name go.mod -not -path '*/testdata/*'))
+PYTHON_SOURCES := $(shell find . -name '*.py' -not -path '*/.*' -not -name '*_pb2*.py')
+
+# go-tool installs package $(2) at version $(3), unless program $(1) is that already.
+go-tool = go version -m $(TOOLS)/$(1) 2>/dev/null | grep -Eq '^\s+mod\s+\S+\s+$(3)\s' || GOBIN=$(TOOLS) go install $(2)@$(3)
+
+.DEFAULT_GOAL := build
+.DELETE_ON_ERROR:
+.PHONY: build test race lint lint-go lint-python generate
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/kvhost ./cmd/kvhost
+
+test:
+	go test ./...
+
+race:
+	go test -race -timeout 30m ./...
+
+lint: lint-go lint-python
+
+lint-go:
+	@$(call go-tool,golangci-lint,github.com/golangci/golangci-lint/v2/cmd/golangci-lint,$(GOLANGCI_LINT_VERSION))
+	go mod tidy -diff
+	set -e; for module in $(GO_MODULES); do \
+		(cd $$module && go vet ./... && $(TOOLS)/golangci-lint run --allow-serial-runners --config $(CURDIR)/.golangci.yml ./...); \
+	done
+
+# Each directory is a program of its own, so mypy takes them one at a time.
+lint-python: $(LINT_VENV)/installed
+	$(LINT_VENV)/bin/ruff check .
+	$(LINT_VENV)/bin/ruff format --check .
+	set -e; for directory in $(sort $(dir $(PYTHON_SOURCES))); do \
+		(cd $$directory && $(LINT_VENV)/bin/mypy --strict .); \
+	done
+
+$(LINT_VENV)/installed:
+	python3 -m venv $(LINT_VENV)
+	$(LINT_VENV)/bin/pip install --quiet ruff==$(RUFF_VERSION) mypy==$(MYPY_VERSION)
+	touch $@
+
+generate:
+	@$(call go-tool,buf,github.com/bufbuild/buf/cmd/buf,$(BUF_VERSION))
+	@$(call go-tool,protoc-gen-go-grpc,google.golang.org/grpc/cmd/protoc-gen-go-grpc,$(PROTOC_GEN_GO_GRPC_VERSION))
+	GOBIN=$(TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go
+	PATH="$(TOOLS):$$PATH" buf lint
+	PATH="$(TOOLS):$$PATH" buf generate
+
+include $(wildcard mk/*.mk)

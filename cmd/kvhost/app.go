@@ -1,0 +1,106 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// app holds what all commands share: the configuration's sources and the log.
+type app struct {
+	sources  config.Sources
+	logLevel string
+	// logger is set before any command runs.
+	logger hclog.Logger
+}
+
+// keyFlags are short for --set. Those that vLLM has keep its names.
+var keyFlags = []struct{ name, key, usage string }{
+	{"namespace", "cache.namespace", "`NAME` of the cache on a shared store"},
+	{"block-size", "cache.block_tokens", "`TOKENS` in a block"},
+	{"num-gpu-blocks-override", "cache.blocks", "`BLOCKS` in the local pool"},
+	{"prefix-cache-retention-interval", "cache.retention_interval", "keep window and recurrent state every `TOKENS`, or dense"},
+	{"max-num-seqs", "scheduler.max_num_seqs", "most `REQUESTS` running at once"},
+	{"max-num-batched-tokens", "scheduler.max_num_batched_tokens", "most `TOKENS` computed in a step"},
+	{"max-model-len", "scheduler.max_model_len", "most `TOKENS` in a prompt and its output"},
+}
+
+func (a *app) addFlags(flags *pflag.FlagSet) {
+	flags.StringVarP(&a.sources.File, "config", "c", "", "read settings from a YAML, JSON or TOML `FILE`")
+	flags.StringVar(&a.sources.KVTransferConfig, "kv-transfer-config", "", "vLLM's connector settings, as `JSON` or a file of it")
+	flags.StringVar(&a.logLevel, "log-level", "warn", "`LEVEL` of the log: "+logLevels)
+	flags.Func("set", "set any `KEY=VALUE`, such as cache.chunk_tokens=512; may be repeated", func(assignment string) error {
+		key, value, ok := strings.Cut(assignment, "=")
+		if !ok {
+			return errors.New("write KEY=VALUE, such as cache.chunk_tokens=512")
+		}
+		a.set("--set", key, value)
+		return nil
+	})
+	flags.Func("connector", "the connector's `NAME` or path, or none", func(connector string) error {
+		a.selectConnector("--connector", connector)
+		return nil
+	})
+	for _, flag := range keyFlags {
+		flags.Func(flag.name, fmt.Sprintf("%s (%s)", flag.usage, flag.key), func(value string) error {
+			a.set("--"+flag.name, flag.key, value)
+			return nil
+		})
+	}
+}
+
+func (a *app) set(flag, key, value string) {
+	a.sources.Flags = append(a.sources.Flags, config.Flag{Name: flag, Key: key, Value: value})
+}
+
+// selectConnector takes a name, or like a shell, a path if it has a slash.
+func (a *app) selectConnector(flag, connector string) {
+	if strings.Contains(connector, "/") {
+		a.set(flag, "connector.name", "")
+		a.set(flag, "connector.path", connector)
+		return
+	}
+	a.set(flag, "connector.name", connector)
+}
+
+const logLevels = "trace, debug, info, warn, error or off"
+
+func (a *app) startLogging(cmd *cobra.Command, _ []string) error {
+	level := hclog.LevelFromString(strings.TrimSuffix(strings.ToLower(a.logLevel), "ing"))
+	if level == hclog.NoLevel {
+		return fmt.Errorf("--log-level: %q is not known; use %s", a.logLevel, logLevels)
+	}
+	a.logger = hclog.New(&hclog.LoggerOptions{Name: "kvhost", Level: level, Output: cmd.ErrOrStderr()})
+	return nil
+}
+
+// load reads the configuration, logs what it ignored, and says where connectors are.
+func (a *app) load() (config.Config, sdk.Discovery, error) {
+	a.sources.Environ = os.Environ()
+	loaded, warnings, err := config.Load(a.sources)
+	for _, warning := range warnings {
+		a.logger.Warn(warning)
+	}
+	if err != nil {
+		return config.Config{}, sdk.Discovery{}, inputError{err}
+	}
+	found, err := discovery(loaded.Connector.PluginDirs)
+	return loaded, found, err
+}
+
+func writeJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
