@@ -1,0 +1,266 @@
+package conformance
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk/internal/pb"
+)
+
+// This file sends calls, and holds every reply to the rules that bind them all.
+
+const (
+	opLookup = pb.Op_OP_LOOKUP
+	opLoad   = pb.Op_OP_LOAD
+	opStore  = pb.Op_OP_STORE
+	opDelete = pb.Op_OP_DELETE
+	opReset  = pb.Op_OP_RESET
+	opFlush  = pb.Op_OP_FLUSH
+	opStats  = pb.Op_OP_STATS
+
+	hit      = pb.Outcome_OUTCOME_HIT
+	miss     = pb.Outcome_OUTCOME_MISS
+	pending  = pb.Outcome_OUTCOME_PENDING
+	loaded   = pb.Outcome_OUTCOME_LOADED
+	missing  = pb.Outcome_OUTCOME_MISSING
+	stored   = pb.Outcome_OUTCOME_STORED
+	declined = pb.Outcome_OUTCOME_DECLINED
+	failed   = pb.Outcome_OUTCOME_FAILED
+
+	// largestCall is the most keys that a host puts in one call.
+	largestCall = 4096
+)
+
+var allowedOutcomes = map[pb.Op][]pb.Outcome{
+	opLookup: {hit, miss, pending},
+	opLoad:   {loaded, missing, failed},
+	opStore:  {stored, declined, failed},
+}
+
+// call is one call and, once it has ended, its reply.
+type call struct {
+	op     pb.Op
+	chunks []*chunk
+	id     uint64
+	slots  []*pb.Slot
+	reply  *pb.Reply
+	// values holds what a load's slots held when it ended.
+	values [][]byte
+}
+
+func newCall(op pb.Op, chunks ...*chunk) *call { return &call{op: op, chunks: chunks} }
+
+// split returns calls of at most n chunks each.
+func split(op pb.Op, chunks []*chunk, n int) []*call {
+	var calls []*call
+	for part := range slices.Chunk(chunks, n) {
+		calls = append(calls, newCall(op, part...))
+	}
+	return calls
+}
+
+func (c *call) String() string {
+	switch len(c.chunks) {
+	case 0:
+		return fmt.Sprintf("call %d, %v", c.id, c.op)
+	case 1:
+		return fmt.Sprintf("call %d, %v of %v", c.id, c.op, c.chunks[0])
+	}
+	return fmt.Sprintf("call %d, %v of %d keys", c.id, c.op, len(c.chunks))
+}
+
+// about describes the call with an eye on its i-th chunk.
+func (c *call) about(i int) string {
+	if len(c.chunks) == 1 {
+		return c.String()
+	}
+	return fmt.Sprintf("%v, with %v at index %d", c, c.chunks[i], i)
+}
+
+// batch gives calls their ids and slots.
+func (t *trial) batch(calls ...*call) *pb.Batch {
+	s := t.session()
+	if len(s.open) == 0 && s.window.halfUsed() {
+		t.audit()
+		s.window.rewind()
+	}
+	batch := &pb.Batch{}
+	for _, c := range calls {
+		c.id = uint64(len(s.sent) + 1)
+		s.sent, s.open[c.id] = append(s.sent, c.String()), c
+		t.assignSlots(c)
+		encoded := &pb.Call{Id: c.id, Op: c.op, Runs: encodeRuns(c.chunks, c.slots)}
+		if t.hinted && (c.op == opStore || c.op == opLookup) {
+			s.chains++
+			batch.Hints = append(batch.Hints, &pb.Chain{Id: s.chains, Runs: encodeRuns(c.chunks, nil)})
+			if c.op == opStore {
+				encoded.Chain = s.chains
+			}
+		}
+		batch.Calls = append(batch.Calls, encoded)
+	}
+	return batch
+}
+
+func (t *trial) assignSlots(c *call) {
+	if c.op != opLoad && c.op != opStore {
+		return
+	}
+	for _, chunk := range c.chunks {
+		slot := t.current.window.allocate(c, chunk.length, chunk.aligned)
+		c.slots = append(c.slots, slot)
+		if c.op == opStore {
+			copy(t.current.window.at(slot), chunk.value)
+			t.stored[chunk] = true
+		}
+	}
+}
+
+func (t *trial) send(batch *pb.Batch) {
+	t.session().outbox.Put(&pb.HostMessage{Message: &pb.HostMessage_Batch{Batch: batch}})
+}
+
+// do sends calls as one batch and waits for them to end, however they do.
+func (t *trial) do(calls ...*call) {
+	t.send(t.batch(calls...))
+	t.await(calls...)
+}
+
+func (t *trial) await(calls ...*call) {
+	for _, c := range calls {
+		for deadline := time.Now().Add(t.Timeout); c.reply == nil; {
+			message, err := t.current.receive(t.ctx, deadline)
+			if err != nil {
+				t.breach("C6", c, fmt.Sprintf("a reply within %v", t.Timeout), t.explain(err))
+			}
+			t.accept(message)
+		}
+	}
+}
+
+// stop closes the host's side, and checks all that comes until the stream ends.
+func (t *trial) stop() {
+	const sent = "the end of the host's side of the stream"
+	s := t.session()
+	s.outbox.Close()
+	for deadline := time.Now().Add(t.Spec.StopTimeout); ; {
+		message, err := s.receive(t.ctx, deadline)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			t.breach("C25", sent, fmt.Sprintf("the stream to end with status OK within %v", t.Spec.StopTimeout), t.explain(err))
+		}
+		t.accept(message)
+	}
+	for _, c := range s.open {
+		t.breach("C25", fmt.Sprintf("%v, then %s", c, sent), "a reply before the stream ends", "none")
+	}
+	t.audit()
+}
+
+// explain says why nothing more came.
+func (t *trial) explain(err error) string {
+	if errors.Is(err, errTimeout) {
+		t.timeouts++
+		return err.Error()
+	}
+	const exitLag = 200 * time.Millisecond
+	select {
+	case <-t.current.plugin.Exited():
+		if exit := t.current.plugin.ExitError(); exit != nil {
+			return fmt.Sprintf("the process ended: %v", exit)
+		}
+		return "the process exited"
+	case <-time.After(exitLag):
+		return fmt.Sprintf("the stream ended: %v", err)
+	}
+}
+
+func (t *trial) accept(message *pb.ConnectorMessage) {
+	s := t.current
+	if message.GetOpened() != nil {
+		t.breach("C4", "one Open", "one Opened", "a second Opened")
+	}
+	for _, reply := range message.GetReplies().GetReplies() {
+		if reply.Id == 0 || reply.Id > uint64(len(s.sent)) {
+			t.breach("C6", fmt.Sprintf("%d calls, with ids from 1", len(s.sent)), "replies to those alone", fmt.Sprintf("a reply to call %d: %.200v", reply.Id, reply))
+		}
+		c := s.open[reply.Id]
+		if c == nil {
+			t.breach("C6", s.sent[reply.Id-1], "one reply", "a second reply")
+		}
+		c.reply = reply
+		delete(s.open, c.id)
+		t.reclaimSlots(c)
+		if reply.Error != nil {
+			t.checkError(c)
+		} else {
+			t.checkResults(c)
+		}
+	}
+}
+
+// reclaimSlots paints a call's slots over at once, as a host would reuse them.
+func (t *trial) reclaimSlots(c *call) {
+	for i, slot := range c.slots {
+		memory := t.current.window.at(slot)
+		if c.op == opLoad {
+			c.values = append(c.values, bytes.Clone(memory))
+		} else if wrong := c.chunks[i].mismatch(memory); wrong != "" {
+			t.breach("C18", c.about(i), "the slot as the host filled it", wrong)
+		}
+		paint(memory)
+	}
+}
+
+func (t *trial) checkError(c *call) {
+	switch e := c.reply.Error; {
+	case pb.ErrorClass_name[int32(e.Class)] == "" || strings.TrimSpace(e.Message) == "":
+		t.breach("C8", c, "an error to have a known class and a message", describeError(e))
+	case e.Class == pb.ErrorClass_ERROR_CLASS_FATAL:
+		t.breach("C8", c, "the connector to be able to go on", describeError(e))
+	}
+}
+
+func describeError(e *pb.Error) string { return fmt.Sprintf("the error %v %.500q", e.Class, e.Message) }
+
+func (t *trial) checkResults(c *call) {
+	allowed, outcomes := allowedOutcomes[c.op], c.reply.Outcomes
+	if allowed == nil {
+		return
+	}
+	if len(outcomes) != len(c.chunks) {
+		t.breach("C7", c, fmt.Sprintf("%d outcomes", len(c.chunks)), len(outcomes))
+	}
+	if n := len(c.reply.Sources); n != 0 && n != len(c.chunks) {
+		t.breach("C7", c, fmt.Sprintf("no sources, or %d", len(c.chunks)), n)
+	}
+	for i, outcome := range outcomes {
+		if !slices.Contains(allowed, outcome) {
+			t.breach("C7", c.about(i), fmt.Sprintf("one of %v", allowed), outcome)
+		}
+	}
+}
+
+// audit looks for writes outside the slots of open calls. No call may be open.
+func (t *trial) audit() {
+	offset := t.current.window.firstDamage()
+	if offset < 0 {
+		return
+	}
+	const expected = "no write outside the slots of open loads"
+	o, found := t.current.window.nearest(offset)
+	if !found {
+		t.breach("C17", "no slot at the front of the window", expected, fmt.Sprintf("a write at offset %d", offset))
+	}
+	sent := fmt.Sprintf("%v, with a slot of %d bytes at offset %d", o.call, o.slot.Length, o.slot.Offset)
+	if past := offset - int(o.slot.Offset+o.slot.Length); past >= 0 {
+		t.breach("C17", sent, expected, fmt.Sprintf("a write at offset %d, which is in no slot and %d bytes past the end of that one", offset, past))
+	}
+	t.breach("C19", sent, "no write after the reply", fmt.Sprintf("a write at offset %d", offset))
+}

@@ -1,0 +1,58 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Report is the outcome of a run.
+type Report struct {
+	Connector string   `json:"connector"`
+	Seed      uint64   `json:"seed"`
+	Namespace string   `json:"namespace"`
+	Results   []Result `json:"results"`
+	// Stopped, if set, says why the cases after the last result, which failed, were not run.
+	Stopped string `json:"stopped,omitempty"`
+}
+
+// OK reports whether no case failed.
+func (r Report) OK() bool {
+	return !slices.ContainsFunc(r.Results, func(result Result) bool { return result.Status == Failed })
+}
+
+// Status is how a case ended.
+type Status string
+
+// The statuses.
+const (
+	Passed  Status = "passed"
+	Failed  Status = "failed"
+	Skipped Status = "skipped"
+)
+
+// Result is the outcome of one case.
+type Result struct {
+	Name string `json:"name"`
+	// Rule is the rule of the contract that the case is about, as in "C10".
+	Rule   string `json:"rule"`
+	Status Status `json:"status"`
+	// Note says why a case was skipped, or what a passed one could not show.
+	Note    string   `json:"note,omitempty"`
+	Failure *Failure `json:"failure,omitempty"`
+	Seconds float64  `json:"seconds"`
+}
+
+// Failure is the evidence against a connector.
+type Failure struct {
+	// Rule is the rule that was broken. Some rules are checked on every call, so
+	// it need not be the case's own.
+	Rule     string `json:"rule"`
+	Sent     string `json:"sent"`
+	Expected string `json:"expected"`
+	Got      string `json:"got"`
+}
+
+// String returns the failure on four lines.
+func (f Failure) String() string {
+	return fmt.Sprintf("rule:     %s of docs/contract.md\nsent:     %s\nexpected: %s\ngot:      %s", f.Rule, f.Sent, f.Expected, f.Got)
+}

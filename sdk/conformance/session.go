@@ -1,0 +1,122 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/internal/launch"
+	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/wire"
+)
+
+// session is a raw stream to one process. Unlike the client package it hides
+// nothing that the connector sends, and none of its waits lacks a deadline.
+type session struct {
+	plugin *launch.Plugin
+	window *window
+	outbox *wire.Outbox[*pb.HostMessage]
+	// inbox is closed when the stream has ended, for the reason in end.
+	inbox  chan *pb.ConnectorMessage
+	end    error
+	hangUp context.CancelFunc
+	// special marks a session that later cases cannot use.
+	special bool
+
+	// sent describes every call so far, at its id less one.
+	sent   []string
+	open   map[uint64]*call
+	chains uint64
+}
+
+var errTimeout = errors.New("nothing in time")
+
+// newSession sends Open. The session owns plugin, which is killed on failure.
+func newSession(plugin *launch.Plugin, spec sdk.Spec, env sdk.Env) (*session, error) {
+	window, err := newWindow()
+	if err != nil {
+		plugin.Kill()
+		return nil, err
+	}
+	ctx, hangUp := context.WithCancel(context.Background())
+	s := &session{
+		plugin: plugin, window: window, hangUp: hangUp, special: true, open: map[uint64]*call{},
+		outbox: wire.NewOutbox[*pb.HostMessage](), inbox: make(chan *pb.ConnectorMessage),
+	}
+	env.Window, env.WindowPath, env.MaxValueBytes = window.Bytes(), window.Path(), largestValue
+	open, err := launch.EncodeOpen(spec, env)
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	s.outbox.Put(&pb.HostMessage{Message: &pb.HostMessage_Open{Open: open}})
+	go func() {
+		s.end = s.pump(ctx)
+		close(s.inbox)
+	}()
+	return s, nil
+}
+
+func (s *session) pump(ctx context.Context) error {
+	stream, err := s.plugin.Session(ctx)
+	if err != nil {
+		return err
+	}
+	go func() {
+		// If sending fails, Recv says why.
+		_ = s.outbox.Drain(func(messages []*pb.HostMessage) error {
+			for _, message := range messages {
+				if err := stream.Send(message); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		_ = stream.CloseSend()
+	}()
+	for {
+		message, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		select {
+		case s.inbox <- message:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// receive returns io.EOF once the stream has ended well.
+func (s *session) receive(ctx context.Context, deadline time.Time) (*pb.ConnectorMessage, error) {
+	select {
+	case message, ok := <-s.inbox:
+		if !ok {
+			return nil, s.end
+		}
+		return message, nil
+	case <-time.After(time.Until(deadline)):
+		return nil, errTimeout
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// drain closes the host's side and waits for the stream to end.
+func (s *session) drain(ctx context.Context, timeout time.Duration) {
+	s.outbox.Close()
+	for deadline := time.Now().Add(timeout); ; {
+		if _, err := s.receive(ctx, deadline); err != nil {
+			return
+		}
+	}
+}
+
+// close kills the process.
+func (s *session) close() {
+	s.plugin.Kill()
+	s.hangUp()
+	s.outbox.Close()
+	_ = s.window.Close()
+}

@@ -1,0 +1,156 @@
+package conformance
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+	"github.com/kvhost/kvhost/sdk/internal/launch"
+	"github.com/kvhost/kvhost/sdk/internal/pb"
+)
+
+// trial is one case in progress. As with testing.T, failing or skipping ends the
+// case's goroutine.
+type trial struct {
+	*suite
+	testCase
+	result Result
+	// err ends the whole run without a verdict.
+	err error
+
+	noise  *rand.ChaCha8
+	random *rand.Rand
+	// stored is deleted when the case ends.
+	stored map[*chunk]bool
+}
+
+func newTrial(s *suite, c testCase) *trial {
+	noise := rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, s.Seed, c.name)))
+	return &trial{
+		suite: s, testCase: c, result: Result{Name: c.name, Rule: c.rule, Status: Passed},
+		noise: noise, random: rand.New(noise), stored: map[*chunk]bool{},
+	}
+}
+
+// fail blames the case's own rule.
+func (t *trial) fail(sent any, expected string, got any) { t.breach(t.rule, sent, expected, got) }
+
+func (t *trial) breach(rule string, sent any, expected string, got any) {
+	t.result.Status, t.result.Note = Failed, ""
+	t.result.Failure = &Failure{Rule: rule, Sent: fmt.Sprint(sent), Expected: expected, Got: fmt.Sprint(got)}
+	runtime.Goexit()
+}
+
+func (t *trial) skipUnless(condition bool, reason string) {
+	if !condition {
+		t.result.Status, t.result.Note = Skipped, reason
+		runtime.Goexit()
+	}
+}
+
+func (t *trial) abortOn(err error) {
+	if err != nil {
+		t.err = err
+		runtime.Goexit()
+	}
+}
+
+func (t *trial) needOwnProcess() {
+	t.skipUnless(t.Spec.Attach == "", "an attached connector cannot be started or killed")
+}
+
+func (t *trial) needOwnStore() {
+	t.skipUnless(!t.traits().Shared || t.Destructive, "it could drop others' data from a shared store; allow that with --destructive")
+}
+
+func (t *trial) pause(d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-t.ctx.Done():
+		t.abortOn(t.ctx.Err())
+	}
+}
+
+// finish deletes what the case stored. The round trip also brings out any
+// stray reply or write that was on its way.
+func (t *trial) finish() {
+	if t.current == nil {
+		return
+	}
+	t.cleanUp()
+	t.audit()
+	if t.current.special {
+		t.discard()
+	}
+}
+
+// traits returns what the connector declares under the configured options.
+func (t *trial) traits() *pb.Opened {
+	if t.declared == nil {
+		t.session()
+	}
+	return t.declared
+}
+
+// session returns the current session, and opens the usual one if there is none.
+func (t *trial) session() *session {
+	if t.current != nil {
+		return t.current
+	}
+	opened := t.open(t.Spec, t.report.Namespace)
+	t.current.special = false
+	switch {
+	case opened.Error == nil:
+		t.declared = opened
+	case t.declared == nil:
+		t.abortOn(fmt.Errorf("connector %q: %w: %s", t.Spec.ID, client.ErrRefused, opened.Error.Message))
+	default:
+		t.fail("Open, with options that it took before", "Opened without an error", describeError(opened.Error))
+	}
+	return t.current
+}
+
+// reopen replaces the current process with one that has another role or namespace.
+func (t *trial) reopen(role sdk.Role, namespace string) {
+	t.traits()
+	spec := t.Spec
+	spec.Role = role
+	if refusal := t.open(spec, namespace).Error; refusal != nil {
+		t.breach("C4", fmt.Sprintf("Open with the role %v and the namespace %q", role, namespace), "Opened without an error", describeError(refusal))
+	}
+}
+
+// open replaces the current process, and returns the new one's answer to Open.
+func (t *trial) open(spec sdk.Spec, namespace string) *pb.Opened {
+	t.discard()
+	plugin, err := t.dial(sdk.ContractVersion)
+	if err != nil {
+		t.breach("C1", "a start of the process", "the handshake line, and an answer to Describe", err)
+	}
+	t.current, err = newSession(plugin, spec, sdk.Env{Namespace: namespace, Dir: t.Dir, Discovery: t.Discovery})
+	t.abortOn(err)
+	message, err := t.current.receive(t.ctx, time.Now().Add(t.Spec.StartTimeout))
+	if err != nil {
+		t.breach("C4", "Open", "Opened", t.explain(err))
+	}
+	if message.GetOpened() == nil {
+		t.breach("C4", "Open", "Opened, before anything else", message)
+	}
+	return message.GetOpened()
+}
+
+func (t *trial) dial(versions ...int) (*launch.Plugin, error) {
+	if t.Spec.Attach != "" {
+		return launch.Attach(string(t.Spec.Attach))
+	}
+	ctx, cancel := context.WithTimeout(t.ctx, t.Spec.StartTimeout)
+	defer cancel()
+	config := t.launch
+	config.Versions = versions
+	return launch.Start(ctx, config)
+}
