@@ -1,10 +1,12 @@
 package client
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"os/exec"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -86,13 +88,16 @@ func (p *Process) lost(err error) error {
 	const exitLag = 200 * time.Millisecond
 	select {
 	case <-p.plugin.Exited():
-		if exit := p.plugin.ExitError(); exit != nil {
-			return exit
-		}
-		return errors.New("it exited")
+		return cmp.Or(p.plugin.ExitError(), errors.New("it exited"))
 	case <-time.After(exitLag):
-		return fmt.Errorf("its stream ended: %w", err)
 	}
+	// On a busy machine it may be dead and not yet reaped; then it has a status.
+	p.plugin.Kill()
+	exit := p.plugin.ExitError()
+	if status, ok := errors.AsType[*exec.ExitError](exit); ok && status.Exited() {
+		return exit
+	}
+	return fmt.Errorf("its stream ended: %w", err)
 }
 
 func (p *Process) goneError() error {

@@ -1,0 +1,29 @@
+package shm
+
+import (
+	"errors"
+	"os"
+	"testing"
+)
+
+func TestAFileIsSharedAndCannotBeResized(t *testing.T) {
+	const size = 8192
+	created, err := Create(size)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer created.Close()
+	opened, err := Open(created.Path(), size)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer opened.Close()
+	for _, other := range []int64{0, 2 * size} {
+		if err := os.Truncate(opened.Path(), other); !errors.Is(err, os.ErrPermission) {
+			t.Fatalf("resizing to %d gave %v", other, err)
+		}
+	}
+	if opened.Bytes[size-1] = 7; created.Bytes[size-1] != 7 {
+		t.Error("the mappings are not shared")
+	}
+}
