@@ -51,6 +51,8 @@ type Env struct {
 	// LookupTimeout and JobTimeout are how long the host waits before it
 	// cancels a lookup or any other call.
 	LookupTimeout, JobTimeout time.Duration
+	// Generation is 0 on the first start, and another number on each restart.
+	Generation uint64
 	// Dir is the directory that relative paths in the options start at.
 	Dir string
 	// Discovery lets a connector start others by name, as the host would.

@@ -18,6 +18,7 @@ import (
 	"github.com/kvhost/kvhost/sdk/internal/launch"
 	"github.com/kvhost/kvhost/sdk/internal/pb"
 	"github.com/kvhost/kvhost/sdk/internal/wire"
+	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
 // WithDefaults fills in the ID and the timeouts that spec leaves at zero.
@@ -59,6 +60,8 @@ func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 		spec: spec, description: description, plugin: plugin, window: env.Window, logger: logger,
 		outbox: wire.NewOutbox[*pb.Batch](), open: map[uint64]*part{}, done: make(chan struct{}),
 	}
+	// Scaled, so that a restart of the parent and one of its child differ too.
+	env.Generation = env.Generation*1_000_003 + uint64(supervise.Restart(ctx))
 	stop := context.AfterFunc(ctx, plugin.Kill)
 	err = p.openSession(env)
 	if !stop() {

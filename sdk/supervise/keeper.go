@@ -73,7 +73,7 @@ func (k *Keeper[P]) keep(ctx context.Context, p P, start func(context.Context) (
 			}
 			delay = min(max(2*delay, firstDelay), lastDelay)
 			var err error
-			if p, err = start(ctx); err == nil {
+			if p, err = start(context.WithValue(ctx, restartKey{}, k.Restarts()+1)); err == nil {
 				break
 			} else if ctx.Err() == nil {
 				logger.Warn("restart failed", "error", err, "retry_in", delay)
@@ -86,6 +86,15 @@ func (k *Keeper[P]) keep(ctx context.Context, p P, start func(context.Context) (
 		k.started = make(chan struct{})
 		k.mu.Unlock()
 	}
+}
+
+type restartKey struct{}
+
+// Restart returns the number, from 1, of the restart that a [Keeper] made ctx
+// for. It is 0 for any other context.
+func Restart(ctx context.Context) int {
+	n, _ := ctx.Value(restartKey{}).(int)
+	return n
 }
 
 // Current returns the latest process, and whether it is still running.

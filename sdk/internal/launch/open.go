@@ -25,6 +25,6 @@ func EncodeOpen(spec sdk.Spec, env sdk.Env) (*pb.Open, error) {
 		OptionsJson: string(options), BaseDir: env.Dir, Namespace: env.Namespace, Role: pb.Role(spec.Role),
 		MaxValueBytes: uint64(env.MaxValueBytes), WindowPath: env.WindowPath, WindowBytes: uint64(len(env.Window)),
 		LookupTimeoutMicros: uint64(spec.LookupTimeout.Microseconds()), JobTimeoutMicros: uint64(spec.JobTimeout.Microseconds()),
-		Discovery: discovery,
+		Discovery: discovery, Generation: env.Generation,
 	}, nil
 }

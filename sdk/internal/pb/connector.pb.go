@@ -638,7 +638,9 @@ type Open struct {
 	LookupTimeoutMicros uint64 `protobuf:"varint,8,opt,name=lookup_timeout_micros,json=lookupTimeoutMicros,proto3" json:"lookup_timeout_micros,omitempty"`
 	JobTimeoutMicros    uint64 `protobuf:"varint,9,opt,name=job_timeout_micros,json=jobTimeoutMicros,proto3" json:"job_timeout_micros,omitempty"`
 	// How the host finds connectors by name, for those that start others.
-	Discovery     *Discovery `protobuf:"bytes,10,opt,name=discovery,proto3" json:"discovery,omitempty"`
+	Discovery *Discovery `protobuf:"bytes,10,opt,name=discovery,proto3" json:"discovery,omitempty"`
+	// 0 on the first start, and another number on each restart.
+	Generation    uint64 `protobuf:"varint,11,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -741,6 +743,13 @@ func (x *Open) GetDiscovery() *Discovery {
 		return x.Discovery
 	}
 	return nil
+}
+
+func (x *Open) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
 }
 
 type Discovery struct {
@@ -1557,7 +1566,7 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x10ConnectorMessage\x125\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1b.kvhost.connector.v1.OpenedH\x00R\x06opened\x128\n" +
 	"\areplies\x18\x02 \x01(\v2\x1c.kvhost.connector.v1.RepliesH\x00R\arepliesB\t\n" +
-	"\amessage\"\x9d\x03\n" +
+	"\amessage\"\xbd\x03\n" +
 	"\x04Open\x12!\n" +
 	"\foptions_json\x18\x01 \x01(\tR\voptionsJson\x12\x19\n" +
 	"\bbase_dir\x18\x02 \x01(\tR\abaseDir\x12\x1c\n" +
@@ -1570,7 +1579,10 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x15lookup_timeout_micros\x18\b \x01(\x04R\x13lookupTimeoutMicros\x12,\n" +
 	"\x12job_timeout_micros\x18\t \x01(\x04R\x10jobTimeoutMicros\x12<\n" +
 	"\tdiscovery\x18\n" +
-	" \x01(\v2\x1e.kvhost.connector.v1.DiscoveryR\tdiscovery\"\xc0\x01\n" +
+	" \x01(\v2\x1e.kvhost.connector.v1.DiscoveryR\tdiscovery\x12\x1e\n" +
+	"\n" +
+	"generation\x18\v \x01(\x04R\n" +
+	"generation\"\xc0\x01\n" +
 	"\tDiscovery\x12E\n" +
 	"\abuiltin\x18\x01 \x03(\v2+.kvhost.connector.v1.Discovery.BuiltinEntryR\abuiltin\x12\x12\n" +
 	"\x04dirs\x18\x02 \x03(\tR\x04dirs\x1aX\n" +
