@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/kvhost/kvhost/plugins/faulty"
+	"github.com/kvhost/kvhost/plugins/multi"
 	"github.com/kvhost/kvhost/plugins/offloading"
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -12,6 +14,8 @@ import (
 // own, as `kvhost plugin NAME`.
 var builtins = []sdk.Plugin{
 	offloading.Plugin(),
+	multi.Plugin(),
+	faulty.Plugin(),
 }
 
 const pluginCommand = "plugin"

@@ -1,0 +1,128 @@
+package multi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+)
+
+// A call that ends in one of these never reached the child.
+var (
+	errResting = errors.New("it is resting after failures")
+	errDown    = errors.New("it is not running")
+)
+
+// isFailure reports whether a child was asked, and let us down.
+func isFailure(err error) bool {
+	return err != nil && !errors.Is(err, errResting) && !errors.Is(err, errDown)
+}
+
+// attempt is one call to one process of a child.
+type attempt struct {
+	child   *child
+	process *client.Process
+	op      client.Op
+	began   time.Time
+}
+
+func (c *child) admit(op client.Op) (attempt, error) {
+	p, running := c.keeper.Current()
+	switch now := time.Now(); {
+	case !running:
+		return attempt{}, c.named(errDown)
+	case !c.breakers[op].admit(now):
+		return attempt{}, c.named(errResting)
+	default:
+		return attempt{c, p, op, now}, nil
+	}
+}
+
+func (a attempt) send(chunks []sdk.Chunk) (*client.Call, <-chan client.Reply) {
+	ended := make(chan client.Reply, 1)
+	call := &client.Call{Op: a.op, Chunks: chunks, Done: func(reply client.Reply) { ended <- reply }}
+	a.process.Send(nil, call)
+	return call, ended
+}
+
+// ask makes a call that holds no slots, so it can walk away from a slow one.
+// Cancelling starts the clock that kills the child, and is therefore put off
+// until the child looks frozen rather than slow.
+func (a attempt) ask(ctx context.Context, chunks []sdk.Chunk, patience time.Duration) (reply client.Reply) {
+	call, ended := a.send(chunks)
+	select {
+	case reply = <-ended:
+		return reply
+	case <-ctx.Done():
+		reply.Err = ctx.Err()
+	case <-time.After(patience):
+		reply.Err = fmt.Errorf("its %v had no answer within %v", a.op, patience.Round(time.Millisecond))
+	}
+	leeway := a.child.spec.JobTimeout
+	if a.op == client.OpFlush {
+		leeway = a.child.spec.StopTimeout
+	}
+	time.AfterFunc(leeway, func() { a.process.Cancel(call) })
+	return reply
+}
+
+// hold makes a call that holds slots, and waits for its end whatever happens.
+func (a attempt) hold(ctx context.Context, chunks []sdk.Chunk) (reply client.Reply, late bool) {
+	call, ended := a.send(chunks)
+	select {
+	case reply = <-ended:
+		return reply, false
+	case <-time.After(a.child.spec.JobTimeout):
+		late = true
+	case <-ctx.Done():
+	}
+	a.process.Cancel(call)
+	// Once our own job is cancelled, a hung child must die within our grace period,
+	// or we are killed along with its healthy siblings.
+	grace := client.Grace(a.child.env.JobTimeout) / 2
+	for cancelled, overdue := ctx.Done(), (<-chan time.Time)(nil); ; {
+		select {
+		case reply = <-ended:
+			return reply, late
+		case <-cancelled:
+			cancelled, overdue = nil, time.After(grace)
+		case <-overdue:
+			a.process.Kill(fmt.Errorf("it was killed because a %v was still open %v after the host cancelled it", a.op, grace))
+		}
+	}
+}
+
+// judge records how the call ended, and returns err with the child's name.
+func (a attempt) judge(err error) error {
+	switch {
+	case err == nil:
+		if a.child.breakers[a.op].succeed(a.began) {
+			a.child.logger.Info("the child works again", "call", a.op.String())
+		}
+		return nil
+	case errors.Is(err, sdk.ErrFull), errors.Is(err, sdk.ErrTooLarge):
+		a.child.counts.failures.Add(1)
+		return a.child.named(err) // The next value may fit.
+	}
+	return a.fail(err, time.Since(a.began))
+}
+
+// fail records a failure that wasted some time.
+func (a attempt) fail(err error, wasted time.Duration) error { return a.strike(err, 1, wasted) }
+
+// timeOut records a job that overran. That is too dear to try again at once.
+func (a attempt) timeOut(limit time.Duration) error {
+	return a.strike(fmt.Errorf("its %v took longer than its job_timeout of %v", a.op, limit), maxStrikes, time.Since(a.began))
+}
+
+func (a attempt) strike(err error, strikes int, wasted time.Duration) error {
+	c := a.child
+	c.counts.failures.Add(1)
+	if rest := c.breakers[a.op].fail(a.began, time.Now(), strikes, wasted); rest > 0 {
+		c.logger.Warn("resting the child", "call", a.op.String(), "for", rest.Round(time.Millisecond).String(), "cause", err)
+	}
+	return c.named(err)
+}

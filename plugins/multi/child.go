@@ -1,0 +1,181 @@
+package multi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+	"github.com/kvhost/kvhost/sdk/supervise"
+)
+
+// child is one configured connector, across the restarts of its process.
+type child struct {
+	spec sdk.Spec
+	env  sdk.Env
+	// role is the child's own; loads and stores also obey multi's.
+	role          sdk.Role
+	loads, stores bool
+	logger        hclog.Logger
+	keeper        *supervise.Keeper[*client.Process]
+
+	// Each kind of call rests on its own: a child that cannot store may still load.
+	breakers    [client.OpStats + 1]breaker
+	pending     pendingWatch
+	lastInquiry atomic.Pointer[inquiry]
+	mourned     atomic.Pointer[client.Process] // the last dead process that flush waited out
+	counts      counts
+	reported    reported
+}
+
+func newChild(spec sdk.Spec, env sdk.Env) *child {
+	c := &child{
+		spec: client.WithDefaults(spec), env: env, role: spec.Role, logger: env.Logger.Named(spec.ID),
+		loads: spec.Role.Loads() && env.Role.Loads(), stores: spec.Role.Stores() && env.Role.Stores(),
+	}
+	if spec.Role == sdk.Both {
+		c.spec.Role = env.Role
+	}
+	if !c.loads && !c.stores {
+		c.logger.Warn("this child will neither load nor store", "role", spec.Role.String(), "multi_role", env.Role.String())
+	}
+	return c
+}
+
+func (c *child) start(ctx context.Context) error {
+	launch := func(ctx context.Context) (*client.Process, error) { return client.Start(ctx, c.spec, c.env) }
+	first, err := launch(ctx)
+	if err == nil {
+		c.keeper = supervise.Keep(first, launch, c.logger)
+	}
+	return err
+}
+
+func (c *child) load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
+	if c.resting(client.OpLookup) {
+		return nil, c.named(errResting) // It promised none of these chunks.
+	}
+	return c.transfer(ctx, client.OpLoad, chunks)
+}
+
+func (c *child) store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
+	results, err := c.transfer(ctx, client.OpStore, chunks)
+	for i, result := range results {
+		if result.Outcome == sdk.Stored {
+			c.counts.storedBytes.Add(int64(len(chunks[i].Value)))
+		}
+	}
+	return results, err
+}
+
+func (c *child) refill(ctx context.Context, chunks []sdk.Chunk) error {
+	results, err := c.store(ctx, chunks)
+	for _, result := range results {
+		if result.Outcome == sdk.Stored {
+			c.counts.refilledChunks.Add(1)
+		}
+	}
+	return err
+}
+
+// transfer runs a load or a store, and returns only when the child cannot touch
+// the slots any more: it has answered, or it and all that it started are reaped.
+func (c *child) transfer(ctx context.Context, op client.Op, chunks []sdk.Chunk) ([]sdk.Result, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	a, err := c.admit(op)
+	if err != nil {
+		return nil, err
+	}
+	reply, late := a.hold(ctx, chunks)
+	switch {
+	case late:
+		// What it did manage is still good.
+		err = a.timeOut(c.spec.JobTimeout)
+		if reply.Err == nil {
+			return reply.Results, nil
+		}
+		return nil, err
+	case reply.Err != nil && ctx.Err() != nil && a.process.Err() == nil:
+		return nil, ctx.Err()
+	case slices.ContainsFunc(reply.Results, func(r sdk.Result) bool { return r.Outcome == sdk.Failed }):
+		c.counts.failures.Add(1)
+	}
+	return reply.Results, a.judge(reply.Err)
+}
+
+// call makes a call that holds no slots, unless the child is resting or down.
+func (c *child) call(ctx context.Context, op client.Op, chunks []sdk.Chunk, patience time.Duration) (client.Reply, error) {
+	a, err := c.admit(op)
+	if err != nil {
+		return client.Reply{}, err
+	}
+	reply := a.ask(ctx, chunks, patience)
+	if ctx.Err() != nil {
+		return reply, reply.Err
+	}
+	return reply, a.judge(reply.Err)
+}
+
+func (c *child) delete(ctx context.Context, chunks []sdk.Chunk, patience time.Duration) error {
+	_, err := c.call(ctx, client.OpDelete, chunks, patience)
+	return err
+}
+
+func (c *child) reset(ctx context.Context, patience time.Duration) error {
+	p, err := c.keeper.Await(ctx)
+	switch {
+	case err != nil:
+		err = errDown
+	case !p.Supports(client.OpReset):
+		err = errors.New("it has no reset; empty its store by hand, or change cache.namespace")
+	default:
+		a := attempt{child: c, process: p, op: client.OpReset}
+		err = a.ask(ctx, nil, patience).Err
+	}
+	if err != nil {
+		return fmt.Errorf("child %q was not reset: %w", c.spec.ID, err)
+	}
+	return nil
+}
+
+// flush waits for the child's background work. A lookup that nobody waited for is
+// such work, and so is a restart, though each death is waited out only once.
+func (c *child) flush(ctx context.Context, patience time.Duration) error {
+	deadline := time.Now().Add(patience)
+	if q := c.lastInquiry.Load(); q != nil {
+		<-q.done
+	}
+	p, running := c.keeper.Current()
+	if !running && c.mourned.Swap(p) != p {
+		restart, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		_, _ = c.keeper.Await(restart) // A new process has nothing to flush.
+	}
+	if !running || !p.Supports(client.OpFlush) {
+		return nil
+	}
+	if _, err := c.call(ctx, client.OpFlush, nil, time.Until(deadline)); isFailure(err) && p.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// source puts the child's id in front of one of its own sources.
+func (c *child) source(own string) string {
+	if own == "" {
+		return c.spec.ID
+	}
+	return c.spec.ID + "/" + own
+}
+
+func (c *child) named(err error) error { return fmt.Errorf("child %q: %w", c.spec.ID, err) }
+
+func (c *child) resting(op client.Op) bool { return c.breakers[op].resting(time.Now()) }

@@ -1,0 +1,143 @@
+// Package multi joins several connectors into one. Each child runs in a
+// supervised process of its own, and all of them share multi's transfer window.
+package multi
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// concurrency is high because multi's workers only wait. Jobs queue in the
+// children, so a slow child's stores hold up no load from another.
+const concurrency = 64
+
+// multi remembers nothing about keys, so it cannot disagree with its children.
+type multi struct {
+	children []*child
+	// jobBudget is how long a call other than a lookup may take in all.
+	jobBudget time.Duration
+	fence     fence
+}
+
+// Store offers the chunks to every child, and ends when the slowest is done with the slots.
+func (m *multi) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	answers := make([][]sdk.Result, len(m.children))
+	errs := each(m.children, func(i int, c *child) (err error) {
+		if c.stores {
+			answers[i], err = c.store(ctx, chunks)
+		}
+		return err
+	})
+	if err := m.unanimous(errs); err != nil {
+		return nil, err
+	}
+	outcomes := slices.Repeat([]sdk.Outcome{sdk.Declined}, len(chunks))
+	if slices.ContainsFunc(errs, isFailure) {
+		clear(outcomes)
+	}
+	for _, results := range answers {
+		for i, result := range results {
+			if outcomes[i] != sdk.Stored && result.Outcome != sdk.Declined {
+				outcomes[i] = result.Outcome
+			}
+		}
+	}
+	return outcomes, nil
+}
+
+// Delete reaches consumers too: a bad value heals only if it is dropped.
+func (m *multi) Delete(ctx context.Context, keys []sdk.Key) error {
+	chunks := make([]sdk.Chunk, len(keys))
+	for i, key := range keys {
+		chunks[i] = sdk.Chunk{Key: key, Position: sdk.Chunks(i)}
+	}
+	m.fence.raise()
+	defer m.fence.lower()
+	return errors.Join(each(m.children, func(_ int, c *child) error { return c.delete(ctx, chunks, c.spec.JobTimeout) })...)
+}
+
+func (m *multi) Hint(chain sdk.Chain) {
+	for _, c := range m.children {
+		if p, running := c.keeper.Current(); running {
+			p.Hint(chain)
+		}
+	}
+}
+
+// Reset tries every child, resting or not, and names each that could not reset.
+func (m *multi) Reset(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, m.jobBudget)
+	defer cancel()
+	m.fence.raise()
+	defer m.fence.lower()
+	return errors.Join(each(m.children, func(_ int, c *child) error { return c.reset(ctx, m.jobBudget) })...)
+}
+
+func (m *multi) Flush(ctx context.Context) error {
+	return errors.Join(each(m.children, func(_ int, c *child) error { return c.flush(ctx, m.jobBudget) })...)
+}
+
+func (m *multi) Stats(ctx context.Context) ([]sdk.Stat, error) {
+	return slices.Concat(each(m.children, func(_ int, c *child) []sdk.Stat { return c.stats(ctx) })...), nil
+}
+
+func (m *multi) Traits() sdk.Traits {
+	all := sdk.Traits{Concurrency: concurrency, DeclinesStores: true}
+	for _, c := range m.children {
+		p, _ := c.keeper.Current()
+		traits := p.Traits()
+		// Only a child that gives back what it takes can vouch for a store.
+		if c.role == sdk.Both {
+			all.DeclinesStores = all.DeclinesStores && traits.DeclinesStores
+			all.Persistent = all.Persistent || traits.Persistent
+		}
+		all.Shared = all.Shared || traits.Shared
+		all.Children = append(all.Children, p.Settings())
+	}
+	return all
+}
+
+func (m *multi) Close() error {
+	return errors.Join(each(m.children, func(_ int, c *child) error {
+		if c.keeper == nil {
+			return nil
+		}
+		return c.keeper.Stop()
+	})...)
+}
+
+// unanimous joins errs if every child gave one. Anything less must not fail the
+// call, or the host would rest the healthy children along with the others.
+func (m *multi) unanimous(errs []error) error {
+	if len(errs) < len(m.children) || slices.Contains(errs, nil) {
+		return nil
+	}
+	return errors.Join(errs...)
+}
+
+// each runs f for all children at once, and returns the results in their order.
+func each[T any](children []*child, f func(i int, c *child) T) []T {
+	results := make([]T, len(children))
+	var others sync.WaitGroup
+	for i := 1; i < len(children); i++ {
+		others.Go(func() { results[i] = f(i, children[i]) })
+	}
+	if len(children) > 0 {
+		results[0] = f(0, children[0])
+	}
+	others.Wait()
+	return results
+}
+
+func pick(chunks []sdk.Chunk, indexes []int) []sdk.Chunk {
+	picked := make([]sdk.Chunk, len(indexes))
+	for i, index := range indexes {
+		picked[i] = chunks[index]
+	}
+	return picked
+}
