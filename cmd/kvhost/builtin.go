@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/kvhost/kvhost/plugins/faulty"
+	"github.com/kvhost/kvhost/plugins/mooncake"
 	"github.com/kvhost/kvhost/plugins/multi"
 	"github.com/kvhost/kvhost/plugins/offloading"
 	"github.com/kvhost/kvhost/sdk"
@@ -14,6 +15,7 @@ import (
 // own, as `kvhost plugin NAME`.
 var builtins = []sdk.Plugin{
 	offloading.Plugin(),
+	mooncake.Plugin(),
 	multi.Plugin(),
 	faulty.Plugin(),
 }

@@ -1,0 +1,154 @@
+//go:build mooncake
+
+package clustertest
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk/supervise"
+)
+
+// patience bounds every wait. Only a failing test uses it up.
+const patience = 90 * time.Second
+
+var portsTaken atomic.Int32
+
+// nextPort needs no check that the port is free: the namespace is ours, and neither
+// Mooncake nor the kernel picks from this range.
+func nextPort() int { return 20000 + int(portsTaken.Add(1)) }
+
+// cluster is a master and its segment holders.
+type cluster struct {
+	t                 *testing.T
+	port, metricsPort int
+	master            *supervise.Child
+	holders           []*supervise.Child
+}
+
+// plannedCluster has an address, but nothing runs there yet.
+func plannedCluster(t *testing.T) *cluster {
+	t.Parallel()
+	return &cluster{t: t, port: nextPort(), metricsPort: nextPort()}
+}
+
+func startCluster(t *testing.T) *cluster {
+	c := plannedCluster(t)
+	c.start()
+	return c
+}
+
+func (c *cluster) start() {
+	c.startMaster()
+	c.startHolder()
+	c.startHolder()
+	c.awaitSegments(2)
+}
+
+func (c *cluster) address() string { return fmt.Sprint("127.0.0.1:", c.port) }
+
+// options are those of a connector for this cluster.
+func (c *cluster) options() map[string]any {
+	return map[string]any{"master_server_address": c.address(), "python": filepath.Join(venv, "bin/python")}
+}
+
+func (c *cluster) startMaster() {
+	c.master = c.run("mooncake_master", "--rpc_address=127.0.0.1", fmt.Sprint("--rpc_port=", c.port),
+		"--metrics_host=127.0.0.1", fmt.Sprint("--metrics_port=", c.metricsPort))
+	eventually(c.t, "the master to listen", func() bool { return c.segments() >= 0 })
+}
+
+func (c *cluster) startHolder() {
+	c.holders = append(c.holders, c.run("mooncake_client", "--host=127.0.0.1", fmt.Sprint("--port=", nextPort()),
+		"--master_server_address="+c.address(), "--metadata_server=P2PHANDSHAKE", "--protocol=tcp", "--global_segment_size=512MB"))
+}
+
+func (c *cluster) run(program string, args ...string) *supervise.Child {
+	cmd := exec.Command(filepath.Join(venv, "bin", program), args...)
+	output := &transcript{}
+	cmd.Stdout, cmd.Stderr = output, output
+	return spawn(c.t, cmd, output)
+}
+
+// segments returns how many segments are mounted, or -1 if the master does not say.
+func (c *cluster) segments() int {
+	response, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/get_all_segments", c.metricsPort))
+	if err != nil {
+		return -1
+	}
+	defer response.Body.Close()
+	names, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != http.StatusOK {
+		return -1
+	}
+	return len(bytes.Fields(names))
+}
+
+func (c *cluster) awaitSegments(n int) {
+	c.t.Helper()
+	eventually(c.t, fmt.Sprint(n, " segments"), func() bool { return c.segments() == n })
+}
+
+// spawn runs cmd until the test ends, and shows the end of its log if the test fails.
+func spawn(t *testing.T, cmd *exec.Cmd, log *transcript) *supervise.Child {
+	t.Helper()
+	child, err := supervise.Spawn(cmd)
+	must(t, err)
+	t.Cleanup(func() {
+		if kill(child); t.Failed() {
+			lines := strings.Split(log.String(), "\n")
+			t.Logf("%v said:\n%s", cmd, strings.Join(lines[max(0, len(lines)-20):], "\n"))
+		}
+	})
+	return child
+}
+
+func kill(child *supervise.Child) {
+	child.Kill()
+	<-child.Done()
+}
+
+// transcript is output that can be read while it is being written.
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
+}
+
+func (t *transcript) has(text string) bool { return strings.Contains(t.String(), text) }
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,193 @@
+package mooncake
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/supervise"
+)
+
+const (
+	dialTimeout = 2 * time.Second
+	// openPatience is how long Open waits for a store that neither answers nor refuses.
+	openPatience = 10 * time.Second
+	firstRetry   = 100 * time.Millisecond
+	lastRetry    = 2 * time.Second
+)
+
+// link keeps a sidecar connected to the store. Mooncake takes seconds to fail a
+// call to a dead master, so after the first such failure calls fail at once,
+// until a probe in the background succeeds.
+type link struct {
+	settings settings
+	logger   hclog.Logger
+	sidecars *supervise.Keeper[*sidecar]
+	lost     chan struct{} // wakes maintain
+	stop     context.CancelFunc
+	stopped  chan struct{}
+
+	mu     sync.Mutex
+	up     *sidecar // nil during an outage
+	outage error
+}
+
+// openLink fails if the sidecar cannot run. A store that is down only gets a warning.
+func openLink(ctx context.Context, launch launcher, s settings) (*link, error) {
+	first, err := launch.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	logger := launch.env.Logger.With("master", s.Master)
+	l := &link{
+		settings: s, logger: logger, sidecars: supervise.Keep(first, launch.start, logger.Named("sidecar")),
+		lost: make(chan struct{}, 1), stopped: make(chan struct{}), outage: errors.New("still connecting"),
+	}
+	ctx, l.stop = context.WithCancel(ctx)
+	tried := make(chan struct{})
+	go func() {
+		defer close(l.stopped)
+		l.maintain(ctx, sync.OnceFunc(func() { close(tried) }))
+	}()
+	select {
+	case <-tried:
+	case <-ctx.Done():
+	case <-time.After(openPatience):
+		logger.Warn("Mooncake has not answered yet; there are no hits until it does", "waited", openPatience)
+	}
+	return l, nil
+}
+
+// maintain connects, waits for trouble and connects again, until ctx ends. It
+// calls tried after each attempt.
+func (l *link) maintain(ctx context.Context, tried func()) {
+	var delay time.Duration
+	var warned string
+	for {
+		s, err := l.sidecars.Await(ctx)
+		if err == nil {
+			err = l.connect(ctx, s)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			l.set(nil, err)
+			if err.Error() != warned {
+				warned = err.Error()
+				l.logger.Warn("Mooncake is down; there are no hits until it returns", "cause", err)
+			}
+			tried()
+			delay = min(max(2*delay, firstRetry), lastRetry)
+			select {
+			case <-time.After(delay):
+			case <-ctx.Done():
+			}
+			continue
+		}
+
+		l.set(s, nil)
+		if warned != "" {
+			l.logger.Info("Mooncake is back")
+		}
+		delay, warned = 0, ""
+		tried()
+		select {
+		case <-l.lost:
+		case <-s.Done():
+			l.set(nil, errors.New("the sidecar is restarting"))
+		case <-ctx.Done():
+		}
+	}
+}
+
+// connect sets the sidecar's client up, if that is still to do, and probes the store.
+func (l *link) connect(ctx context.Context, s *sidecar) error {
+	settings := l.settings
+	local, err := reach(ctx, settings)
+	if err != nil {
+		return err
+	}
+	settings.LocalHostname = cmp.Or(settings.LocalHostname, local)
+	codes, err := s.call(ctx, request{Op: "connect", Settings: &settings}, longestStart)
+	if err != nil {
+		return err
+	}
+	if codes[0] != 0 {
+		return fmt.Errorf("the client could not be set up (Mooncake status %d); check master_server_address, "+
+			"metadata_server, protocol and device_name, or read Mooncake's own log at log level debug", codes[0])
+	}
+
+	codes, err = s.call(ctx, request{Op: "probe", Keys: []string{keyRoot + "probe/" + rand.Text()}}, longestCall)
+	switch {
+	case err != nil:
+		return err
+	case codes[0].lostMaster():
+		return codes[0].err()
+	case codes[0] < 0:
+		// One full or dead holder does not make the others useless.
+		l.logger.Warn("Mooncake's master answers, but a test value could not be stored and read back", "cause", codes[0].err())
+	}
+	return nil
+}
+
+// reach finds out quickly whether the master listens, and returns the address
+// that it sees this machine at.
+func reach(ctx context.Context, s settings) (local string, err error) {
+	if s.electsMaster() {
+		return os.Hostname()
+	}
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", s.Master)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	local, _, err = net.SplitHostPort(conn.LocalAddr().String())
+	return local, err
+}
+
+// call makes one request of the store.
+func (l *link) call(ctx context.Context, r request) ([]status, error) {
+	s, outage := l.state()
+	if s == nil {
+		return nil, fmt.Errorf("%w: %w", sdk.ErrUnavailable, outage)
+	}
+	codes, err := s.call(ctx, r, s.callLimit)
+	if i := slices.IndexFunc(codes, status.lostMaster); i >= 0 {
+		l.set(nil, errors.New("the master stopped answering"))
+		select {
+		case l.lost <- struct{}{}:
+		default:
+		}
+		return nil, codes[i].err()
+	}
+	return codes, err
+}
+
+func (l *link) state() (up *sidecar, outage error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.up, l.outage
+}
+
+func (l *link) set(up *sidecar, outage error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.up, l.outage = up, outage
+}
+
+func (l *link) close() error {
+	l.stop()
+	<-l.stopped
+	return l.sidecars.Stop()
+}

@@ -1,0 +1,201 @@
+// Package mooncake is the connector for Mooncake Store, a cache that pools the
+// memory of many machines.
+//
+// Mooncake's wheel exports no C interface, so its client runs in a Python sidecar
+// that maps the transfer window. This package sends it keys and offsets.
+package mooncake
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"iter"
+	"slices"
+	"unsafe"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+const (
+	keyRoot = "kvhost/"
+	// Transfers go in small batches, because one cannot be cancelled and fails as a
+	// whole if it outlasts its lease.
+	batchChunks = 128
+	batchBytes  = 32 << 20
+)
+
+// Plugin returns the connector, ready for [sdk.Serve].
+func Plugin() sdk.Plugin {
+	return sdk.NewPlugin("mooncake", "shares chunks between hosts through a Mooncake Store", defaults, open)
+}
+
+type connector struct {
+	link   *link
+	window []byte
+	// prefix starts every key of the namespace. It is hashed so that any text can
+	// be a namespace, and none is the start of another.
+	prefix string
+	traits sdk.Traits
+}
+
+func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
+	s, warnings, err := o.resolve()
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range warnings {
+		env.Logger.Warn(warning)
+	}
+	lends := s.SegmentBytes > 0
+	link, err := openLink(ctx, launcher{python: o.interpreter(env.Dir), transfers: o.Concurrency, lendsSegment: lends, env: env}, s)
+	if err != nil {
+		return nil, err
+	}
+	namespace := sha256.Sum256([]byte(env.Namespace))
+	return &connector{
+		link: link, window: env.Window, prefix: fmt.Sprintf("%s%x/", keyRoot, namespace[:16]),
+		traits: sdk.Traits{Concurrency: o.Concurrency, Shared: true, Persistent: !lends},
+	}, nil
+}
+
+func (c *connector) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	if len(chunks) == 0 {
+		return nil, nil
+	}
+	codes, err := c.link.call(ctx, request{Op: "exists", Keys: c.names(chunks)})
+	if err != nil {
+		return nil, err
+	}
+	outcomes := slices.Repeat([]sdk.Outcome{sdk.Miss}, len(codes))
+	for i, code := range codes {
+		if code > 0 {
+			outcomes[i] = sdk.Hit
+		}
+	}
+	return outcomes, nil
+}
+
+func (c *connector) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
+	codes, err := c.transfer(ctx, "get", chunks)
+	if len(codes) == 0 {
+		return nil, err
+	}
+	results := make([]sdk.Result, len(chunks))
+	for i, code := range codes {
+		switch {
+		case code == status(len(chunks[i].Value)):
+			results[i].Outcome = sdk.Loaded
+		case code.absent():
+			results[i].Outcome = sdk.Missing
+		}
+	}
+	return results, nil
+}
+
+func (c *connector) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	codes, err := c.transfer(ctx, "put", chunks)
+	outcomes := make([]sdk.Outcome, len(chunks))
+	for i, code := range codes {
+		if code == 0 {
+			outcomes[i] = sdk.Stored
+		} else if err == nil {
+			err = code.err()
+		}
+	}
+	if slices.Contains(outcomes, sdk.Stored) {
+		return outcomes, nil
+	}
+	return outcomes, err
+}
+
+// transfer returns the statuses of the chunks that it got to before any error.
+func (c *connector) transfer(ctx context.Context, op string, chunks []sdk.Chunk) ([]status, error) {
+	var all []status
+	for batch := range batches(chunks) {
+		r := request{Op: op, Keys: c.names(batch)}
+		for _, chunk := range batch {
+			r.Offsets, r.Sizes = append(r.Offsets, c.offset(chunk.Value)), append(r.Sizes, len(chunk.Value))
+		}
+		codes, err := c.link.call(ctx, r)
+		if err != nil {
+			return all, err
+		}
+		all = append(all, codes...)
+	}
+	return all, nil
+}
+
+// batches splits chunks in order. A repeated key starts a new batch, because
+// Mooncake would report success for both but fill only the last slot.
+func batches(chunks []sdk.Chunk) iter.Seq[[]sdk.Chunk] {
+	return func(yield func([]sdk.Chunk) bool) {
+		start, bytes, seen := 0, 0, map[sdk.Key]bool{}
+		for i, chunk := range chunks {
+			if i > start && (i-start == batchChunks || bytes+len(chunk.Value) > batchBytes || seen[chunk.Key]) {
+				if !yield(chunks[start:i]) {
+					return
+				}
+				start, bytes = i, 0
+				clear(seen)
+			}
+			bytes += len(chunk.Value)
+			seen[chunk.Key] = true
+		}
+		if start < len(chunks) {
+			yield(chunks[start:])
+		}
+	}
+}
+
+func (c *connector) Delete(ctx context.Context, keys []sdk.Key) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	r := request{Op: "remove"}
+	for _, key := range keys {
+		r.Keys = append(r.Keys, c.name(key))
+	}
+	return c.remove(ctx, r)
+}
+
+func (c *connector) Reset(ctx context.Context) error {
+	return c.remove(ctx, request{Op: "remove_matching", Pattern: "^" + c.prefix})
+}
+
+func (c *connector) remove(ctx context.Context, r request) error {
+	codes, err := c.link.call(ctx, r)
+	for _, code := range codes {
+		if !code.absent() {
+			err = cmp.Or(err, code.err())
+		}
+	}
+	return err
+}
+
+func (c *connector) Stats(context.Context) ([]sdk.Stat, error) {
+	connected := sdk.Stat{Name: "connected", Gauge: true}
+	if up, _ := c.link.state(); up != nil {
+		connected.Value = 1
+	}
+	return []sdk.Stat{connected, {Name: sdk.StatRestarts, Value: int64(c.link.sidecars.Restarts())}}, nil
+}
+
+func (c *connector) Traits() sdk.Traits { return c.traits }
+
+func (c *connector) Close() error { return c.link.close() }
+
+func (c *connector) name(key sdk.Key) string { return c.prefix + key.String() }
+
+func (c *connector) names(chunks []sdk.Chunk) []string {
+	names := make([]string, len(chunks))
+	for i, chunk := range chunks {
+		names[i] = c.name(chunk.Key)
+	}
+	return names
+}
+
+// offset returns where a slot starts in the window. The sidecar checks its bounds.
+func (c *connector) offset(slot []byte) int {
+	return int(uintptr(unsafe.Pointer(unsafe.SliceData(slot))) - uintptr(unsafe.Pointer(unsafe.SliceData(c.window))))
+}

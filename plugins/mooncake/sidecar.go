@@ -1,0 +1,264 @@
+package mooncake
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+	"github.com/kvhost/kvhost/sdk/supervise"
+)
+
+//go:embed sidecar.py
+var sidecarSource string
+
+const (
+	wheel = "mooncake-transfer-engine-non-cuda==0.3.13.post1"
+	// loadFailed is the sidecar's exit status when it cannot import the wheel.
+	loadFailed = 78
+	// controlLanes keep lookups from waiting behind transfers.
+	controlLanes = 4
+	// longestCall is under the 60 s after which Mooncake reports a transfer as
+	// failed but lets it run on, into a slot that would have a new owner by then.
+	longestCall = 45 * time.Second
+	// longestStart allows for registering a large segment with an RDMA device.
+	longestStart = 10 * time.Minute
+	unmountTime  = 5 * time.Second
+)
+
+// mooncakeDefaults yield to the operator's environment.
+var mooncakeDefaults = []string{
+	"MC_STORE_CLIENT_SETUP_RETRIES=3",
+	"MC_TCP_ENABLE_CONNECTION_POOL=1",
+	// A transfer that overflows this queue stalls for a minute and fails.
+	"MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER=65535",
+	"GLOG_minloglevel=1",
+}
+
+// request calls the method of sidecar.py's Client that Op names.
+type request struct {
+	Op       string    `json:"op"`
+	Keys     []string  `json:"keys,omitempty"`
+	Offsets  []int     `json:"offsets,omitempty"`
+	Sizes    []int     `json:"sizes,omitempty"`
+	Pattern  string    `json:"pattern,omitempty"`
+	Settings *settings `json:"settings,omitempty"`
+}
+
+type reply struct {
+	Codes []status `json:"codes"`
+	Error string   `json:"error"`
+}
+
+// lane is a socket to one of the sidecar's threads. It carries one call at a time.
+type lane struct {
+	socket  *os.File
+	replies *json.Decoder
+}
+
+// sidecar is one run of the Python process that holds the Mooncake client.
+type sidecar struct {
+	child  *supervise.Child
+	output *outputLog
+	lanes  []lane
+	idle   chan lane
+	// callLimit is how long a call may take before the process counts as frozen.
+	callLimit time.Duration
+	// cancelGrace is how long a cancelled transfer may run on. It leaves time to
+	// reap the sidecar before the host would kill the whole connector.
+	cancelGrace time.Duration
+	// stopGrace is how long it may take to leave the cluster in good order.
+	stopGrace time.Duration
+
+	mu       sync.Mutex
+	killedBy error
+}
+
+// launcher holds what every run of the sidecar needs.
+type launcher struct {
+	python       string
+	transfers    int
+	lendsSegment bool
+	env          sdk.Env
+}
+
+// start runs a sidecar and waits until it has loaded the wheel and mapped the window.
+func (l launcher) start(ctx context.Context) (*sidecar, error) {
+	s, err := l.spawn()
+	if err != nil {
+		return nil, err
+	}
+	if _, err = s.call(ctx, request{Op: "hello"}, longestStart); err == nil {
+		return s, nil
+	}
+	s.kill(err)
+	if exit, ok := errors.AsType[*exec.ExitError](s.child.Wait()); ok && exit.ExitCode() == loadFailed {
+		return nil, l.explainImport(s.output.lastLine())
+	}
+	return nil, fmt.Errorf("python: %s did not start the sidecar: %w", l.python, s.Err())
+}
+
+func (l launcher) explainImport(cause string) error {
+	mend := fmt.Sprintf("run `%s -m pip install %s`, or set the option python to an interpreter that has it", l.python, wheel)
+	if strings.Contains(cause, "cannot open shared object") {
+		mend = "install its system libraries (`apt-get install libibverbs1 libnuma1 libcurl4`); without CUDA, use the wheel " + wheel
+	}
+	return fmt.Errorf("cannot load Mooncake's wheel (%s); %s", cause, mend)
+}
+
+func (l launcher) spawn() (*sidecar, error) {
+	lanes := l.transfers + controlLanes
+	s := &sidecar{
+		output:      &outputLog{logger: l.env.Logger},
+		idle:        make(chan lane, lanes),
+		callLimit:   min(l.env.JobTimeout, longestCall),
+		cancelGrace: client.Grace(l.env.JobTimeout) / 2,
+	}
+	if l.lendsSegment {
+		s.stopGrace = unmountTime
+	}
+	// Unlike -c, a script's path keeps the working directory out of Python's imports.
+	cmd := exec.Command(l.python, "/dev/stdin", l.env.WindowPath, strconv.Itoa(lanes), "kvhost-mooncake-sidecar")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(sidecarSource), s.output, s.output
+	cmd.Env = append(append(cmd.Env, mooncakeDefaults...), os.Environ()...)
+	for range lanes {
+		ours, theirs, err := socketPair()
+		if err != nil {
+			s.closeLanes()
+			return nil, err
+		}
+		defer theirs.Close()
+		cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
+		s.lanes = append(s.lanes, lane{ours, json.NewDecoder(ours)})
+		s.idle <- s.lanes[len(s.lanes)-1]
+	}
+	var err error
+	if s.child, err = supervise.Spawn(cmd); err != nil {
+		s.closeLanes()
+		return nil, fmt.Errorf("python: %w; it must name a Python 3.10 or later in which `pip install %s` was run", err, wheel)
+	}
+	go func() {
+		<-s.Done()
+		s.closeLanes()
+	}()
+	return s, nil
+}
+
+// call makes one request, and kills a sidecar that has not answered it by limit.
+// It returns only when the request's slots are safe to reuse. Mooncake cannot
+// cancel, so ending a transfer early takes the sidecar's life.
+func (s *sidecar) call(ctx context.Context, r request, limit time.Duration) ([]status, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	var l lane
+	select {
+	case l = <-s.idle:
+	case <-s.Done():
+		return nil, s.gone()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+
+	var answer reply
+	var err error
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		answer, err = s.exchange(l, r, limit)
+	}()
+	select {
+	case <-ended:
+	case <-ctx.Done():
+		if len(r.Offsets) == 0 {
+			return nil, ctx.Err()
+		}
+		defer s.killAfter(s.cancelGrace, "a cancelled "+r.Op).Stop()
+		<-ended
+	}
+	if answer.Error != "" {
+		err = fmt.Errorf("%s failed in the sidecar: %s", r.Op, answer.Error)
+	}
+	return answer.Codes, err
+}
+
+// exchange frees the lane once it has a reply. Without one it reaps the sidecar.
+func (s *sidecar) exchange(l lane, r request, limit time.Duration) (reply, error) {
+	defer s.killAfter(limit, r.Op).Stop()
+	var answer reply
+	err := json.NewEncoder(l.socket).Encode(r)
+	if err == nil {
+		err = l.replies.Decode(&answer)
+	}
+	if err == nil && answer.Error == "" && len(answer.Codes) != max(len(r.Keys), 1) {
+		err = fmt.Errorf("%s gave %d results for %d keys", r.Op, len(answer.Codes), len(r.Keys))
+	}
+	if err != nil {
+		// A process that has closed its sockets is about to exit, and say why.
+		defer s.killAfter(s.cancelGrace, fmt.Sprintf("%s (%v)", r.Op, err)).Stop()
+		<-s.Done()
+		return reply{}, s.gone()
+	}
+	s.idle <- l
+	return answer, nil
+}
+
+func (s *sidecar) killAfter(limit time.Duration, what string) *time.Timer {
+	return time.AfterFunc(limit, func() { s.kill(fmt.Errorf("it was killed after waiting %v for %s", limit, what)) })
+}
+
+func (s *sidecar) kill(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.killedBy == nil {
+		s.killedBy = cause
+		s.child.Kill()
+	}
+}
+
+func (s *sidecar) closeLanes() {
+	for _, l := range s.lanes {
+		l.socket.Close()
+	}
+}
+
+func (s *sidecar) gone() error {
+	return fmt.Errorf("%w: the sidecar is gone: %w", sdk.ErrUnavailable, s.Err())
+}
+
+// Done implements [supervise.Process].
+func (s *sidecar) Done() <-chan struct{} { return s.child.Done() }
+
+// Err implements [supervise.Process]. Call it only after Done.
+func (s *sidecar) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.killedBy != nil {
+		return s.killedBy
+	}
+	err := s.child.Wait()
+	if err == nil {
+		err = errors.New("it exited")
+	}
+	if last := s.output.lastLine(); last != "" {
+		return fmt.Errorf("%w; its last output was %q", err, last)
+	}
+	return err
+}
+
+// Stop implements [supervise.Process].
+func (s *sidecar) Stop() error {
+	s.closeLanes()
+	defer s.killAfter(s.stopGrace, "its exit").Stop()
+	<-s.Done()
+	return nil
+}
