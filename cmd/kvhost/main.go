@@ -45,6 +45,7 @@ Settings come from, weakest first: --config, KVHOST_* variables,
 	}
 	a.addFlags(root.PersistentFlags())
 	root.AddCommand(
+		conformCommand(a),
 		connectorsCommand(a),
 		versionCommand(),
 	)

@@ -2,85 +2,172 @@ package conformance_test
 
 import (
 	"context"
+	"errors"
+	"os"
+	"regexp"
 	"slices"
-	"sync"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/conformance"
 )
 
 func TestMain(m *testing.M) {
+	if bug, ok := os.LookupEnv(bugVariable); ok {
+		serveReference(bug)
+		return
+	}
 	conformance.Main(m, sdk.NewPlugin("minimal", "keeps chunks in a map", minimalOptions{}, openMinimal))
 }
 
-// minimal is a connector on the SDK that answers only the required calls.
-type minimal struct {
-	minimalOptions
-	mu     sync.Mutex
-	values map[sdk.Key][]byte
-	offers map[sdk.Key]int
-}
+// overCapacity makes the reference connector evict.
+const overCapacity = referenceCapacity + 2<<20
 
-type minimalOptions struct {
-	// Threshold is how many offers of a key are declined.
-	Threshold int  `json:"threshold"`
-	Shared    bool `json:"shared"`
-}
-
-func openMinimal(_ context.Context, _ sdk.Env, options minimalOptions) (sdk.Connector, error) {
-	return &minimal{minimalOptions: options, values: map[sdk.Key][]byte{}, offers: map[sdk.Key]int{}}, nil
-}
-
-func (m *minimal) Traits() sdk.Traits {
-	return sdk.Traits{DeclinesStores: m.Threshold > 0, Shared: m.Shared}
-}
-
-func each[R any](m *minimal, chunks []sdk.Chunk, answer func(sdk.Chunk) R) ([]R, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	answers := make([]R, len(chunks))
-	for i, chunk := range chunks {
-		answers[i] = answer(chunk)
+func run(t *testing.T, config conformance.Config) conformance.Report {
+	t.Helper()
+	report, err := conformance.Run(t.Context(), config)
+	if err != nil {
+		t.Fatal(err)
 	}
-	return answers, nil
+	return report
 }
 
-func (m *minimal) Lookup(_ context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
-	return each(m, chunks, func(c sdk.Chunk) sdk.Outcome {
-		if m.values[c.Key] == nil {
-			return sdk.Miss
+func named(report conformance.Report, status conformance.Status) (names []string) {
+	for _, result := range report.Results {
+		if result.Status == status {
+			names = append(names, result.Name)
 		}
-		return sdk.Hit
-	})
-}
-
-func (m *minimal) Load(_ context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
-	return each(m, chunks, func(c sdk.Chunk) sdk.Result {
-		if copy(c.Value, m.values[c.Key]) == 0 {
-			return sdk.Result{Outcome: sdk.Missing}
-		}
-		return sdk.Result{Outcome: sdk.Loaded}
-	})
-}
-
-func (m *minimal) Store(_ context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
-	return each(m, chunks, func(c sdk.Chunk) sdk.Outcome {
-		if m.offers[c.Key]++; m.offers[c.Key] <= m.Threshold {
-			return sdk.Declined
-		}
-		m.values[c.Key] = slices.Clone(c.Value)
-		return sdk.Stored
-	})
-}
-
-func (m *minimal) Delete(_ context.Context, keys []sdk.Key) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, key := range keys {
-		delete(m.values, key)
 	}
-	return nil
+	return names
 }
 
-func TestMinimalConnectorPasses(t *testing.T) { conformance.Test(t, conformance.Config{}) }
+func expectSkipped(t *testing.T, report conformance.Report, want ...string) {
+	t.Helper()
+	for _, result := range report.Results {
+		if result.Status == conformance.Failed {
+			t.Errorf("%s failed with seed %d:\n%v", result.Name, report.Seed, result.Failure)
+		}
+	}
+	if got := named(report, conformance.Skipped); !slices.Equal(got, want) {
+		t.Errorf("skipped %v, want %v", got, want)
+	}
+}
+
+func TestMinimalConnectorPasses(t *testing.T) {
+	conformance.Test(t, conformance.Config{Pressure: 2 << 20})
+}
+
+func TestFullConnectorPassesEveryCase(t *testing.T) {
+	report := run(t, conformance.Config{Spec: referenceSpec("", t.TempDir()), Pressure: overCapacity})
+	expectSkipped(t, report)
+
+	rules := map[string]bool{}
+	for _, result := range report.Results {
+		rules[result.Rule] = true
+		if strings.HasPrefix(result.Name, "pressure/") && result.Note != "" {
+			t.Errorf("%s saw no eviction: %s", result.Name, result.Note)
+		}
+	}
+	contract, err := os.ReadFile("../../docs/contract.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, match := range regexp.MustCompile(`(?m)^\*\*(C\d+)\. `).FindAllSubmatch(contract, -1) {
+		rule := string(match[1])
+		if !rules[rule] {
+			t.Errorf("no case is about rule %s", rule)
+		}
+		if !slices.ContainsFunc(bugs, func(b bug) bool { return b.rule == rule }) {
+			t.Errorf("no bug breaks rule %s", rule)
+		}
+		delete(rules, rule)
+	}
+	if len(rules) > 0 {
+		t.Errorf("cases cite rules that the contract lacks: %v", rules)
+	}
+}
+
+func TestDecliningConnectorPassesWithoutExtraSkips(t *testing.T) {
+	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 2}}, Pressure: 2 << 20})
+	expectSkipped(t, report, "reset/empties", "flush/waits", "stats/figures", "reset/scope", "persistence/sigkill", "options/secret")
+}
+
+func TestSharedStoreIsSparedUnlessDestructive(t *testing.T) {
+	config := conformance.Config{Spec: sdk.Spec{Options: map[string]any{"shared": true}}, Filter: "^pressure/", Pressure: 2 << 20}
+	expectSkipped(t, run(t, config), "pressure/plain", "pressure/hinted")
+	config.Destructive = true
+	expectSkipped(t, run(t, config))
+}
+
+func TestEachBugFailsItsCase(t *testing.T) {
+	for _, b := range bugs {
+		t.Run(b.name, func(t *testing.T) {
+			t.Parallel()
+			config := conformance.Config{Spec: referenceSpec(b.name, t.TempDir()), Filter: "^" + b.testCase + "$", Pressure: overCapacity}
+			if b.name == hangingBug || b.name == frozenBug || b.name == pendingBug {
+				config.Timeout = time.Second
+			}
+			report := run(t, config)
+			failure := report.Results[0].Failure
+			if report.OK() {
+				t.Fatalf("%s did not fail: %+v", b.testCase, report.Results)
+			}
+			// On a stalled machine an earlier call may be the one that runs out of time.
+			stalled := config.Timeout != 0 && failure.Rule == "C6"
+			if failure.Rule != b.rule && !stalled || failure.Sent == "" || failure.Expected == "" || failure.Got == "" {
+				t.Errorf("want a full account that blames %s", b.rule)
+			}
+			t.Logf("seed %d\n%v", report.Seed, failure)
+		})
+	}
+}
+
+func TestRunStopsEarly(t *testing.T) {
+	for bug, want := range map[string]string{noisyBug: "does not open", frozenBug: "3 cases ran out of time"} {
+		report := run(t, conformance.Config{Spec: referenceSpec(bug, ""), Timeout: 50 * time.Millisecond, Filter: "^(roundtrip|lookup|load)/"})
+		if !strings.Contains(report.Stopped, want) || len(report.Results) > 3 || report.OK() {
+			t.Errorf("a connector that %s gave %+v, want an early stop that says %q", bug, report, want)
+		}
+	}
+}
+
+func TestSeedDecidesMasks(t *testing.T) {
+	masked := regexp.MustCompile(`position \d+`)
+	position := func(seed uint64) string {
+		report := run(t, conformance.Config{Spec: referenceSpec("applies the mask to the keys", ""), Filter: "^masks/", Seed: seed})
+		return masked.FindString(report.Results[0].Failure.Sent)
+	}
+	first := position(1)
+	if again := position(1); first == "" || again != first {
+		t.Errorf("seed 1 failed at %q, and then at %q", first, again)
+	}
+	if !slices.ContainsFunc([]uint64{2, 3, 4, 5}, func(seed uint64) bool { return position(seed) != first }) {
+		t.Errorf("every seed failed at %q", first)
+	}
+}
+
+func TestNoVerdict(t *testing.T) {
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	for _, test := range []struct {
+		name    string
+		ctx     context.Context
+		config  conformance.Config
+		is      error
+		mention string
+	}{
+		{"bad options", t.Context(), conformance.Config{Spec: sdk.Spec{Options: map[string]any{"treshold": 1}}}, client.ErrRefused, "treshold"},
+		{"unknown name", t.Context(), conformance.Config{Spec: sdk.Spec{Name: "no-such-connector"}}, nil, "not found"},
+		{"idle filter", t.Context(), conformance.Config{Filter: "nothing"}, conformance.ErrNoCases, `"nothing"`},
+		{"bad filter", t.Context(), conformance.Config{Filter: "("}, nil, "regular expression"},
+		{"cancelled", cancelled, conformance.Config{}, context.Canceled, ""},
+	} {
+		_, err := conformance.Run(test.ctx, test.config)
+		if err == nil || test.is != nil && !errors.Is(err, test.is) || !strings.Contains(err.Error(), test.mention) {
+			t.Errorf("%s: got the error %v, want %v with %q", test.name, err, test.is, test.mention)
+		}
+	}
+}

@@ -188,7 +188,7 @@ func (t *trial) accept(message *pb.ConnectorMessage) {
 	}
 	for _, reply := range message.GetReplies().GetReplies() {
 		if reply.Id == 0 || reply.Id > uint64(len(s.sent)) {
-			t.breach("C6", fmt.Sprintf("%d calls, with ids from 1", len(s.sent)), "replies to those alone", fmt.Sprintf("a reply to call %d: %.200v", reply.Id, reply))
+			t.breach("C6", fmt.Sprintf("calls with the ids 1 to %d", len(s.sent)), "replies to those alone", fmt.Sprintf("a reply to call %d: {%.200v}", reply.Id, reply))
 		}
 		c := s.open[reply.Id]
 		if c == nil {
@@ -259,8 +259,8 @@ func (t *trial) audit() {
 		t.breach("C17", "no slot at the front of the window", expected, fmt.Sprintf("a write at offset %d", offset))
 	}
 	sent := fmt.Sprintf("%v, with a slot of %d bytes at offset %d", o.call, o.slot.Length, o.slot.Offset)
-	if past := offset - int(o.slot.Offset+o.slot.Length); past >= 0 {
-		t.breach("C17", sent, expected, fmt.Sprintf("a write at offset %d, which is in no slot and %d bytes past the end of that one", offset, past))
+	if last := int(o.slot.Offset+o.slot.Length) - 1; offset > last {
+		t.breach("C17", sent, expected, fmt.Sprintf("a write at offset %d, in no slot; that one's last byte is at %d", offset, last))
 	}
 	t.breach("C19", sent, "no write after the reply", fmt.Sprintf("a write at offset %d", offset))
 }
