@@ -1,0 +1,89 @@
+// Package host runs the scheduler against a connector. It is what the kvhost
+// command needs, and no more.
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/kv"
+	"github.com/kvhost/kvhost/host/internal/link"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// Options is what every job of the host needs.
+type Options struct {
+	Config    config.Config
+	Discovery sdk.Discovery
+	// Logger may be nil.
+	Logger hclog.Logger
+}
+
+// ErrInput marks an error that the user mends in a trace or the configuration. A
+// connector that cannot be found, started or opened counts as one.
+var ErrInput = errors.New("bad input")
+
+type inputError struct{ error }
+
+func (e inputError) Unwrap() []error { return []error{e.error, ErrInput} }
+
+// prepare checks the settings that depend on the model's layout or on this machine.
+func (o Options) prepare() (*kv.Layout, link.Target, error) {
+	layout := kv.NewLayout(o.Config)
+	target, err := link.NewTarget(o.Config, layout, o.Discovery, cmp.Or(o.Logger, hclog.NewNullLogger()))
+	if total := machineMemory(); layout.PoolBytes() > total {
+		err = errors.Join(err, fmt.Errorf("cache.blocks: the pools would take %v and this machine has %v; lower it, or the sizes in model.groups",
+			sdk.Size(layout.PoolBytes()), sdk.Size(total)))
+	}
+	if err != nil {
+		return nil, link.Target{}, inputError{err}
+	}
+	return layout, target, nil
+}
+
+// startError blames the configuration, unless the start was interrupted.
+func startError(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return err
+	}
+	return inputError{err}
+}
+
+// withPlugin starts the configured connector, if there is one, for one errand.
+func (o Options) withPlugin(ctx context.Context, errand func(*link.Plugin) error) error {
+	_, target, err := o.prepare()
+	if err != nil || !o.Config.Connector.Enabled() {
+		return err
+	}
+	plugin, err := target.Start(ctx)
+	if err != nil {
+		return startError(ctx, err)
+	}
+	return errors.Join(errand(plugin), plugin.Close())
+}
+
+// Check opens the configured connector and returns its settings, with defaults
+// filled in and secrets hidden. Without a connector they are nil.
+func Check(ctx context.Context, o Options) (connectorSettings map[string]any, err error) {
+	err = o.withPlugin(ctx, func(plugin *link.Plugin) error {
+		connectorSettings = plugin.Settings()
+		return nil
+	})
+	return connectorSettings, err
+}
+
+// Purge empties the configured namespace in every connector. Its error names any
+// that could not. It has no deadline but ctx, since a large store takes a while.
+func Purge(ctx context.Context, o Options) error {
+	return o.withPlugin(ctx, func(plugin *link.Plugin) error {
+		if err := plugin.Reset(ctx); err != nil {
+			return fmt.Errorf("purging namespace %q of connector %q: %w", o.Config.Cache.Namespace, plugin.Spec().ID, err)
+		}
+		return nil
+	})
+}

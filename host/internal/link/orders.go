@@ -1,0 +1,67 @@
+package link
+
+import (
+	"math/bits"
+
+	"github.com/kvhost/kvhost/host/internal/ledger"
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+)
+
+// Pump delivers events, sends at most one batch and starts the copies, all without
+// waiting. This is how a server drives the link.
+func (l *Link) Pump() {
+	l.deliver()
+	orders, p := l.ledger.Flush(), l.current
+	l.cancel(orders.Cancels)
+	for _, order := range orders.Copies {
+		l.copies.Go(func() {
+			verified := order.Copy(l.memory, p.window.Bytes())
+			l.postFrom(p, func() { l.ledger.Copied(order.ID, verified) })
+		})
+	}
+	if len(orders.Hints)+len(orders.Calls) == 0 {
+		return
+	}
+	calls := make([]*client.Call, len(orders.Calls))
+	for i, order := range orders.Calls {
+		calls[i] = newCall(p, order, func(reply client.Reply) { l.replied(p, order, reply) })
+		l.calls[order.ID] = func() { p.Cancel(calls[i]) }
+	}
+	p.Send(orders.Hints, calls...)
+}
+
+func (l *Link) cancel(ids []ledger.ID) {
+	for _, id := range ids {
+		if cancel := l.calls[id]; cancel != nil {
+			cancel()
+		}
+	}
+}
+
+func newCall(p *Plugin, order ledger.Order, done func(client.Reply)) *client.Call {
+	call := &client.Call{Op: order.Op, Chunks: make([]sdk.Chunk, len(order.Chunks)), Done: done}
+	for i, chunk := range order.Chunks {
+		call.Chunks[i] = sdk.Chunk{
+			Key: chunk.Key, Group: chunk.Group, Position: chunk.Position, Chain: order.Chain, Value: chunk.Slot.Of(p.window.Bytes()),
+		}
+		if order.Op == client.OpLoad {
+			client.Spoil(call.Chunks[i].Value)
+		}
+	}
+	return call
+}
+
+// replied may be called from any goroutine.
+func (l *Link) replied(p *Plugin, order ledger.Order, reply client.Reply) {
+	l.postFrom(p, func() {
+		// Ever fewer are logged: a connector that is down fails every call.
+		if reply.Err != nil && p.Err() == nil {
+			if l.errorsLogged++; bits.OnesCount64(uint64(l.errorsLogged)) == 1 {
+				l.target.Env.Logger.Named(l.target.Spec.ID).Warn("a call failed", "call", order.Op, "error", reply.Err, "failures", l.errorsLogged)
+			}
+		}
+		l.forget(order.ID)
+		l.ledger.Replied(order.ID, reply.Results, reply.Err)
+	})
+}

@@ -1,0 +1,156 @@
+// Package pool owns the state of one group's blocks: who holds them, which are
+// cached under which digest, and which is reused next.
+package pool
+
+import (
+	"encoding/binary"
+	"math/bits"
+
+	"github.com/kvhost/kvhost/host/internal/kv"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// Pool hands out blocks. A block that nobody holds is free; if it was published
+// it can still be found until it is allocated again, least recently used first.
+type Pool struct {
+	// blocks[kv.NoBlock] is the head of the circular free list.
+	blocks []block
+	// buckets is the prefix index. Chaining through the blocks themselves costs a
+	// fraction of a map, and the index changes for every block computed.
+	buckets   []kv.Block
+	free      sdk.Blocks
+	discarded []kv.Block
+}
+
+type block struct {
+	digest       kv.Digest
+	holders      int32
+	prev, next   kv.Block
+	nextInBucket kv.Block
+	published    bool
+}
+
+// New returns a pool of n free blocks.
+func New(n sdk.Blocks) *Pool {
+	p := &Pool{blocks: make([]block, n+1), buckets: make([]kv.Block, 2<<bits.Len(uint(n)))}
+	for b := kv.Block(n); b > kv.NoBlock; b-- {
+		p.insertFree(b, kv.NoBlock)
+	}
+	return p
+}
+
+// Free returns how many blocks nobody holds.
+func (p *Pool) Free() sdk.Blocks { return p.free }
+
+// Held returns how many blocks somebody holds.
+func (p *Pool) Held() sdk.Blocks { return sdk.Blocks(len(p.blocks)-1) - p.free }
+
+// Holders returns how many times a block is held.
+func (p *Pool) Holders(b kv.Block) int { return int(p.blocks[b].holders) }
+
+// Private reports whether a block's one holder is the only one who can ever see it.
+func (p *Pool) Private(b kv.Block) bool { return p.blocks[b].holders == 1 && !p.blocks[b].published }
+
+// Allocate returns a private block. The caller has checked that one is free.
+func (p *Pool) Allocate() kv.Block {
+	b := p.blocks[kv.NoBlock].next
+	p.Hold(b)
+	p.unpublish(b)
+	return b
+}
+
+// Hold adds a holder to a block.
+func (p *Pool) Hold(b kv.Block) {
+	if b == kv.NoBlock {
+		panic("pool: holding no block")
+	}
+	held := &p.blocks[b]
+	if held.holders++; held.holders == 1 {
+		p.blocks[held.prev].next, p.blocks[held.next].prev = held.next, held.prev
+		p.free--
+	}
+}
+
+// Release drops one holder of each block, last first, so that a prefix's tail is
+// reused before its head.
+func (p *Pool) Release(blocks ...kv.Block) {
+	for i := len(blocks) - 1; i >= 0; i-- {
+		b := blocks[i]
+		released := &p.blocks[b]
+		switch released.holders--; {
+		case released.holders < 0:
+			panic("pool: releasing a free block")
+		case released.holders > 0:
+		case released.published:
+			p.insertFree(b, p.blocks[kv.NoBlock].prev)
+		default:
+			p.insertFree(b, kv.NoBlock)
+			p.discarded = append(p.discarded, b)
+		}
+	}
+}
+
+func (p *Pool) insertFree(b, after kv.Block) {
+	before := p.blocks[after].next
+	p.blocks[b].prev, p.blocks[b].next = after, before
+	p.blocks[after].next, p.blocks[before].prev = b, b
+	p.free++
+}
+
+// TakeDiscarded appends the blocks that were freed unpublished since the last call.
+func (p *Pool) TakeDiscarded(into []kv.Block) []kv.Block {
+	into, p.discarded = append(into, p.discarded...), p.discarded[:0]
+	return into
+}
+
+// Publish lets others find a held block, whose bytes must be final. If another
+// block already has the digest, that one stays.
+func (p *Pool) Publish(b kv.Block, digest *kv.Digest) {
+	if published := &p.blocks[b]; !published.published && p.Find(digest) == kv.NoBlock {
+		bucket := p.bucket(digest)
+		published.digest, published.published, published.nextInBucket, *bucket = *digest, true, *bucket, b
+	}
+}
+
+// Find returns the block published under a digest, or kv.NoBlock.
+func (p *Pool) Find(digest *kv.Digest) kv.Block {
+	b := *p.bucket(digest)
+	for b != kv.NoBlock && p.blocks[b].digest != *digest {
+		b = p.blocks[b].nextInBucket
+	}
+	return b
+}
+
+func (p *Pool) unpublish(b kv.Block) {
+	if !p.blocks[b].published {
+		return
+	}
+	link := p.bucket(&p.blocks[b].digest)
+	for *link != b {
+		link = &p.blocks[*link].nextInBucket
+	}
+	*link, p.blocks[b].published = p.blocks[b].nextInBucket, false
+}
+
+func (p *Pool) bucket(digest *kv.Digest) *kv.Block {
+	return &p.buckets[binary.LittleEndian.Uint64(digest[:])&uint64(len(p.buckets)-1)]
+}
+
+// Set is the pools of all groups, by group.
+type Set []*Pool
+
+// NewSet returns a free pool for each group of a layout.
+func NewSet(layout *kv.Layout) (set Set) {
+	for _, g := range layout.Groups {
+		set = append(set, New(g.PoolBlocks))
+	}
+	return set
+}
+
+// Held returns how many blocks of all pools somebody holds.
+func (s Set) Held() (held sdk.Blocks) {
+	for _, p := range s {
+		held += p.Held()
+	}
+	return held
+}

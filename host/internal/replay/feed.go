@@ -1,0 +1,83 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/kvhost/kvhost/host/internal/kv"
+	"github.com/kvhost/kvhost/host/internal/sched"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// arrival is a request of the trace.
+type arrival struct {
+	request     *sched.Request
+	index, line int
+	// at is when it arrives on the virtual clock.
+	at time.Duration
+}
+
+// feed reads and hashes requests a little ahead, on a goroutine of its own.
+type feed struct {
+	arrivals chan *arrival
+	next     *arrival
+	// readErr is set before arrivals is closed.
+	readErr error
+}
+
+func (r *Replay) startFeed(ctx context.Context) *feed {
+	const ahead = 32
+	f := &feed{arrivals: make(chan *arrival, ahead)}
+	go func() {
+		defer close(f.arrivals)
+		var origin time.Duration
+		for index := 0; r.options.Limit == 0 || index < r.options.Limit; index++ {
+			record, err := r.options.Source.Next()
+			if err != nil {
+				if !errors.Is(err, io.EOF) {
+					f.readErr = err
+				}
+				return
+			}
+			if index == 0 {
+				origin = record.Timestamp
+			}
+			// Prefill itself yields a token, so there is always one.
+			request := &sched.Request{PromptTokens: sdk.Tokens(record.InputLength), MaxTokens: sdk.Tokens(max(record.OutputLength, 1))}
+			if r.scheduler.Fits(request.PromptTokens, request.MaxTokens) == nil {
+				tokens := slices.Grow(record.Tokens(r.options.TokensPerID), int(request.MaxTokens))
+				request.Sequence = r.layout.NewSequence(tokens, kv.Scope{})
+			}
+			select {
+			case f.arrivals <- &arrival{request: request, index: index, line: record.Line, at: max(record.Timestamp-origin, 0)}:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return f
+}
+
+// peek returns the next arrival, or nil at the trace's end or when ctx ends.
+func (f *feed) peek(ctx context.Context) *arrival {
+	if f.next == nil {
+		select {
+		case f.next = <-f.arrivals:
+		case <-ctx.Done():
+		}
+	}
+	return f.next
+}
+
+func (f *feed) advance() { f.next = nil }
+
+// err says why peek returned nil, if the trace is at fault.
+func (f *feed) err(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return nil // The reader may still be running.
+	}
+	return f.readErr
+}

@@ -1,0 +1,111 @@
+package replay
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/dustin/go-humanize"
+)
+
+// WriteText writes the report for people.
+func (r *Report) WriteText(w io.Writer) error {
+	var text strings.Builder
+	row := func(label, format string, values ...any) {
+		fmt.Fprintf(&text, "%-20s %s\n", label, fmt.Sprintf(format, values...))
+	}
+	verb := "Replayed"
+	if r.Interrupted {
+		verb = "Interrupted after"
+	}
+	fmt.Fprintf(&text, "%s %s requests in %.1f s (synthetic engine, connector %s)\n\n",
+		verb, humanize.Comma(r.Requests), r.WallSeconds, printable(r.Connector))
+	row("Requests", "%s finished%s", humanize.Comma(r.Finished),
+		counted(", ", count{r.Failed, "failed"}, count{r.Aborted, "aborted"}, count{r.Preemptions, "preemptions"}))
+
+	width := len(humanize.Comma(r.PromptTokens))
+	row("Prompt tokens", "%s", humanize.Comma(r.PromptTokens))
+	for _, source := range []count{{r.LocalHitTokens, "local hits"}, {r.ExternalHitTokens, "external hits"}, {r.ComputedTokens, "computed"}} {
+		row("  "+source.what, "%*s  %6.2f%%", width, humanize.Comma(source.n), 100*float64(source.n)/float64(max(r.PromptTokens, 1)))
+	}
+
+	row("KV moved", "%s stored, %s loaded", size(r.StoredBytes), size(r.LoadedBytes))
+	for i, g := range r.Groups {
+		if len(r.Groups) > 1 {
+			row(fmt.Sprintf("  %d %s", i, g.Kind), "%s stored, %s loaded", size(g.StoredBytes), size(g.LoadedBytes))
+		}
+	}
+	for _, source := range slices.Sorted(maps.Keys(r.LoadedBytesBySource)) {
+		row("  from "+printable(source), "%s", size(r.LoadedBytesBySource[source]))
+	}
+	for i, source := range slices.Sorted(maps.Keys(r.ConnectorStats)) {
+		if i == 0 {
+			text.WriteString("Connector\n")
+		}
+		row("  "+printable(source), "%s", describeStats(r.ConnectorStats[source]))
+	}
+
+	row("Faults", "%s", cmp.Or(counted("",
+		count{r.LookupFailures, "failed lookups"}, count{r.LoadFailures, "failed loads"}, count{r.StoreFailures, "failed stores"},
+		count{r.RejectedChunks, "chunks rejected"}, count{r.DroppedChunks, "chunks not stored"}, count{r.Timeouts, "timeouts"},
+		count{r.ContractViolations, "bad replies"}, count{r.ConnectorRests, "rests"}, count{r.PluginRestarts, "restarts"}), "none"))
+	row("Time to first token", "mean %v, p50 %v, p99 %v (modelled)",
+		duration(r.ModelledTTFT.Mean), duration(r.ModelledTTFT.P50), duration(r.ModelledTTFT.P99))
+	row("Checks", "%d wrong blocks, %d leaked; output digest %.16s", r.WrongKVBlocks, r.LeakedBlocks, r.OutputDigest)
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+type count struct {
+	n    int64
+	what string
+}
+
+// counted lists the counts that are not zero, after lead if there are any.
+func counted(lead string, counts ...count) string {
+	var text string
+	for _, c := range counts {
+		if c.n != 0 {
+			text, lead = text+lead+humanize.Comma(c.n)+" "+c.what, ", "
+		}
+	}
+	return text
+}
+
+func describeStats(stats map[string]int64) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(stats)) {
+		value, label := humanize.Comma(stats[name]), name
+		if rest, ok := strings.CutSuffix(name, "_bytes"); ok {
+			value, label = size(stats[name]), rest
+		}
+		if stats[name] != 0 {
+			parts = append(parts, printable(strings.ReplaceAll(label, "_", " "))+" "+value)
+		}
+	}
+	return cmp.Or(strings.Join(parts, ", "), "nothing to report")
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+func duration(seconds float64) time.Duration {
+	d := time.Duration(seconds * float64(time.Second))
+	if d >= 10*time.Second {
+		return d.Round(100 * time.Millisecond)
+	}
+	return d.Round(time.Millisecond)
+}
+
+// printable keeps a connector's text from forging lines or driving the terminal.
+func printable(text string) string {
+	if strings.ContainsFunc(text, unicode.IsControl) {
+		return strconv.Quote(text)
+	}
+	return text
+}

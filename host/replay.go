@@ -1,0 +1,62 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/kvhost/kvhost/host/internal/replay"
+	"github.com/kvhost/kvhost/host/internal/trace"
+)
+
+type (
+	// Report is the result of a replay. Its JSON form is what `replay --json` prints.
+	Report = replay.Report
+	// Progress is how far a replay has come.
+	Progress = replay.Progress
+)
+
+// ReplayOptions says what to replay.
+type ReplayOptions struct {
+	// Trace holds Mooncake JSON Lines, gzipped or not; nil for the built-in chat
+	// workload. Errors call it TraceName.
+	Trace     io.Reader
+	TraceName string
+	// TokensPerID is how many tokens each of the trace's hash ids covers; 512 by default.
+	TokensPerID int
+	// Concurrency, if not 0, keeps that many requests in flight, in file order,
+	// instead of following timestamps.
+	Concurrency int
+	// Limit, if not 0, replays only the first requests.
+	Limit int
+	// Progress, if set, is called a few times a second.
+	Progress func(Progress)
+}
+
+// Replay runs a trace through the scheduler, the synthetic engine and the
+// configured connector. If ctx ends it returns a partial report, marked
+// Interrupted. With an error the report is partial, or nil if nothing ran.
+func Replay(ctx context.Context, o Options, options ReplayOptions) (*Report, error) {
+	layout, target, err := o.prepare()
+	if err != nil {
+		return nil, err
+	}
+	run := replay.Options{
+		Source: trace.Chat(1), TokensPerID: trace.DefaultTokensPerID,
+		Concurrency: options.Concurrency, Limit: options.Limit, Progress: options.Progress, Logger: target.Env.Logger,
+	}
+	if options.Trace != nil {
+		run.TokensPerID = cmp.Or(options.TokensPerID, trace.DefaultTokensPerID)
+		run.Source = trace.NewReader(options.Trace, options.TraceName, run.TokensPerID)
+	}
+	r, err := replay.New(ctx, o.Config, layout, target, run)
+	if err != nil {
+		return nil, startError(ctx, err)
+	}
+	report, err := r.Run(ctx)
+	if _, bad := errors.AsType[*trace.Error](err); bad {
+		err = inputError{err}
+	}
+	return report, err
+}
