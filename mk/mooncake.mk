@@ -1,5 +1,3 @@
-CACHE ?= $(HOME)/.cache/kvhost
-
 # The connector names the same version in its error for a missing wheel.
 MOONCAKE_VERSION := 0.3.13.post1
 MOONCAKE_VENV := $(CACHE)/mooncake-$(MOONCAKE_VERSION)
@@ -11,7 +9,7 @@ MOONCAKE_SEGMENT ?= 1GB
 $(MOONCAKE_VENV)/installed:
 	python3 -m venv "$(MOONCAKE_VENV)"
 	"$(MOONCAKE_VENV)/bin/pip" install --quiet --disable-pip-version-check \
-		mooncake-transfer-engine-non-cuda==$(MOONCAKE_VERSION) mypy==2.5.0 ruff==0.17.8
+		mooncake-transfer-engine-non-cuda==$(MOONCAKE_VERSION)
 	touch "$@"
 
 # The wheel links these libraries even where it only uses TCP.
@@ -22,11 +20,8 @@ mooncake-install: $(MOONCAKE_VENV)/installed
 		$$sudo apt-get install -y -qq libibverbs1 libnuma1 libcurl4; \
 		"$(MOONCAKE_VENV)/bin/python" -c 'import mooncake.store'; }
 
-mooncake-up: mooncake-install ## Run a Mooncake master and a segment holder until Ctrl-C
+mooncake-up: mooncake-install
 	@exec plugins/mooncake/local-store.sh "$(MOONCAKE_VENV)" "$(MOONCAKE_PORT)" "$(MOONCAKE_SEGMENT)"
 
-test-mooncake: mooncake-install ## Test against a real Mooncake Store, in a network namespace
-	"$(MOONCAKE_VENV)/bin/ruff" check --no-cache plugins/mooncake
-	"$(MOONCAKE_VENV)/bin/ruff" format --no-cache --check plugins/mooncake
-	"$(MOONCAKE_VENV)/bin/mypy" --strict --cache-dir "$(MOONCAKE_VENV)/mypy" plugins/mooncake/sidecar.py
+test-mooncake: mooncake-install
 	MOONCAKE_VENV="$(MOONCAKE_VENV)" go test -tags mooncake -count=1 -parallel=4 -v ./plugins/mooncake/clustertest

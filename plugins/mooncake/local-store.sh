@@ -4,7 +4,7 @@
 set -eu
 venv=$1 port=$2 segment=$3
 master=127.0.0.1:$port metrics_port=$((port + 2))
-export GLOG_minloglevel=${GLOG_minloglevel:-2}
+export GLOG_minloglevel=${GLOG_minloglevel:-2} MC_LOG_LEVEL=${MC_LOG_LEVEL:-ERROR}
 
 listening() { (: </dev/tcp/127.0.0.1/"$1") 2>/dev/null; }
 

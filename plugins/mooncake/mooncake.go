@@ -40,7 +40,7 @@ type connector struct {
 }
 
 func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
-	s, warnings, err := o.resolve()
+	s, warnings, err := o.resolve(thisMachine())
 	if err != nil {
 		return nil, err
 	}

@@ -56,8 +56,14 @@ type settings struct {
 	Replicas         int    `json:"replicas"`
 }
 
+// machine is what the settings must fit.
+type machine struct {
+	memory  int64
+	hasRDMA bool
+}
+
 // resolve lays the options over the config file, the environment and the defaults.
-func (o options) resolve() (s settings, warnings []string, err error) {
+func (o options) resolve(m machine) (s settings, warnings []string, err error) {
 	file := configFile{Protocol: "tcp", BufferSize: 16 << 20}
 	if path := cmp.Or(string(o.ConfigFile), os.Getenv(configFileVariable)); path != "" {
 		if file, warnings, err = readConfigFile(path); err != nil {
@@ -85,13 +91,18 @@ func (o options) resolve() (s settings, warnings []string, err error) {
 	if s.Protocol == "tcp" && s.DeviceName != "" {
 		warnings = append(warnings, "device_name has no effect with protocol tcp; set protocol to rdma, or remove it")
 	}
+	if s.Protocol == "rdma" && !m.hasRDMA {
+		// Mooncake may fall back by itself, but silently, and with the window registered.
+		s.Protocol, s.DeviceName = "tcp", ""
+		warnings = append(warnings, "protocol is rdma, but this machine has no RDMA device, so tcp is used; it reaches only segment holders that use tcp")
+	}
 	if o.Concurrency < 1 || o.Concurrency > maxConcurrency {
 		err = fmt.Errorf("concurrency: must be from 1 to %d, not %d", maxConcurrency, o.Concurrency)
 	}
-	return s, warnings, errors.Join(s.validate(), err)
+	return s, warnings, errors.Join(s.validate(m), err)
 }
 
-func (s settings) validate() error {
+func (s settings) validate(m machine) error {
 	var problems []error
 	if !s.electsMaster() && !isHostPort(s.Master) {
 		problems = append(problems, fmt.Errorf("master_server_address: %q is not an address; write one like 127.0.0.1:50051 or etcd://host:2379", s.Master))
@@ -102,9 +113,9 @@ func (s settings) validate() error {
 	if s.Replicas < 1 {
 		problems = append(problems, fmt.Errorf("replicas: must be at least 1, not %d", s.Replicas))
 	}
-	if memory := machineMemory(); s.SegmentBytes > memory {
+	if s.SegmentBytes > m.memory {
 		problems = append(problems, fmt.Errorf("global_segment_size: asks for %v, but this machine has %v; lower it, or set 0 to use only the memory of other segment holders",
-			sdk.Size(s.SegmentBytes), sdk.Size(memory>>20<<20)))
+			sdk.Size(s.SegmentBytes), sdk.Size(m.memory>>20<<20)))
 	}
 	return errors.Join(problems...)
 }

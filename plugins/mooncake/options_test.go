@@ -23,7 +23,7 @@ func resolveWith(t *testing.T, file string, given map[string]any) (settings, []s
 	if err := sdk.DecodeOptions(given, &o, ""); err != nil {
 		return settings{}, nil, err
 	}
-	return o.resolve()
+	return o.resolve(machine{memory: 64 << 30, hasRDMA: true})
 }
 
 func TestResolve(t *testing.T) {
@@ -88,7 +88,7 @@ func TestResolveRefuses(t *testing.T) {
 		{file: `{"global_segment_size": "lots"}`, want: `global_segment_size: "lots" is not a size`},
 		{options: map[string]any{"config_file": "/nowhere.json"}, want: "config_file: open /nowhere.json"},
 		{options: map[string]any{"master_server_address": "localhost"}, want: `master_server_address: "localhost" is not an address`},
-		{options: map[string]any{"global_segment_size": "9000TiB"}, want: "asks for 9000TiB, but this machine has"},
+		{options: map[string]any{"global_segment_size": "80GiB"}, want: "asks for 80GiB, but this machine has 64GiB"},
 		{options: map[string]any{"local_buffer_size": 0}, want: "local_buffer_size: must be above 0"},
 		{options: map[string]any{"replicas": 0}, want: "replicas: must be at least 1"},
 		{options: map[string]any{"concurrency": 0}, want: "concurrency: must be from 1 to 64"},
@@ -98,6 +98,15 @@ func TestResolveRefuses(t *testing.T) {
 				t.Errorf("got %v", err)
 			}
 		})
+	}
+}
+
+func TestRDMAWithoutADeviceFallsBackAloud(t *testing.T) {
+	o := defaults
+	o.Protocol, o.DeviceName = "rdma", "mlx5_0"
+	s, warnings, err := o.resolve(machine{})
+	if err != nil || s.Protocol != "tcp" || len(warnings) != 1 || !strings.Contains(warnings[0], "no RDMA device") {
+		t.Errorf("got %+v, %q, %v", s, warnings, err)
 	}
 }
 

@@ -41,7 +41,7 @@ var mooncakeDefaults = []string{
 	"MC_TCP_ENABLE_CONNECTION_POOL=1",
 	// A transfer that overflows this queue stalls for a minute and fails.
 	"MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER=65535",
-	"GLOG_minloglevel=1",
+	"MC_LOG_LEVEL=WARNING",
 }
 
 // request calls the method of sidecar.py's Client that Op names.

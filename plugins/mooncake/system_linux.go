@@ -3,6 +3,7 @@ package mooncake
 import (
 	"math"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,11 +17,11 @@ func socketPair() (ours, theirs *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "lane"), os.NewFile(uintptr(fds[1]), "lane"), nil
 }
 
-// machineMemory returns the bytes of RAM installed.
-func machineMemory() int64 {
-	var info unix.Sysinfo_t
-	if unix.Sysinfo(&info) != nil {
-		return math.MaxInt64
+func thisMachine() machine {
+	devices, _ := filepath.Glob("/dev/infiniband/uverbs*")
+	m := machine{memory: math.MaxInt64, hasRDMA: len(devices) > 0}
+	if info := new(unix.Sysinfo_t); unix.Sysinfo(info) == nil {
+		m.memory = int64(info.Totalram) * int64(info.Unit)
 	}
-	return int64(info.Totalram) * int64(info.Unit)
+	return m
 }

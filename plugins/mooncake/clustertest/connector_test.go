@@ -19,6 +19,7 @@ import (
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
+	"github.com/kvhost/kvhost/sdk/conformance"
 )
 
 // connector is the plugin's process, driven without a host.
@@ -96,6 +97,11 @@ func (c *connector) expect(want sdk.Outcome, chunks []sdk.Chunk) {
 	if err != nil || !slices.Equal(got, slices.Repeat([]sdk.Outcome{want}, len(chunks))) {
 		c.t.Fatalf("lookup gave %v, %v; want all %v", got, err, want)
 	}
+}
+
+func TestConformance(t *testing.T) {
+	spec := sdk.Spec{Name: "mooncake", Options: startCluster(t).options()}
+	conformance.Test(t, conformance.Config{Spec: spec, Discovery: discovery(), Destructive: true, Timeout: patience})
 }
 
 func TestAwkwardBatches(t *testing.T) {
