@@ -177,13 +177,13 @@ func setBasic(into reflect.Value, text string) error {
 		}
 		into.SetFloat(f)
 	case into.CanInt():
-		n, err := strconv.ParseInt(text, 10, into.Type().Bits())
+		n, err := strconv.ParseInt(strings.TrimSuffix(text, ".0"), 10, into.Type().Bits())
 		if err != nil {
 			return fmt.Errorf("%q is not a whole number that fits %d bits", text, into.Type().Bits())
 		}
 		into.SetInt(n)
 	default:
-		n, err := strconv.ParseUint(text, 10, into.Type().Bits())
+		n, err := strconv.ParseUint(strings.TrimSuffix(text, ".0"), 10, into.Type().Bits())
 		if err != nil {
 			return fmt.Errorf("%q is not a whole number from 0 that fits %d bits", text, into.Type().Bits())
 		}
