@@ -1,9 +1,13 @@
 package config
 
 import (
+	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
 	"maps"
+	"regexp"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -34,7 +38,7 @@ func (c Config) WriteYAML(w io.Writer, connector map[string]any) error {
 		return err
 	}
 	var document yaml.Node
-	if err := yaml.Unmarshal(text, &document); err != nil {
+	if err := yaml.Unmarshal(escapeControls(text), &document); err != nil {
 		return err
 	}
 	restyle(&document)
@@ -46,9 +50,23 @@ func (c Config) WriteYAML(w io.Writer, connector map[string]any) error {
 	return encoder.Close()
 }
 
-// restyle drops JSON's braces and needless quotes.
+// controls may stand bare in JSON, but not in YAML.
+var controls = regexp.MustCompile(`[\x7f-\x9f\x{feff}\x{fffe}\x{ffff}]`)
+
+func escapeControls(text []byte) []byte {
+	return controls.ReplaceAllFunc(text, func(control []byte) []byte {
+		return fmt.Appendf(nil, `\u%04x`, bytes.Runes(control)[0])
+	})
+}
+
+// restyle drops JSON's braces and needless quotes, and puts names first.
 func restyle(node *yaml.Node) {
 	node.Style, node.Value = 0, escapeReferences(node.Value)
+	for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
+		if node.Content[i].Value == "name" {
+			node.Content = slices.Concat(node.Content[i:i+2], node.Content[:i], node.Content[i+2:])
+		}
+	}
 	for _, child := range node.Content {
 		restyle(child)
 	}

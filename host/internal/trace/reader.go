@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxLineBytes = 16 << 20
+const maxLineBytes = 4 << 20
 
 // Error says what is wrong with a trace, and where.
 type Error struct {
@@ -44,7 +44,7 @@ type reader struct {
 	name        string
 	tokensPerID int
 	// lines is made by the first Next, because sniffing the input may block.
-	lines *bufio.Scanner
+	lines *bufio.Reader
 	line  int
 }
 
@@ -54,34 +54,39 @@ func (r *reader) Next() (Record, error) {
 			return Record{}, &Error{Name: r.name, Line: 1, Err: err}
 		}
 	}
-	for r.lines.Scan() {
-		// Files joined with cat have a byte order mark at the start of each part.
-		text := bytes.TrimSpace(bytes.TrimPrefix(r.lines.Bytes(), []byte("\uFEFF")))
-		if len(text) == 0 {
-			r.line++
+	for {
+		text, err := r.nextLine()
+		switch {
+		case errors.Is(err, io.EOF):
+			return Record{}, io.EOF
+		case err != nil:
+			return Record{}, &Error{Name: r.name, Line: r.line, Err: err}
+		case len(text) == 0:
 			continue
 		}
 		record, field, err := parseRecord(text, r.tokensPerID)
-		if err != nil && r.lines.Err() != nil {
-			break // The line was cut short by a failed read, which is the real cause.
-		}
-		r.line++
 		if err != nil {
 			return Record{}, &Error{r.name, r.line, field, err}
 		}
 		record.Line = r.line
 		return record, nil
 	}
-	err := r.lines.Err()
+}
+
+// nextLine returns a trimmed line, which is valid until the next call.
+func (r *reader) nextLine() ([]byte, error) {
+	r.line++
+	text, err := r.lines.ReadSlice('\n')
 	switch {
-	case err == nil:
-		return Record{}, io.EOF
-	case errors.Is(err, bufio.ErrTooLong):
+	case errors.Is(err, bufio.ErrBufferFull):
 		err = fmt.Errorf("is longer than the limit of %dMiB; a trace has one request a line", maxLineBytes>>20)
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		err = errors.New("the compressed data ends early; the file is cut short")
+	case errors.Is(err, io.EOF) && len(text) > 0:
+		err = nil
 	}
-	return Record{}, &Error{Name: r.name, Line: r.line + 1, Err: err}
+	// Files joined with cat have a byte order mark at the start of each part.
+	return bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF"))), err
 }
 
 func (r *reader) open() error {
@@ -96,7 +101,6 @@ func (r *reader) open() error {
 			return fmt.Errorf("not a whole gzip file: %w", err)
 		}
 	}
-	r.lines = bufio.NewScanner(transform.NewReader(text, unicode.BOMOverride(transform.Nop)))
-	r.lines.Buffer(nil, maxLineBytes)
+	r.lines = bufio.NewReaderSize(transform.NewReader(text, unicode.BOMOverride(transform.Nop)), maxLineBytes)
 	return nil
 }

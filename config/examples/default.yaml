@@ -1,0 +1,38 @@
+# Every setting at its default. Delete what you do not change.
+#   kvhost replay --config config/examples/default.yaml
+
+model:
+  name: demo
+  revision: ""                  # anything that changes with the weights
+  groups:                       # the synthetic engine's cache groups
+    - {kind: full, bytes_per_token: 8}
+
+cache:
+  namespace: default            # the scope of reset and purge on a shared store
+  block_tokens: 16              # what the host allocates
+  blocks: 32768                 # the local pool: 524,288 tokens
+  chunk_tokens: 256             # what a connector stores; a multiple of every block
+  retention_interval: 0         # 0: prompt ends and shared prefixes | N tokens | dense
+  offload_prompt_only: true     # false also stores the KV of generated tokens
+
+scheduler:
+  max_num_seqs: 64
+  max_num_batched_tokens: 8192
+  max_model_len: 131072
+  kv_load_failure_policy: recompute  # or fail
+
+connector:
+  name: offloading              # `kvhost connectors` lists the others; none runs without
+  role: both                    # producer only stores; consumer only loads
+  lookup_timeout: 250ms
+  job_timeout: 10s
+  start_timeout: 1m
+  stop_timeout: 10s
+  window: 0                     # 0 sizes the transfer window to the largest chunk
+  options:
+    # memory: 1GiB
+
+replay:                         # the virtual clock's cost model, in microseconds
+  step_micros: 10000
+  token_micros: 20
+  load_token_micros: 2

@@ -1,0 +1,141 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"go.yaml.in/yaml/v3"
+)
+
+// These parsers stand in for viper's, which lower-case keys, round large
+// integers and lose line numbers.
+
+func parseTOML(text []byte) (any, error) {
+	var tree map[string]any
+	err := toml.Unmarshal(text, &tree)
+	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := syntax.Position()
+		return nil, fmt.Errorf("line %d: %s", line, strings.TrimPrefix(err.Error(), "toml: "))
+	}
+	return tree, err
+}
+
+// parseJSON keeps numbers as they were written.
+func parseJSON(text []byte) (any, error) {
+	// Unlike a Decoder, Unmarshal places every error and refuses trailing text.
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
+		return nil, fmt.Errorf("line %d: not valid JSON: %w", lineAt(text, syntax.Offset), syntax)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	tree, err := decodeJSON(decoder)
+	if err != nil {
+		return nil, fmt.Errorf("line %d: %w", lineAt(text, decoder.InputOffset()), err)
+	}
+	return tree, nil
+}
+
+func lineAt(text []byte, bytesRead int64) int {
+	return 1 + bytes.Count(text[:max(bytesRead-1, 0)], []byte("\n"))
+}
+
+// decodeJSON reads one value of valid JSON. It refuses a repeated key, of which
+// Decode would silently keep the last.
+func decodeJSON(decoder *json.Decoder) (any, error) {
+	opening, err := decoder.Token()
+	if _, nested := opening.(json.Delim); !nested {
+		return opening, err
+	}
+	list, entries, isList := []any{}, map[string]any{}, opening == json.Delim('[')
+	for decoder.More() {
+		item, err := decodeJSON(decoder)
+		if err != nil {
+			return nil, err
+		}
+		if isList {
+			list = append(list, item)
+			continue
+		}
+		name, _ := item.(string)
+		if _, twice := entries[name]; twice {
+			return nil, fmt.Errorf("%q is set twice; remove one", name)
+		}
+		if entries[name], err = decodeJSON(decoder); err != nil {
+			return nil, err
+		}
+	}
+	if _, err = decoder.Token(); isList {
+		return list, err
+	}
+	return entries, err
+}
+
+func parseYAML(text []byte) (any, error) {
+	var root, extra yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	err := decoder.Decode(&root)
+	if errors.Is(err, io.EOF) {
+		return nil, nil
+	}
+	if err == nil {
+		// A plain decoding refuses repeated keys, and aliases that loop or explode.
+		err = root.Decode(new(any))
+	}
+	var tree asWritten
+	if err == nil {
+		err = root.Decode(&tree)
+	}
+	for err == nil {
+		if err = decoder.Decode(&extra); err == nil && extra.Content[0].Tag != "!!null" {
+			err = fmt.Errorf("line %d: a second document starts here; keep one", extra.Line)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return tree.value, nil
+	}
+	if several, ok := errors.AsType[*yaml.TypeError](err); ok {
+		return nil, errors.New(strings.Join(several.Errors, "; "))
+	}
+	return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+}
+
+// asWritten decodes YAML without respelling its scalars: the revisions 1.10, 007
+// and 2025-01-31 are not 1.1, 7 and a time of day.
+type asWritten struct{ value any }
+
+func (w *asWritten) UnmarshalYAML(node *yaml.Node) (err error) {
+	switch tag := node.ShortTag(); {
+	case node.Kind == yaml.MappingNode:
+		var written map[string]asWritten
+		err = node.Decode(&written)
+		entries := make(map[string]any, len(written))
+		for name, entry := range written {
+			entries[name] = entry.value
+		}
+		w.value = entries
+	case node.Kind == yaml.SequenceNode:
+		var written []asWritten
+		err = node.Decode(&written)
+		list := make([]any, len(written))
+		for i, item := range written {
+			list[i] = item.value
+		}
+		w.value = list
+	case tag == "!!bool":
+		err = node.Decode(&w.value)
+	case (tag == "!!int" || tag == "!!float") && plainNumber.MatchString(node.Value):
+		w.value = json.Number(strings.ReplaceAll(node.Value, "_", ""))
+	default:
+		w.value = node.Value
+	}
+	return err
+}
+
+// plainNumber leaves out what is more likely an identifier, such as 007 or 12e345.
+var plainNumber = regexp.MustCompile(`^-?(0|[1-9]\d*|[1-9]\d{0,2}(_\d{3})+)(\.\d+)?([eE][+-]?[01]?\d)?$`)

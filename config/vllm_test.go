@@ -1,0 +1,132 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+func vllm(connector, extra string) string {
+	return `{"kv_connector": "` + connector + `", "kv_role": "kv_both", "kv_connector_extra_config": {` + extra + `}}`
+}
+
+func TestVLLMOffloading(t *testing.T) {
+	workDir := t.TempDir()
+	t.Chdir(workDir)
+	c := mustLoad(t, Sources{Flags: set("cache.block_tokens=32"), KVTransferConfig: vllm("OffloadingConnector", `
+		"cpu_bytes_to_use": 1.5G, "blocks_per_chunk": 3, "eviction_policy": "ARC", "store_threshold": 2, "offload_prompt_only": false,
+		"spec_name": "TieringOffloadingSpec", "secondary_tiers": [{"type": "fs", "root_dir": "2g"}]`)})
+	equal(t, "options", sent(c), `{"disk":{"path":"`+workDir+`/2g"},"eviction":"arc","memory":"1536MiB","store_threshold":2}`)
+	equal(t, "chunk", c.Cache.ChunkTokens, 96)
+	equal(t, "prompt only", c.Cache.OffloadPromptOnly, false)
+	equal(t, "policy", c.Scheduler.LoadFailurePolicy, Recompute)
+
+	c = mustLoad(t, Sources{KVTransferConfig: vllm("OffloadingConnector", `"num_cpu_blocks": 2k`)})
+	equal(t, "options", sent(c), `{"memory_chunks":2000}`)
+	equal(t, "chunk", c.Cache.ChunkTokens, 16)
+}
+
+func TestVLLMMooncake(t *testing.T) {
+	c := mustLoad(t, Sources{KVTransferConfig: vllm("MooncakeStoreConnector",
+		`"cache_prefix": "team", "save_decode_cache": true, "enable_lookup": false, "lookup_timeout_s": 1.5`)})
+	equal(t, "namespace", c.Cache.Namespace, "team")
+	equal(t, "prompt only", c.Cache.OffloadPromptOnly, false)
+	equal(t, "role", c.Connector.Role, sdk.Producer)
+	equal(t, "lookup timeout", c.Connector.LookupTimeout, 1500*time.Millisecond)
+}
+
+func TestVLLMMulti(t *testing.T) {
+	c, warnings, err := Load(Sources{KVTransferConfig: `{
+		"kv_connector": "MultiConnector", "kv_role": "kv_producer", "kv_load_failure_policy": "fail", "engine_id": "a",
+		"kv_connector_extra_config": {"connectors": [` + vllm("OffloadingConnector", `"cpu_bytes_to_use": 1e9, "block_size": 64`) + `,
+			{"kv_connector": "MooncakeStoreConnector", "kv_role": "kv_consumer", "kv_load_failure_policy": "recompute"}]}}`})
+	if err != nil {
+		t.Fatal(err)
+	}
+	equal(t, "options", sent(c), `{"connectors":[{"name":"offloading","options":{"memory":"1GB"},"role":"both"},{"name":"mooncake","role":"consumer"}]}`)
+	equal(t, "role", c.Connector.Role, sdk.Both)
+	equal(t, "chunk", c.Cache.ChunkTokens, 64)
+	equal(t, "policy", c.Scheduler.LoadFailurePolicy, Fail)
+	linesHave(t, warnings, "engine_id is ignored", "kv_role is ignored", "connectors[1].kv_load_failure_policy is ignored")
+}
+
+func TestVLLMRefusals(t *testing.T) {
+	offloading := func(extra string) string { return vllm("OffloadingConnector", extra) }
+	tiers := func(list string) string {
+		return offloading(`"spec_name": "TieringOffloadingSpec", "secondary_tiers": [` + list + `]`)
+	}
+	for _, c := range []struct{ want, config string }{
+		{"line 1: not valid JSON", `{"kv_connector": }`},
+		{"give a JSON object, or a file", "OffloadingConnector"},
+		{"kv_connector: is missing", `{"kv_role": "kv_both"}`},
+		{"kvhost has no NixlConnector; it lacks direct transfer", vllm("NixlConnector", "")},
+		{"kvhost has no LMCacheConnectorV1; use OffloadingConnector", vllm("LMCacheConnectorV1", "")},
+		{`did you mean "cpu_bytes_to_use"?`, offloading(`"cpu_bytes_to_us": 1`)},
+		{"cannot be combined", offloading(`"block_size": 16, "blocks_per_chunk": 1`)},
+		{"blocks_per_chunk: 0 is out of range", offloading(`"blocks_per_chunk": 0`)},
+		{"use 16 or 32", offloading(`"block_size": 24`)},
+		{"kvhost has no MySpec", offloading(`"spec_name": "MySpec"`)},
+		{`no "obj" tier`, tiers(`{"type": "obj"}`)},
+		{"root_dir: is missing", tiers(`{"type": "fs"}`)},
+		{"one disk tier", tiers(`{"type": "fs", "root_dir": "a"}, {"type": "fs", "root_dir": "b"}`)},
+		{"list at least one", vllm("MultiConnector", "")},
+		{"make them agree", vllm("MultiConnector", `"connectors": [`+offloading(`"block_size": 16`)+","+offloading(`"block_size": 32`)+"]")},
+	} {
+		t.Run(c.want, func(t *testing.T) { refused(t, Sources{KVTransferConfig: c.config}, c.want) })
+	}
+}
+
+func TestVLLMConfigsSeenInUse(t *testing.T) {
+	const dir = "../../shared/configs"
+	if _, err := os.Stat(dir); err != nil {
+		t.Skip("the collected vLLM configurations are not beside this checkout")
+	}
+	threads := []string{"n_read_threads", "n_write_threads"}
+	for number, want := range map[string]struct {
+		name, options string
+		chunk         sdk.Tokens
+		role          sdk.Role
+		warnings      []string
+		refusal       string
+	}{
+		"01": {name: "offloading", chunk: 64, options: `{"memory":"1GB"}`},
+		"02": {name: "offloading", chunk: 256, options: `{"memory":"8GiB"}`},
+		"03": {name: "offloading", chunk: 16, options: `{"disk":{"path":"/mnt/kv_cache"},"eviction":"lru","memory":"10GiB"}`, warnings: threads},
+		"04": {name: "offloading", chunk: 256, options: `{"disk":{"path":"/kv-offload"},"eviction":"arc","memory":"6GiB","store_threshold":1}`},
+		"05": {name: "offloading", chunk: 16, options: `{"eviction":"arc","memory":"16GiB"}`},
+		"06": {name: "offloading", chunk: 256, options: `{"disk":{"path":"/mnt/ssd-storage/pllm-cache"},"eviction":"arc","memory":"512MiB"}`, warnings: threads},
+		"07": {name: "offloading", chunk: 256, options: `{"disk":{"path":"/mnt/kv"},"memory":"64GB"}`, warnings: []string{"canonical_layout"}},
+		"08": {refusal: "cannot import the tier MyCustomTier"},
+		"09": {name: "mooncake", chunk: 256, options: "null"},
+		"10": {refusal: "connectors[0].kv_connector: kvhost has no MooncakeConnector"},
+		"11": {refusal: "connectors[0].kv_connector: kvhost has no NixlConnector"},
+		"12": {refusal: "connectors[0].kv_connector: kvhost has no NixlConnector"},
+		"13": {refusal: "write one with `kvhost new`"},
+		"14": {name: "offloading", chunk: 16, options: `{"memory_chunks":14000}`},
+		"15": {name: "mooncake", chunk: 256, options: "null", role: sdk.Consumer, warnings: []string{"kv_rank", "kv_parallel_size"}},
+	} {
+		t.Run(number, func(t *testing.T) {
+			files, _ := filepath.Glob(filepath.Join(dir, number+"-*.json"))
+			if len(files) != 1 {
+				t.Fatalf("found %q, want one file", files)
+			}
+			sources := Sources{KVTransferConfig: files[0]}
+			if want.refusal != "" {
+				refused(t, sources, want.refusal)
+				return
+			}
+			c, warnings, err := Load(sources)
+			if err != nil {
+				t.Fatal(err)
+			}
+			equal(t, "name", c.Connector.Name, want.name)
+			equal(t, "options", sent(c), want.options)
+			equal(t, "chunk", c.Cache.ChunkTokens, want.chunk)
+			equal(t, "role", c.Connector.Role, want.role)
+			linesHave(t, warnings, want.warnings...)
+		})
+	}
+}
