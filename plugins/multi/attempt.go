@@ -16,6 +16,8 @@ var (
 	errDown    = errors.New("it is not running")
 )
 
+var errLate = errors.New("timed out")
+
 // isFailure reports whether a child was asked, and let us down.
 func isFailure(err error) bool {
 	return err != nil && !errors.Is(err, errResting) && !errors.Is(err, errDown)
@@ -59,7 +61,7 @@ func (a attempt) ask(ctx context.Context, chunks []sdk.Chunk, patience time.Dura
 	case <-ctx.Done():
 		reply.Err = ctx.Err()
 	case <-time.After(patience):
-		reply.Err = fmt.Errorf("its %v had no answer within %v", a.op, patience.Round(time.Millisecond))
+		reply.Err = a.late(patience)
 	}
 	leeway := a.child.spec.JobTimeout
 	if a.op == client.OpFlush {
@@ -95,33 +97,27 @@ func (a attempt) hold(ctx context.Context, chunks []sdk.Chunk) (reply client.Rep
 	}
 }
 
+func (a attempt) late(limit time.Duration) error {
+	return fmt.Errorf("its %v %w after %v", a.op, errLate, limit.Round(time.Millisecond))
+}
+
 // judge records how the call ended, and returns err with the child's name.
 func (a attempt) judge(err error) error {
-	switch {
-	case err == nil:
-		if a.child.breakers[a.op].succeed(a.began) {
-			a.child.logger.Info("the child works again", "call", a.op.String())
+	c, strikes := a.child, 1
+	if err == nil {
+		if c.breakers[a.op].succeed(a.began) {
+			c.logger.Info("the child works again", "call", a.op.String())
 		}
 		return nil
-	case errors.Is(err, sdk.ErrFull), errors.Is(err, sdk.ErrTooLarge):
-		a.child.counts.failures.Add(1)
-		return a.child.named(err) // The next value may fit.
 	}
-	return a.fail(err, time.Since(a.began))
-}
-
-// fail records a failure that wasted some time.
-func (a attempt) fail(err error, wasted time.Duration) error { return a.strike(err, 1, wasted) }
-
-// timeOut records a job that overran. That is too dear to try again at once.
-func (a attempt) timeOut(limit time.Duration) error {
-	return a.strike(fmt.Errorf("its %v took longer than its job_timeout of %v", a.op, limit), maxStrikes, time.Since(a.began))
-}
-
-func (a attempt) strike(err error, strikes int, wasted time.Duration) error {
-	c := a.child
 	c.counts.failures.Add(1)
-	if rest := c.breakers[a.op].fail(a.began, time.Now(), strikes, wasted); rest > 0 {
+	switch {
+	case errors.Is(err, sdk.ErrFull), errors.Is(err, sdk.ErrTooLarge):
+		return c.named(err) // The next value may fit.
+	case errors.Is(err, errLate) && a.op != client.OpLookup:
+		strikes = maxStrikes // Too dear to try again at once.
+	}
+	if rest := c.breakers[a.op].fail(a.began, time.Now(), strikes); rest > 0 {
 		c.logger.Warn("resting the child", "call", a.op.String(), "for", rest.Round(time.Millisecond).String(), "cause", err)
 	}
 	return c.named(err)

@@ -56,7 +56,7 @@ func (b *breaker) succeed(began time.Time) (recovered bool) {
 }
 
 // fail returns the length of the rest that the call started, if any.
-func (b *breaker) fail(began, now time.Time, strikes int, wasted time.Duration) time.Duration {
+func (b *breaker) fail(began, now time.Time, strikes int) time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if began.Before(b.since) {
@@ -65,7 +65,7 @@ func (b *breaker) fail(began, now time.Time, strikes int, wasted time.Duration) 
 	if b.strikes += strikes; b.strikes < maxStrikes {
 		return 0
 	}
-	b.rest = min(max(shortestRest, wasteFactor*wasted, 2*b.rest), longestRest)
+	b.rest = min(max(shortestRest, wasteFactor*now.Sub(began), 2*b.rest), longestRest)
 	b.since, b.until = now, now.Add(b.rest)
 	return b.rest
 }

@@ -98,7 +98,7 @@ func (c *child) transfer(ctx context.Context, op client.Op, chunks []sdk.Chunk) 
 	switch {
 	case late:
 		// What it did manage is still good.
-		err = a.timeOut(c.spec.JobTimeout)
+		err = a.judge(a.late(c.spec.JobTimeout))
 		if reply.Err == nil {
 			return reply.Results, nil
 		}

@@ -85,7 +85,7 @@ func (c *child) lookup(chunks []sdk.Chunk) ([]sdk.Result, error) {
 	}
 	reply := a.ask(context.Background(), chunks, c.spec.LookupTimeout)
 	if reply.Err == nil && c.pending.stuck(chunks, reply.Results, time.Now(), c.spec.LookupTimeout) {
-		return nil, a.fail(errStuck, c.spec.LookupTimeout)
+		return nil, a.judge(errStuck)
 	}
 	if slices.ContainsFunc(reply.Results, isPending) {
 		return reply.Results, nil // Neither success nor failure yet.

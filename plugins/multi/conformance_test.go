@@ -1,0 +1,14 @@
+package multi
+
+import (
+	"testing"
+
+	"github.com/kvhost/kvhost/sdk/conformance"
+)
+
+func TestConformance(t *testing.T) {
+	// The first child is too small for some cases, which then need the fall-back.
+	small := object{"name": "offloading", "options": object{"memory": "8MiB"}}
+	large := object{"name": "offloading", "options": object{"memory": "20MiB"}}
+	conformance.Test(t, conformance.Config{Spec: multiSpec(small, nest("inner", large)), Discovery: discovery(), Pressure: 24 << 20})
+}

@@ -1,0 +1,189 @@
+package multi
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+func isGone(pid int) bool { return errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) }
+
+func TestALoadMovesOnToTheNextChild(t *testing.T) {
+	for _, mode := range []string{fails, crashes, stalls, scribbles} {
+		t.Run(mode, func(t *testing.T) {
+			h := newHost(t, 2)
+			a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks...)
+			a.set("load", mode)
+			h.start(a.spec("a", "job_timeout", "100ms"), b.spec("b"))
+			pid := a.pid()
+
+			eventually(t, "a load has reached the child", func() bool {
+				expect(t, "load", h.load(), "b/wood b/wood")
+				return a.calls("load") > 0
+			})
+			if mode != fails {
+				expect(t, "the child was reaped before its slots were reused", isGone(pid), true)
+				eventually(t, "it is restarted", func() bool { return h.stat("a", sdk.StatRestarts) > 0 })
+			}
+			expect(t, "failures were counted", h.stat("a", "failures") > 0, true)
+			expect(t, "failures of b", h.stat("b", "failures"), 0)
+
+			a.set("load", works)
+			eventually(t, "it serves again", func() bool { return h.load() == "a/wood a/wood" })
+		})
+	}
+}
+
+func TestALoadFailsWhenEveryChildDoes(t *testing.T) {
+	h := newHost(t, 1)
+	a, b := newShelf(t), newShelf(t)
+	h.start(a.spec("a"), b.spec("b"))
+	a.set("load", fails)
+	expect(t, "load", h.load(), "failed")
+	b.set("load", fails)
+	expect(t, "load", h.load(), "child \"a\": the shelf fell down\nchild \"b\": the shelf fell down")
+}
+
+func TestAHungRefillIsReapedBeforeTheLoadEnds(t *testing.T) {
+	h := newHost(t, 1)
+	a, b := newShelf(t), newShelf(t, h.chunks...)
+	a.set("store", stalls)
+	h.start(a.spec("a", "job_timeout", "200ms"), b.spec("b"))
+
+	var pid int
+	eventually(t, "a refill has begun", func() bool {
+		pid = a.pid()
+		expect(t, "load", h.load(), "b/wood")
+		return a.calls("store") > 0
+	})
+	expect(t, "the child is gone", isGone(pid), true)
+}
+
+func TestACancelledJobKillsOnlyTheHungChild(t *testing.T) {
+	h := newHost(t, 1)
+	a, b := newShelf(t), newShelf(t)
+	a.set("store", stalls)
+	h.start(a.spec("a"), b.spec("b"))
+	hung, healthy := a.pid(), b.pid()
+
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := inBackground(func() error {
+		_, err := h.Store(ctx, h.chunks)
+		return err
+	})
+	eventually(t, "both children have the job", func() bool { return a.calls("store") > 0 && b.holds(h.chunks) == "+" })
+	cancel()
+	h.must(<-ended)
+	expect(t, "the hung child is gone", isGone(hung), true)
+	expect(t, "the healthy child is gone", isGone(healthy), false)
+}
+
+func TestASlowLookupRestsAChildButDoesNotKillIt(t *testing.T) {
+	h := newHost(t, 2)
+	a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks[0])
+	a.set("lookup", stalls)
+	h.start(a.spec("a", "lookup_timeout", "50ms"), b.spec("b"))
+
+	const lookups = 100
+	for range lookups {
+		expect(t, "lookup", h.lookup(), "hit miss")
+	}
+	expect(t, "store", h.store(), "stored stored")
+	expect(t, "stores at a child whose lookups rest", a.calls("store"), 1)
+
+	a.set("lookup", works)
+	if waits := h.stat("a", "failures"); waits < maxStrikes || waits > lookups/4 {
+		t.Errorf("%d of %d lookups waited for the slow child, want a few", waits, lookups)
+	}
+	eventually(t, "it serves again", func() bool { return h.lookup() == "hit hit" && h.stat("a", "hits") > 0 })
+	expect(t, "restarts", h.stat("a", sdk.StatRestarts), 0)
+}
+
+func TestAChildThatCannotLoadPromisesNoHits(t *testing.T) {
+	h := newHost(t, 1)
+	a, b := newShelf(t, h.chunks...), newShelf(t)
+	a.set("load", fails)
+	h.start(a.spec("a"), b.spec("b"))
+	expect(t, "lookup", h.lookup(), "hit")
+	eventually(t, "its hits are withheld", func() bool {
+		h.load()
+		return h.lookup() == "miss"
+	})
+}
+
+func TestAChildThatNeverDecidesIsRested(t *testing.T) {
+	h := newHost(t, 2)
+	a, b := newShelf(t), newShelf(t, h.chunks[0])
+	a.set("lookup", dithers)
+	h.start(a.spec("a", "lookup_timeout", "100ms"), b.spec("b"))
+
+	eventually(t, "it is pending", func() bool { return h.lookup() == "hit pending" })
+	eventually(t, "it rests", func() bool { return h.lookup() == "hit miss" && h.stat("a", "resting") == 1 })
+}
+
+func TestAFrozenChildIsReplaced(t *testing.T) {
+	h := newHost(t, 2)
+	a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks[0])
+	h.start(a.spec("a", "lookup_timeout", "100ms", "job_timeout", "100ms"), b.spec("b"))
+	frozen := a.pid()
+	h.must(syscall.Kill(frozen, syscall.SIGSTOP))
+
+	eventually(t, "a lookup goes on without it", func() bool { return h.lookup() == "hit miss" })
+	eventually(t, "it is killed", func() bool { return isGone(frozen) })
+	eventually(t, "its hits are back", func() bool { return h.lookup() == "hit hit" })
+}
+
+func TestAChildThatCannotRestartCostsOnlyItsHits(t *testing.T) {
+	h := newHost(t, 2)
+	a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks[0])
+	h.start(a.spec("a"), b.spec("b"))
+	expect(t, "load", h.load(), "a/wood a/wood")
+	expect(t, "served", h.stat("a/wood", "served"), 2)
+
+	a.set("open", fails)
+	h.must(syscall.Kill(a.pid(), syscall.SIGKILL))
+	eventually(t, "a restart is refused", func() bool { return a.calls("open") > 1 })
+	expect(t, "lookup", h.lookup(), "hit miss")
+	expect(t, "load", h.load(), "b/wood missing")
+	expect(t, "served, while it is down", h.stat("a/wood", "served"), 2)
+
+	a.set("open", works)
+	h.must(h.Flush(t.Context()))
+	expect(t, "load after a flush", h.load(), "a/wood a/wood")
+	expect(t, "served, over both lives", h.stat("a/wood", "served"), 4)
+	expect(t, "restarts", h.stat("a", sdk.StatRestarts), 1)
+}
+
+func TestANestedMultiIsReapedWithItsChildren(t *testing.T) {
+	h := newHost(t, 1)
+	a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks...)
+	a.set("load", scribbles)
+	h.start(nest("inner", a.spec("a")), b.spec("b"))
+
+	loaded := inBackground(h.load)
+	eventually(t, "the grandchild is writing", func() bool { return a.calls("load") > 0 })
+	h.must(syscall.Kill(a.number("parent"), syscall.SIGKILL))
+	expect(t, "load", <-loaded, "b/wood")
+	eventually(t, "the inner multi is back", func() bool { return h.stat("inner", sdk.StatRestarts) == 1 })
+	expect(t, "the slot is still whole", sdk.Verify(h.chunks[0].Key, h.chunks[0].Value), true)
+}
+
+func TestAFailedStartLeavesNoSibling(t *testing.T) {
+	h := newHost(t, 1)
+	a, b := newShelf(t), newShelf(t)
+	b.set("open", fails)
+	h.env.Logger, h.env.LookupTimeout, h.env.JobTimeout = hclog.NewNullLogger(), patient, patient
+	var o options
+	h.must(sdk.DecodeOptions(multiSpec(a.spec("a"), b.spec("b")).Options, &o, ""))
+
+	if _, err := open(t.Context(), h.env, o); err == nil || !strings.Contains(err.Error(), "connectors[1]") {
+		t.Errorf("open: %v, want the second child named", err)
+	}
+	expect(t, "the sibling is gone", isGone(a.pid()), true)
+}
