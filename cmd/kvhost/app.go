@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -20,8 +21,9 @@ import (
 type app struct {
 	sources  config.Sources
 	logLevel string
-	// logger is set before any command runs.
+	// logger, which writes to stderr, is set before any command runs.
 	logger hclog.Logger
+	stderr *statusWriter
 }
 
 // keyFlags are short for --set. Those that vLLM has keep its names.
@@ -75,12 +77,13 @@ func (a *app) selectConnector(flag, connector string) {
 
 const logLevels = "trace, debug, info, warn, error or off"
 
-func (a *app) startLogging(cmd *cobra.Command, _ []string) error {
+func (a *app) startLogging(*cobra.Command, []string) error {
 	level := hclog.LevelFromString(strings.TrimSuffix(strings.ToLower(a.logLevel), "ing"))
 	if level == hclog.NoLevel {
 		return fmt.Errorf("--log-level: %q is not known; use %s", a.logLevel, logLevels)
 	}
-	a.logger = hclog.New(&hclog.LoggerOptions{Name: "kvhost", Level: level, Output: cmd.ErrOrStderr()})
+	a.stderr = newStatusWriter(os.Stderr)
+	a.logger = hclog.New(&hclog.LoggerOptions{Name: "kvhost", Level: level, Output: a.stderr})
 	return nil
 }
 
@@ -96,6 +99,11 @@ func (a *app) load() (config.Config, sdk.Discovery, error) {
 	}
 	found, err := discovery(loaded.Connector.PluginDirs)
 	return loaded, found, err
+}
+
+func (a *app) hostOptions() (host.Options, error) {
+	loaded, found, err := a.load()
+	return host.Options{Config: loaded, Discovery: found, Logger: a.logger}, err
 }
 
 func writeJSON(w io.Writer, value any) error {

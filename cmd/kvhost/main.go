@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/kvhost/kvhost/host"
 )
 
 func main() {
@@ -22,6 +24,9 @@ func main() {
 	// The first signal asks for an orderly stop, and a second one kills.
 	context.AfterFunc(ctx, stop)
 	err := rootCommand().ExecuteContext(ctx)
+	if errors.Is(err, context.Canceled) {
+		err = failure{errors.New("interrupted")}
+	}
 	if err != nil {
 		printError(os.Stderr, err)
 	}
@@ -45,6 +50,9 @@ Settings come from, weakest first: --config, KVHOST_* variables,
 	}
 	a.addFlags(root.PersistentFlags())
 	root.AddCommand(
+		replayCommand(a),
+		checkCommand(a),
+		purgeCommand(a),
 		conformCommand(a),
 		connectorsCommand(a),
 		versionCommand(),
@@ -85,7 +93,7 @@ func exitStatus(err error) int {
 	switch {
 	case err == nil:
 		return 0
-	case isUsage(err), errors.As(err, new(inputError)):
+	case isUsage(err), errors.As(err, new(inputError)), errors.Is(err, host.ErrInput):
 		return 2
 	}
 	return 1

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kvhost/kvhost/host"
+)
+
+func checkCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "check [FILE]",
+		Short: "Validate a configuration and print it in full",
+		Long: `Validates the configuration, starts and opens its connectors as a real run would,
+and prints every setting in effect as YAML that --config reads back. Secret
+options are hidden. FILE is the same as --config FILE.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				if a.sources.File != "" {
+					return inputError{errors.New("give the file once: as FILE or as --config")}
+				}
+				a.sources.File = args[0]
+			}
+			options, err := a.hostOptions()
+			if err != nil {
+				return err
+			}
+			connector, err := host.Check(cmd.Context(), options)
+			if err != nil {
+				return err
+			}
+			return options.Config.WriteYAML(cmd.OutOrStdout(), connector)
+		},
+	}
+}
