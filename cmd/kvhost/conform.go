@@ -1,16 +1,20 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/conformance"
 )
 
@@ -52,8 +56,7 @@ func (f *conformFlags) add(flags *pflag.FlagSet) {
 	flags.Uint64Var(&f.suite.Seed, "seed", 0, "repeat the sizes, masks and orders of the run with seed `N`")
 	flags.BoolVar(&f.suite.Destructive, "destructive", false, "allow cases that could drop others' data from a shared store")
 	flags.DurationVar(&f.suite.Timeout, "timeout", 30*time.Second, "longest `WAIT` for one reply")
-	f.suite.Pressure = 64 << 20
-	flags.TextVar(&f.suite.Pressure, "pressure", f.suite.Pressure, "`SIZE` that the eviction cases store")
+	flags.TextVar(&f.suite.Pressure, "pressure", sdk.Size(64<<20), "`SIZE` that the eviction cases store")
 }
 
 func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
@@ -84,7 +87,7 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 			writeCase(out, result)
 		}
 	}
-	report, err := conformance.Run(cmd.Context(), suite)
+	report, err := conform(cmd.Context(), suite, loaded.Connector)
 	switch {
 	case cmd.Context().Err() != nil:
 		return cmd.Context().Err()
@@ -101,6 +104,31 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 		err = fmt.Errorf("connector %q does not conform; repeat a case with --run NAME --seed %d", report.Connector, report.Seed)
 	}
 	return err
+}
+
+// conform runs the suite and then the replay, which needs the host and so cannot be one of its cases.
+func conform(ctx context.Context, suite conformance.Config, connector config.Connector) (conformance.Report, error) {
+	withReplay, _ := regexp.MatchString(suite.Filter, replayCase) // Run reports a bad filter.
+	report, err := conformance.Run(ctx, suite)
+	if withReplay && errors.Is(err, conformance.ErrNoCases) {
+		// The replay must know what the connector declares.
+		opening := suite
+		opening.Filter, opening.Progress = "^start/handshake$", nil
+		if report, err = conformance.Run(ctx, opening); report.OK() {
+			report.Results = nil
+		} else {
+			suite.Progress(report.Results[0])
+		}
+	}
+	if err != nil || !withReplay || report.Stopped != "" {
+		return report, err
+	}
+	result := replayThrough(ctx, suite, connector, report)
+	if ctx.Err() == nil {
+		suite.Progress(result)
+	}
+	report.Results = append(report.Results, result)
+	return report, nil
 }
 
 func writeCase(w io.Writer, result conformance.Result) {

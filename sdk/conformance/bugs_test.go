@@ -77,6 +77,11 @@ const (
 	frozenBug  = "freezes in a load"
 )
 
+// stalls reports whether only a deadline gets past the bug.
+func (b bug) stalls() bool {
+	return b.name == hangingBug || b.name == pendingBug || b.name == frozenBug
+}
+
 var bugs = []bug{
 	{noisyBug, "start/handshake", "C1", func(*reference) { fmt.Println("starting up") }},
 	{"claims every version", "start/versions", "C2", func(r *reference) {
@@ -244,7 +249,7 @@ var bugs = []bug{
 	}},
 	{"ignores deletes", "delete/keys", "C20", func(r *reference) { r.handlers[remove] = func(*job) {} }},
 	{"ignores resets", "reset/empties", "C21", func(r *reference) { r.handlers[reset] = func(*job) {} }},
-	{"resets every namespace", "reset/scope", "C21", func(r *reference) {
+	{"resets namespaces by prefix", "reset/scope", "C21", func(r *reference) {
 		r.before(reset, func(*job) {
 			if r.file != "" {
 				files, _ := filepath.Glob(r.file + "*")

@@ -27,7 +27,6 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/internal/launch"
-	"github.com/kvhost/kvhost/sdk/internal/pb"
 )
 
 // Config says which connector to check, and how. The connector must have room
@@ -91,8 +90,8 @@ type suite struct {
 	report Report
 
 	current *session
-	// declared is the connector's answer to the configured options.
-	declared *pb.Opened
+	// opened is set once the connector has taken the configured options.
+	opened   bool
 	timeouts int
 }
 
@@ -160,7 +159,7 @@ func (s *suite) run(c testCase) (Result, error) {
 func (s *suite) considerStopping() {
 	const mostTimeouts = 3
 	switch {
-	case s.declared == nil:
+	case !s.opened:
 		s.report.Stopped = "the connector does not open"
 	case s.timeouts >= mostTimeouts:
 		s.report.Stopped = fmt.Sprintf("%d cases ran out of time", s.timeouts)

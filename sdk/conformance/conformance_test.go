@@ -107,7 +107,7 @@ func TestEachBugFailsItsCase(t *testing.T) {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
 			config := conformance.Config{Spec: referenceSpec(b.name, t.TempDir()), Filter: "^" + b.testCase + "$", Pressure: overCapacity}
-			if b.name == hangingBug || b.name == frozenBug || b.name == pendingBug {
+			if b.stalls() {
 				config.Timeout = time.Second
 			}
 			report := run(t, config)

@@ -10,9 +10,20 @@ type Report struct {
 	Connector string   `json:"connector"`
 	Seed      uint64   `json:"seed"`
 	Namespace string   `json:"namespace"`
+	Declared  Declared `json:"declared"`
 	Results   []Result `json:"results"`
 	// Stopped, if set, says why the cases after the last result, which failed, were not run.
 	Stopped string `json:"stopped,omitempty"`
+}
+
+// Declared is what the connector said of itself when it opened.
+type Declared struct {
+	CanReset       bool `json:"can_reset"`
+	CanFlush       bool `json:"can_flush"`
+	CanStats       bool `json:"can_stats"`
+	DeclinesStores bool `json:"declines_stores"`
+	Persistent     bool `json:"persistent"`
+	Shared         bool `json:"shared"`
 }
 
 // OK reports whether no case failed.

@@ -90,11 +90,11 @@ func (t *trial) finish() {
 }
 
 // traits returns what the connector declares under the configured options.
-func (t *trial) traits() *pb.Opened {
-	if t.declared == nil {
+func (t *trial) traits() Declared {
+	if !t.opened {
 		t.session()
 	}
-	return t.declared
+	return t.report.Declared
 }
 
 // session returns the current session, and opens the usual one if there is none.
@@ -102,15 +102,19 @@ func (t *trial) session() *session {
 	if t.current != nil {
 		return t.current
 	}
-	opened := t.open(t.Spec, t.report.Namespace)
+	answer := t.open(t.Spec, t.report.Namespace)
 	t.current.special = false
 	switch {
-	case opened.Error == nil:
-		t.declared = opened
-	case t.declared == nil:
-		t.abortOn(fmt.Errorf("connector %q: %w: %s", t.Spec.ID, client.ErrRefused, opened.Error.Message))
+	case answer.Error == nil:
+		t.opened = true
+		t.report.Declared = Declared{
+			CanReset: answer.CanReset, CanFlush: answer.CanFlush, CanStats: answer.CanStats,
+			DeclinesStores: answer.DeclinesStores, Persistent: answer.Persistent, Shared: answer.Shared,
+		}
+	case !t.opened:
+		t.abortOn(fmt.Errorf("connector %q: %w: %s", t.Spec.ID, client.ErrRefused, answer.Error.Message))
 	default:
-		t.fail("Open, with options that it took before", "Opened without an error", describeError(opened.Error))
+		t.fail("Open, with options that it took before", "Opened without an error", describeError(answer.Error))
 	}
 	return t.current
 }
