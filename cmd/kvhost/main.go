@@ -55,6 +55,7 @@ Settings come from, weakest first: --config, KVHOST_* variables,
 		purgeCommand(a),
 		conformCommand(a),
 		connectorsCommand(a),
+		newCommand(),
 		versionCommand(),
 	)
 	for _, command := range root.Commands() {

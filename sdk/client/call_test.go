@@ -216,7 +216,7 @@ func TestAPanicEndsTheProcessAndIsExplained(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			b := newBench(t)
-			p := b.startScripted()
+			p := b.start(sdk.Spec{Name: "scripted", Env: map[string]string{"GOTRACEBACK": "all"}})
 			bystander := send(p, client.OpLoad, b.chunks(1, awaitCancel))
 			b.awaitEntry()
 			provoke(b, p)

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func runNew(args ...string) error {
+	root := rootCommand()
+	root.SetArgs(append([]string{"new"}, args...))
+	root.SetOut(io.Discard)
+	return root.Execute()
+}
+
+func TestANewConnectorConformsWithTheGuidesCode(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "My Store")
+	if err := runNew(dir); err != nil {
+		t.Fatal(err)
+	}
+	guide, err := os.ReadFile("../../docs/writing-a-connector.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	listings := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllSubmatch(guide, -1)
+	if len(listings) == 0 {
+		t.Fatal("the guide has no code")
+	}
+	for i, listing := range listings {
+		if err := os.WriteFile(filepath.Join(dir, fmt.Sprintf("guide%d.go", i)), listing[1], 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	test := exec.CommandContext(t.Context(), "go", "test", "-mod=readonly")
+	test.Dir = dir
+	if output, err := test.CombinedOutput(); err != nil || !strings.Contains(string(output), "kvhost-connector-my-store") {
+		t.Errorf("go test: %v\n%s", err, output)
+	}
+}
+
+func TestNewPointsAtTheGivenCheckout(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.MkdirAll("a clone/sdk", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	for name, text := range map[string]string{"go.mod": "module " + modulePath + "\r\ngo 1.26.0\r\n", "go.sum": ""} {
+		if err := os.WriteFile(filepath.Join("a clone", name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := runNew("kvhost-connector-s3", "--sdk", "a clone/sdk"); err != nil {
+		t.Fatal(err)
+	}
+	clone, _ := filepath.Abs("a clone")
+	goMod, _ := os.ReadFile("kvhost-connector-s3/go.mod")
+	for _, want := range []string{"module kvhost-connector-s3\n", fmt.Sprintf("=> %q", clone)} {
+		if !strings.Contains(string(goMod), want) {
+			t.Errorf("go.mod lacks %q:\n%s", want, goMod)
+		}
+	}
+}
+
+func TestNewRefusesBadInputAndWritesNothing(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile("notes", nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for args, want := range map[string]string{
+		".":                  "is not empty",
+		"notes":              "not a directory",
+		"Multi":              "built-in connector",
+		"%%":                 "needs a letter",
+		"mine --sdk .":       "is not a checkout of kvhost",
+		"mine --sdk nowhere": "--sdk: ",
+	} {
+		if err := runNew(strings.Fields(args)...); exitStatus(err) != 2 || !strings.Contains(err.Error(), want) {
+			t.Errorf("new %s: got %v, want status 2 and %q", args, err, want)
+		}
+	}
+	if entries, _ := os.ReadDir("."); len(entries) != 1 {
+		t.Errorf("the directory now holds %v", entries)
+	}
+}
