@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 
+	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/memory"
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -19,54 +20,104 @@ func Plugin() sdk.Plugin {
 }
 
 type options struct {
-	Memory         sdk.Size `json:"memory" doc:"size of the memory tier; 0 for disk only"`
-	MemoryChunks   uint32   `json:"memory_chunks" doc:"size of the memory tier in chunks, instead of memory"`
-	Eviction       string   `json:"eviction" oneof:"lru" doc:"how each tier chooses what to drop"`
-	StoreThreshold uint16   `json:"store_threshold" doc:"how many requests must have had a chunk before it is kept"`
+	Memory         sdk.Size    `json:"memory" doc:"size of the memory tier; 0 for disk only"`
+	MemoryChunks   uint32      `json:"memory_chunks" doc:"size of the memory tier in chunks, instead of memory"`
+	Eviction       string      `json:"eviction" oneof:"adaptive lru arc" doc:"how each tier chooses what to drop"`
+	StoreThreshold uint16      `json:"store_threshold" doc:"how many requests must have had a chunk before it is kept"`
+	Disk           diskOptions `json:"disk"`
 }
 
-var defaults = options{Memory: 1 << 30, Eviction: "lru", StoreThreshold: 1}
+type diskOptions struct {
+	Path sdk.Path `json:"path" doc:"directory of the disk tier; without it there is none"`
+	Size sdk.Size `json:"size" doc:"most that one namespace keeps in the directory, over all hosts"`
+}
+
+var defaults = options{Memory: 1 << 30, Eviction: "adaptive", StoreThreshold: 1, Disk: diskOptions{Size: 10 << 30}}
 
 // concurrency is how many loads and stores run at once.
 const concurrency = 4
 
 func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
-	if o.Memory == 0 && o.MemoryChunks == 0 {
-		return nil, errors.New("memory: is 0 and there is no disk.path, so nothing could be kept; set one of them")
-	}
-	tier, err := openMemory(env, o, 0)
-	if err != nil {
+	env.MaxValueBytes = max(env.MaxValueBytes, 1)
+	if err := errors.Join(o.checkMemory(env), o.checkDisk(env)); err != nil {
 		return nil, err
 	}
-	return newMemoryOnly(tier, int(o.StoreThreshold)), nil
-}
-
-func openMemory(env sdk.Env, o options, backlogBytes int) (*memory.Tier, error) {
-	largest := max(env.MaxValueBytes, 1)
-	setting, asked := fmt.Sprintf("memory: %v", o.Memory), float64(o.Memory)
-	if o.MemoryChunks > 0 {
-		asked = float64(o.MemoryChunks) * float64(largest)
-		setting = fmt.Sprintf("memory_chunks: %d chunks of up to %d bytes, or %s,", o.MemoryChunks, largest, roughly(asked))
-		if o.Memory != defaults.Memory {
-			env.Logger.Warn("memory is ignored, because memory_chunks is set", "memory", o.Memory.String())
+	c := &connector{backlog: &backlog{}, lookupPatience: env.LookupTimeout / 2, resetPatience: env.JobTimeout / 2}
+	c.requests = newRequests(int(o.StoreThreshold), c.visit)
+	if setting, bytes := o.memoryAsked(env); bytes > 0 {
+		if o.Disk.Path != "" {
+			c.backlog.limit = min(int(bytes)/backlogShare, maxBacklogBytes)
+		}
+		var err error
+		c.memory, err = memory.New(memory.Config{
+			Bytes: int(o.Memory), Chunks: int(o.MemoryChunks), MaxValueBytes: env.MaxValueBytes, Eviction: o.Eviction,
+			// Twice what can be pinned, to allow for rounding. It is touched only if needed.
+			SpareBytes: 2 * (c.backlog.limit + concurrency*(env.MaxValueBytes+os.Getpagesize())),
+		})
+		if err != nil {
+			return nil, fmt.Errorf("%s could not be reserved: %w; lower it, or raise ulimit -v", setting, err)
 		}
 	}
-	if available, limitedBy := memory.Available(os.DirFS("/")); asked > float64(available) {
-		return nil, fmt.Errorf("%s is more than the %s available under %s; lower it, or add a disk tier",
-			setting, roughly(float64(available)), limitedBy)
+	if o.Disk.Path == "" {
+		return c, nil
 	}
-	if asked < float64(largest) {
-		return nil, fmt.Errorf("%s cannot hold one chunk of %d bytes; raise it, or lower cache.chunk_tokens", setting, largest)
-	}
-	tier, err := memory.New(memory.Config{
-		Bytes: int(o.Memory), Chunks: int(o.MemoryChunks), MaxValueBytes: largest, Eviction: o.Eviction,
-		// Twice what can be pinned, to allow for rounding. It is touched only if needed.
-		SpareBytes: 2 * (backlogBytes + concurrency*(largest+os.Getpagesize())),
+	c.disk = disk.Open(disk.Config{
+		Path: string(o.Disk.Path), Namespace: env.Namespace, Bytes: int64(o.Disk.Size), Eviction: o.Eviction, Logger: env.Logger,
 	})
-	if err != nil {
-		return nil, fmt.Errorf("%s could not be reserved: %w; lower it, or raise ulimit -v", setting, err)
+	return flushing{c}, nil
+}
+
+// memoryAsked returns the size of the memory tier, and the setting behind it as
+// the start of a sentence.
+func (o options) memoryAsked(env sdk.Env) (setting string, bytes float64) {
+	if o.MemoryChunks == 0 {
+		return "memory: " + roughly(float64(o.Memory)), float64(o.Memory)
 	}
-	return tier, nil
+	bytes = float64(o.MemoryChunks) * float64(env.MaxValueBytes)
+	return fmt.Sprintf("memory_chunks: %s, for %d chunks of %d bytes,", roughly(bytes), o.MemoryChunks, env.MaxValueBytes), bytes
+}
+
+func (o options) checkMemory(env sdk.Env) error {
+	if o.MemoryChunks > 0 && o.Memory != defaults.Memory {
+		env.Logger.Warn("memory is ignored, because memory_chunks is set", "memory", o.Memory.String())
+	}
+	setting, asked := o.memoryAsked(env)
+	available, limitedBy := memory.Available(os.DirFS("/"))
+	switch {
+	case asked == 0 && o.Disk.Path == "":
+		return errors.New("memory: is 0 and there is no disk.path, so nothing could be kept; set one of them")
+	case asked > float64(available):
+		return fmt.Errorf("%s is more than the %s available %s; lower it, and keep the rest on disk with disk.path",
+			setting, roughly(float64(available)), limitedBy)
+	case asked > 0 && asked < float64(env.MaxValueBytes):
+		return tooSmall(setting, int64(env.MaxValueBytes))
+	}
+	return nil
+}
+
+func (o options) checkDisk(env sdk.Env) error {
+	if o.Disk.Path == "" {
+		if o.Disk.Size != defaults.Disk.Size {
+			return errors.New("disk.path: is missing; name a directory, or remove disk.size")
+		}
+		return nil
+	}
+	if need := disk.Footprint(env.Namespace, env.MaxValueBytes); int64(o.Disk.Size) < need {
+		return tooSmall("disk.size: "+roughly(float64(o.Disk.Size)), need)
+	}
+	// A path that is wrong at the first start is a mistake to mend. Later it is
+	// a fault, and must not cost the memory tier as well.
+	switch err := disk.Prepare(string(o.Disk.Path)); {
+	case errors.Is(err, disk.ErrUnusable) && env.Generation == 0:
+		return fmt.Errorf("disk.path: %q %w; create it, or name another", o.Disk.Path, err)
+	case err != nil && env.Role.Stores():
+		env.Logger.Warn("nothing is kept on disk until disk.path is writable", "path", o.Disk.Path, "error", err)
+	}
+	return nil
+}
+
+func tooSmall(setting string, need int64) error {
+	return fmt.Errorf("%s cannot hold one chunk, which takes %d bytes; raise it, or lower cache.chunk_tokens", setting, need)
 }
 
 // roughly spells a number of bytes for a reader.

@@ -2,8 +2,8 @@ package offloading
 
 import (
 	"sync"
-	"time"
 
+	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/recent"
 	"github.com/kvhost/kvhost/sdk"
@@ -20,9 +20,9 @@ const (
 
 // A request is what ties a chain to the loads and stores that follow it.
 type request struct {
-	number       int64
-	began        time.Time
-	memory, disk *evict.Visit
+	number int64
+	memory *evict.Visit
+	disk   disk.Visit
 }
 
 // requests finds the request behind each call, and applies store_threshold.
@@ -65,7 +65,7 @@ func (rs *requests) lookup(chunks []sdk.Chunk) {
 	}
 }
 
-// of returns the request that a load or a store belongs to: the one that it
+// of returns the request that a call belongs to: the one that it
 // names, or else the latest to list its first key.
 func (rs *requests) of(chunks []sdk.Chunk) *request {
 	rs.mu.Lock()
@@ -87,7 +87,7 @@ func (rs *requests) of(chunks []sdk.Chunk) *request {
 
 func (rs *requests) start(chain []sdk.Chunk) *request {
 	rs.count++
-	r := &request{number: rs.count, began: time.Now()}
+	r := &request{number: rs.count}
 	rs.visit(r, chain)
 	return r
 }

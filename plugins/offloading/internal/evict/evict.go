@@ -20,12 +20,13 @@ type Order struct {
 
 // A policy sorts nodes into queues and chooses between the queues.
 type policy interface {
-	// begin sees a request's chain before any of its chunks is placed.
-	begin(v *Visit, chain []sdk.Chunk)
+	// begin sees a request's chain before any of its chunks is placed, and the
+	// number of chunks held.
+	begin(v *Visit, chain []sdk.Chunk, held int)
 	// place returns the queue for a node that v uses; n.run is nil if it is new.
 	place(v *Visit, n *node) *queue
-	// choose returns a queue that is not empty.
-	choose() *queue
+	// choose returns the run that is worth least, given that there is one.
+	choose() *run
 	// evicted is told of a node that is about to leave, one of held.
 	evicted(n *node, held int)
 }
@@ -36,6 +37,10 @@ func New(name string) *Order {
 	switch name {
 	case "lru":
 		o.policy = &lru{}
+	case "arc":
+		o.policy = newARC()
+	case "adaptive":
+		o.policy = newAdaptive()
 	default:
 		panic("evict: no policy is named " + name)
 	}
@@ -52,7 +57,7 @@ type Visit struct {
 func (o *Order) Begin(chain []sdk.Chunk) *Visit {
 	o.visits++
 	v := &Visit{time: o.visits}
-	o.policy.begin(v, chain)
+	o.policy.begin(v, chain, len(o.nodes))
 	for _, chunk := range chain {
 		if n := o.nodes[chunk.Key]; n != nil {
 			o.use(v, n, chunk.Position)
@@ -90,7 +95,7 @@ func (o *Order) Evict() (sdk.Key, bool) {
 		return sdk.Key{}, false
 	}
 	// A request's chunks may sit in several queues; its tail goes first even so.
-	n := o.policy.choose().oldest.visit.deepest()
+	n := o.policy.choose().visit.deepest()
 	o.policy.evicted(n, len(o.nodes))
 	o.Remove(n.key)
 	return n.key, true
@@ -107,7 +112,7 @@ func (o *Order) Remove(key sdk.Key) {
 // lru evicts from the request that came longest ago.
 type lru struct{ all queue }
 
-func (*lru) begin(*Visit, []sdk.Chunk)    {}
-func (l *lru) place(*Visit, *node) *queue { return &l.all }
-func (l *lru) choose() *queue             { return &l.all }
-func (*lru) evicted(*node, int)           {}
+func (*lru) begin(*Visit, []sdk.Chunk, int) {}
+func (l *lru) place(*Visit, *node) *queue   { return &l.all }
+func (l *lru) choose() *run                 { return l.all.oldest }
+func (*lru) evicted(*node, int)             {}

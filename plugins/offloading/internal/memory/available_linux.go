@@ -8,10 +8,10 @@ import (
 	"strings"
 )
 
-// Available returns how many more bytes this process may use, and what sets that
+// Available returns how many more bytes this process may use, and in words what sets that
 // limit: the machine, or a control group at or above its own. root is "/".
 func Available(root fs.FS) (bytes int64, limitedBy string) {
-	bytes, limitedBy = math.MaxInt64, "this machine"
+	bytes, limitedBy = math.MaxInt64, "on this machine"
 	if kib, ok := readNumber(root, "proc/meminfo", "MemAvailable:"); ok {
 		bytes = kib << 10
 	}
@@ -25,7 +25,7 @@ func Available(root fs.FS) (bytes int64, limitedBy string) {
 		}
 		for group = path.Join("/", group); ; group = path.Dir(group) {
 			if room, ok := files.room(root, group); ok && room < bytes {
-				bytes, limitedBy = room, "the memory limit of cgroup "+group
+				bytes, limitedBy = room, "under the memory limit of cgroup "+group
 			}
 			if group == "/" {
 				break

@@ -202,8 +202,11 @@ func (v *Value) Parts() [][]byte {
 	return parts
 }
 
-// Release ends the pin.
+// Release ends the pin. It does nothing to a nil value.
 func (v *Value) Release() {
+	if v == nil {
+		return
+	}
 	v.tier.mu.Lock()
 	defer v.tier.mu.Unlock()
 	v.unpin()

@@ -1,0 +1,23 @@
+package offloading
+
+import (
+	"testing"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/conformance"
+)
+
+func TestMain(m *testing.M) { conformance.Main(m, Plugin()) }
+
+func TestConformance(t *testing.T) {
+	onDisk := settings{"path": "kv", "size": "32MiB"}
+	for name, given := range map[string]settings{
+		"memory": {"memory": "32MiB"},
+		"disk":   {"memory": 0, "eviction": "lru", "disk": onDisk},
+		"both":   {"memory": "8MiB", "eviction": "arc", "disk": onDisk},
+	} {
+		t.Run(name, func(t *testing.T) {
+			conformance.Test(t, conformance.Config{Spec: sdk.Spec{Options: given}, Destructive: true})
+		})
+	}
+}

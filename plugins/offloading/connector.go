@@ -1,0 +1,186 @@
+package offloading
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
+	"github.com/kvhost/kvhost/plugins/offloading/internal/memory"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// connector joins the tiers, of which one may be nil. A store goes to both. A
+// load tries memory first, and brings into it what it finds on disk.
+type connector struct {
+	memory   *memory.Tier
+	disk     *disk.Tier
+	backlog  *backlog
+	requests *requests
+	// The disk gets half of the host's time-outs, so that an answer is in time.
+	lookupPatience, resetPatience time.Duration
+
+	// dropping is held by deletes and resets, and shared by loads and stores, so
+	// that a value on its way from one tier to the other cannot outlive them.
+	dropping sync.RWMutex
+}
+
+// flushing is the connector with a disk tier. Without one it is no Flusher,
+// which saves replay a round trip after every call.
+type flushing struct{ *connector }
+
+func (f flushing) Flush(ctx context.Context) error { return f.backlog.wait(ctx) }
+
+func (c *connector) Traits() sdk.Traits {
+	return sdk.Traits{
+		Concurrency: concurrency, DeclinesStores: c.requests.threshold > 1,
+		Persistent: c.disk != nil, Shared: c.disk != nil,
+	}
+}
+
+func (c *connector) Hint(chain sdk.Chain) { c.requests.hint(chain) }
+
+func (c *connector) visit(r *request, chain []sdk.Chunk) {
+	if c.memory != nil {
+		r.memory = c.memory.Begin(chain)
+	}
+	if c.disk != nil {
+		r.disk = c.disk.Begin(chain)
+	}
+}
+
+func (c *connector) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	c.requests.lookup(chunks)
+	outcomes := slices.Repeat([]sdk.Outcome{sdk.Miss}, len(chunks))
+	if c.disk != nil && len(chunks) > 0 {
+		// Chunks in memory are asked for too, which keeps their files young.
+		ctx, cancel := context.WithTimeout(ctx, c.lookupPatience)
+		defer cancel()
+		outcomes = c.disk.Lookup(ctx, c.requests.of(chunks).disk, chunks)
+	}
+	if c.memory != nil {
+		c.memory.Lookup(chunks, outcomes)
+	}
+	return outcomes, nil
+}
+
+func (c *connector) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
+	c.dropping.RLock()
+	defer c.dropping.RUnlock()
+	r := c.requests.of(chunks)
+	results := make([]sdk.Result, len(chunks))
+	for i, chunk := range chunks {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if outcome, source := c.load(ctx, r, chunk); outcome == sdk.Loaded {
+			results[i] = sdk.Result{Outcome: outcome, Source: source}
+		} else {
+			results[i].Outcome = outcome
+		}
+	}
+	return results, nil
+}
+
+func (c *connector) load(ctx context.Context, r *request, chunk sdk.Chunk) (_ sdk.Outcome, source string) {
+	if c.memory != nil {
+		if outcome := c.memory.Load(r.memory, chunk); outcome != sdk.Missing || c.disk == nil {
+			return outcome, memory.Source
+		}
+	}
+	outcome := c.disk.Load(ctx, chunk)
+	if outcome == sdk.Loaded {
+		c.keep(r, chunk).Release()
+	}
+	return outcome, disk.Source
+}
+
+// keep offers a chunk to the memory tier, and returns its copy pinned, or nil.
+func (c *connector) keep(r *request, chunk sdk.Chunk) *memory.Value {
+	if c.memory == nil {
+		return nil
+	}
+	return c.memory.Store(r.memory, chunk)
+}
+
+func (c *connector) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	c.dropping.RLock()
+	defer c.dropping.RUnlock()
+	r := c.requests.of(chunks)
+	// The disk is written from memory after the call if the backlog has room,
+	// and otherwise from the window at once, which slows the host's stores.
+	later := c.backlog.reserve(chunks)
+	defer later.start(c.disk, r)
+	outcomes := slices.Repeat([]sdk.Outcome{sdk.Declined}, len(chunks))
+	for i, chunk := range chunks {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if c.requests.admits(r, chunk.Key) {
+			outcomes[i] = c.store(ctx, r, chunk, later)
+		}
+	}
+	return outcomes, nil
+}
+
+func (c *connector) store(ctx context.Context, r *request, chunk sdk.Chunk, later *batch) sdk.Outcome {
+	value := c.keep(r, chunk)
+	if value != nil && later != nil {
+		later.add(chunk, value)
+		return sdk.Stored
+	}
+	value.Release()
+	outcome := sdk.Declined
+	if c.disk != nil {
+		outcome = c.disk.Store(ctx, r.disk, chunk, chunk.Value)
+	}
+	if value != nil {
+		return sdk.Stored
+	}
+	return outcome
+}
+
+func (c *connector) Delete(ctx context.Context, keys []sdk.Key) error {
+	return c.drop(ctx, func() { c.memory.Delete(keys) }, func() error { return c.disk.Delete(ctx, keys) })
+}
+
+func (c *connector) Reset(ctx context.Context) error {
+	return c.drop(ctx, func() { c.memory.Reset() }, func() error { return c.disk.Reset(ctx, c.resetPatience) })
+}
+
+func (c *connector) drop(ctx context.Context, fromMemory func(), fromDisk func() error) error {
+	c.dropping.Lock()
+	defer c.dropping.Unlock()
+	if c.memory != nil {
+		fromMemory()
+	}
+	if c.disk == nil {
+		return nil
+	}
+	if err := c.backlog.wait(ctx); err != nil {
+		return err
+	}
+	return fromDisk()
+}
+
+func (c *connector) Stats(context.Context) (stats []sdk.Stat, _ error) {
+	if c.memory != nil {
+		stats = c.memory.Stats()
+	}
+	if c.disk != nil {
+		stats = append(stats, c.disk.Stats()...)
+	}
+	return stats, nil
+}
+
+func (c *connector) Close() error {
+	_ = c.backlog.wait(context.Background()) // It fails only when its context ends.
+	if c.disk != nil {
+		c.disk.Close()
+	}
+	if c.memory != nil {
+		return c.memory.Close()
+	}
+	return nil
+}

@@ -1,0 +1,205 @@
+// Package disk is the offloading connector's disk tier: one file a chunk, in a
+// directory that other hosts may be using too.
+//
+// The directory is the truth. Lookups and loads go straight to it and take no
+// lock, so they work from the moment of opening, however many files there are.
+// Any I/O error is a miss or a skipped store.
+package disk
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// Source names this tier in results and statistics.
+const Source = "disk"
+
+// Config describes a tier.
+type Config struct {
+	Path, Namespace string
+	// Bytes bounds the namespace's files, whichever host wrote them.
+	Bytes    int64
+	Eviction string
+	Logger   hclog.Logger
+}
+
+// Tier holds values in files. It is safe for concurrent use.
+type Tier struct {
+	layout
+	capacity int64
+	logger   hclog.Logger
+	index    index
+	probes   chan struct{}
+
+	// turn queues this process's goroutines for the directory's lock, and
+	// guards the two fields below.
+	turn      chan struct{}
+	lockedOut bool
+	nextShard int
+
+	stopSurvey context.CancelFunc
+	background sync.WaitGroup
+
+	usedBytes, evictions, readErrors, writeErrors atomic.Int64
+	lastWarning                                   atomic.Int64 // Unix seconds
+}
+
+// surveyHeadStart lets a small directory be known in full before the first call.
+const surveyHeadStart = 200 * time.Millisecond
+
+// Open returns a tier whatever state its directory is in.
+func Open(config Config) *Tier {
+	t := &Tier{
+		layout: newLayout(config.Path, config.Namespace), capacity: config.Bytes, logger: config.Logger,
+		index:  index{opened: time.Now().UnixNano(), entries: map[sdk.Key]entry{}, order: evict.New(config.Eviction)},
+		probes: make(chan struct{}, maxProbes), turn: make(chan struct{}, 1),
+	}
+	var surveying context.Context
+	surveying, t.stopSurvey = context.WithCancel(context.Background())
+	t.start(t.emptyTrash)
+	select {
+	case <-t.start(func() error { return t.surveyAll(surveying) }):
+	case <-time.After(surveyHeadStart):
+	}
+	return t
+}
+
+// ErrUnusable marks a path that is not a directory and cannot be made one.
+var ErrUnusable = errors.New("cannot be used as a directory")
+
+// Prepare makes the directory at path if need be, and checks that it is writable.
+func Prepare(path string) error {
+	if err := os.MkdirAll(path, dirMode); isFull(err) {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnusable, err)
+	}
+	return checkWritable(path)
+}
+
+// Footprint returns what a value of this length counts against a tier's size.
+func Footprint(namespace string, valueBytes int) int64 {
+	return footprint(int64(valueBytes) + layout{namespace: namespace}.trailerBytes())
+}
+
+// start does housekeeping in the background, and closes a channel when it ends.
+func (t *Tier) start(work func() error) <-chan struct{} {
+	done := make(chan struct{})
+	t.background.Go(func() {
+		defer close(done)
+		if err := work(); err != nil {
+			t.failed(&t.writeErrors, err)
+		}
+	})
+	return done
+}
+
+// Close ends the background work.
+func (t *Tier) Close() {
+	t.stopSurvey()
+	t.background.Wait()
+}
+
+// Visit is one request's use of the tier.
+type Visit struct {
+	rank  *evict.Visit
+	began time.Time
+}
+
+// Begin starts a request with the given chain.
+func (t *Tier) Begin(chain []sdk.Chunk) Visit {
+	return Visit{rank: t.index.begin(chain), began: time.Now()}
+}
+
+// stamp is the modification time of a chunk that v uses. Tails are made a little
+// older than heads, so that a later process evicts them first too.
+func (v Visit) stamp(chunk sdk.Chunk) time.Time { return v.began.Add(-time.Duration(chunk.Position)) }
+
+func foundAs(key sdk.Key, info fs.FileInfo) found {
+	return found{key: key, bytes: footprint(info.Size()), stamp: info.ModTime().UnixNano()}
+}
+
+// Delete drops keys.
+func (t *Tier) Delete(ctx context.Context, keys []sdk.Key) error {
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key sdk.Key) bool {
+		t.index.forget(key)
+		_, err := os.Lstat(t.path(key))
+		return isAbsent(err)
+	})
+	removeAll := func(u *usage) (err error) {
+		for _, key := range keys {
+			err = errors.Join(err, t.remove(u, key))
+		}
+		return err
+	}
+	if len(keys) == 0 || t.locked(ctx, removeAll) == nil {
+		return nil
+	}
+	// A bad chunk must go even without the lock. That only leaves a count too high.
+	return removeAll(&usage{})
+}
+
+// Reset drops the namespace at once, by renaming its directory. It then waits
+// for the files to be removed, but leaves that to the background after patience.
+func (t *Tier) Reset(ctx context.Context, patience time.Duration) error {
+	if _, err := os.Stat(t.dir); isAbsent(err) {
+		t.index.reset()
+		return nil
+	}
+	var renamed bool
+	err := t.locked(ctx, func(u *usage) error {
+		if err := os.Rename(t.dir, t.dir+"."+rand.Text()+trashSuffix); err != nil {
+			return err
+		}
+		t.index.reset()
+		u.bytes, renamed = [shards]int64{}, true
+		return nil
+	})
+	if !renamed { // Otherwise it is no matter if the counts in the trash were not saved.
+		return err
+	}
+	select {
+	case <-t.start(t.emptyTrash):
+	case <-time.After(patience):
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+// failed counts an error, and logs one a minute at most.
+func (t *Tier) failed(counter *atomic.Int64, err error) {
+	if errors.Is(err, context.Canceled) {
+		return
+	}
+	counter.Add(1)
+	now, last := time.Now().Unix(), t.lastWarning.Load()
+	if now-last >= 60 && t.lastWarning.CompareAndSwap(last, now) {
+		t.logger.Warn("a disk error is costing hits", "error", err)
+	}
+}
+
+// Stats returns the tier's figures.
+func (t *Tier) Stats() []sdk.Stat {
+	chunks, _ := t.index.size()
+	return []sdk.Stat{
+		{Source: Source, Name: "chunks", Value: int64(chunks), Gauge: true},
+		{Source: Source, Name: "bytes", Value: t.usedBytes.Load(), Gauge: true},
+		{Source: Source, Name: "capacity_bytes", Value: t.capacity, Gauge: true},
+		{Source: Source, Name: "evicted_chunks", Value: t.evictions.Load()},
+		{Source: Source, Name: "read_errors", Value: t.readErrors.Load()},
+		{Source: Source, Name: "write_errors", Value: t.writeErrors.Load()},
+	}
+}

@@ -1,0 +1,49 @@
+package disk
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// tryLock takes a lock that lasts until the file is closed or the process dies.
+// It reports false if somebody else has it.
+func tryLock(file *os.File) (bool, error) {
+	err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return false, nil
+	}
+	return err == nil, os.NewSyscallError("flock", err)
+}
+
+// openPlain neither follows a link nor waits on a pipe that it finds at path.
+func openPlain(path string, flag int) (*os.File, error) {
+	return os.OpenFile(path, flag|unix.O_NOFOLLOW|unix.O_NONBLOCK, fileMode)
+}
+
+func isAbsent(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) }
+
+func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+func checkWritable(dir string) error { return unix.Access(dir, unix.R_OK|unix.W_OK|unix.X_OK) }
+
+// writeAll gathers parts in as few system calls as it can, and consumes the list.
+func writeAll(file *os.File, parts [][]byte) error {
+	const maxParts = 1024 // IOV_MAX
+	for len(parts) > 0 {
+		n, err := unix.Writev(int(file.Fd()), parts[:min(len(parts), maxParts)])
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
+			return &os.PathError{Op: "write", Path: file.Name(), Err: err}
+		}
+		for ; len(parts) > 0 && n >= len(parts[0]); parts = parts[1:] {
+			n -= len(parts[0])
+		}
+		if n > 0 {
+			parts[0] = parts[0][n:]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package evict
+
+import (
+	"math"
+	"math/bits"
+)
+
+// Ages are counted in requests, in buckets of which two make a doubling.
+const ageBuckets = 40
+
+func ageBucket(age int64) int {
+	if age < 2 {
+		return int(age)
+	}
+	doublings := bits.Len64(uint64(age)) - 1
+	return min(2*doublings+int(age>>(doublings-1)&1), ageBuckets-1)
+}
+
+func bucketStart(b int) int64 {
+	if b < 2 {
+		return int64(b)
+	}
+	return int64(2+b%2) << (b/2 - 1)
+}
+
+// curves estimates, for each class and age, the rate at which keys come back,
+// and from that what a chunk is worth.
+type curves struct {
+	now   int64
+	cells [classes]evidence
+	// worth is in expected hits per request that the chunk is held for.
+	worth [classes][ageBuckets]float64
+}
+
+type (
+	evidence [ageBuckets]cell
+	rates    [ageBuckets]float64 // reuses per key and request; always above zero
+)
+
+// A cell measures a rate: reuses over exposure, the time spent waiting for them.
+type cell struct {
+	reuses, exposure float64
+	waiting          float64 // the weight of the keys here now
+	since            int64   // the time up to which exposure is counted
+}
+
+func (c *cell) settle(now int64) {
+	c.exposure += max(c.waiting, 0) * float64(now-c.since)
+	c.since = now
+}
+
+func (c *cell) add(other *cell) {
+	c.reuses += other.reuses
+	c.exposure += other.exposure
+}
+
+// wait changes the weight of the keys that wait in a cell.
+func (c *curves) wait(class, bucket int, change float64) {
+	cell := &c.cells[class][bucket]
+	cell.settle(c.now)
+	cell.waiting += change
+}
+
+func (c *curves) reuse(class, bucket int, weight float64) {
+	c.wait(class, bucket, -weight)
+	c.cells[class][bucket].reuses += weight
+}
+
+const (
+	// Evidence fades over this multiple of the time that history covers.
+	memorySpans = 4
+	minSpan     = 256
+	// trust is how many reuses a curve needs to count as much as its parent.
+	trust = 8
+	// Before any evidence, a key's rate is taken to be this over its age, which
+	// makes the policy start out as LRU.
+	priorRate = 0.4
+)
+
+// update works out worth afresh. span is the age of the oldest key remembered.
+//
+// Most classes have little evidence, so a class's curve is a refinement of that
+// of its family, and a family's of the curve of all keys.
+func (c *curves) update(span int64) {
+	keep := math.Exp(-requestsPerUpdate / float64(memorySpans*max(span, minSpan)))
+	var all evidence
+	var families [classes / familyClasses]evidence
+	for class := range c.cells {
+		for b := range ageBuckets {
+			cell := &c.cells[class][b]
+			cell.settle(c.now)
+			cell.reuses *= keep
+			cell.exposure *= keep
+			all[b].add(cell)
+			families[class/familyClasses][b].add(cell)
+		}
+	}
+	var overall rates
+	for b := range overall {
+		overall[b] = (all[b].reuses + 1) / (all[b].exposure + float64(bucketStart(b+1))/priorRate)
+	}
+	for f := range families {
+		family := families[f].refine(&overall)
+		unseen := family.worthByAge()
+		for class := f * familyClasses; class < (f+1)*familyClasses; class++ {
+			if c.worth[class] = unseen; c.cells[class][0].exposure > 0 {
+				own := c.cells[class].refine(&family)
+				c.worth[class] = own.worthByAge()
+			}
+		}
+	}
+}
+
+// refine scales the parent curve to the evidence as a whole, and then bends it
+// at the ages that have enough of their own.
+func (e *evidence) refine(parent *rates) (refined rates) {
+	seen, expected := float64(trust), float64(trust)
+	for b := range e {
+		seen += e[b].reuses
+		expected += e[b].exposure * parent[b]
+	}
+	for b := range e {
+		guess := parent[b] * seen / expected
+		refined[b] = guess * (e[b].reuses + trust) / (e[b].exposure*guess + trust)
+	}
+	return refined
+}
+
+// worthByAge returns, for each age, the hits per unit of time that come of
+// holding a chunk until the best later age.
+func (r *rates) worthByAge() (worth [ageBuckets]float64) {
+	var chance, stay [ageBuckets]float64
+	for b, rate := range r {
+		chance[b] = -math.Expm1(-rate * float64(bucketStart(b+1)-bucketStart(b)))
+		stay[b] = chance[b] / rate
+	}
+	for from := range worth {
+		hits, time, waiting := 0.0, 0.0, 1.0
+		for b := from; b < ageBuckets; b++ {
+			hits += waiting * chance[b]
+			time += waiting * stay[b]
+			waiting *= 1 - chance[b]
+			worth[from] = max(worth[from], hits/time)
+		}
+	}
+	return worth
+}

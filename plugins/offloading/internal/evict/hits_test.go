@@ -1,0 +1,79 @@
+package evict
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+)
+
+var policies = []string{"lru", "arc", "adaptive"}
+
+type scores struct{ lru, arc, adaptive float64 }
+
+func (w *workload) scores(capacity int) scores {
+	return scores{w.hits("lru", capacity), w.hits("arc", capacity), w.hits("adaptive", capacity)}
+}
+
+func (s scores) lead() float64 { return s.adaptive - max(s.lru, s.arc) }
+
+func generate(name string) *workload {
+	w := &workload{}
+	for _, g := range generators {
+		if g.name == name {
+			g.generate(w, rand.New(rand.NewPCG(3, 4)))
+		}
+	}
+	return w
+}
+
+func TestAdaptiveKeepsUpOnGeneratedWorkloads(t *testing.T) {
+	// It has to see one scan before it knows to let the next pass.
+	least := map[string]float64{"loop": 15, "agents": 3, "scans": -2}
+	for _, g := range generators {
+		floor, ok := least[g.name]
+		if !ok {
+			floor = -0.7
+		}
+		if s := generate(g.name).scores(1024); s.lead() < floor {
+			t.Errorf("%s: %+v; want adaptive at least %+.1f points from the better of the others", g.name, s, floor)
+		}
+	}
+}
+
+func TestARCResistsScans(t *testing.T) {
+	w := generate("scans")
+	if lru, arc := w.hits("lru", 2048), w.hits("arc", 2048); arc < lru+10 {
+		t.Errorf("arc hit %.2f%% and lru %.2f%%", arc, lru)
+	}
+}
+
+func TestConversationTrace(t *testing.T) {
+	s := readTrace(t, "conversation").scores(4096)
+	if vLLM := 9.34; s.lru < vLLM-0.1 || s.lru > vLLM+0.1 || s.arc < s.lru || s.adaptive < 14 {
+		t.Errorf("%+v; want lru at %v, arc above it and adaptive at 14 or more", s, vLLM)
+	}
+}
+
+// BenchmarkHits reports the percentage of each workload that each policy hits.
+func BenchmarkHits(b *testing.B) {
+	sweep := func(w *workload, b *testing.B, from, to int) {
+		for capacity := from; capacity <= to; capacity *= 2 {
+			b.Run(fmt.Sprint(capacity), func(b *testing.B) {
+				var s scores
+				for b.Loop() {
+					s = w.scores(capacity)
+				}
+				b.ReportMetric(s.lru, "lru%")
+				b.ReportMetric(s.arc, "arc%")
+				b.ReportMetric(s.adaptive, "adaptive%")
+				b.ReportMetric(s.lead(), "lead")
+			})
+		}
+	}
+	for _, name := range []string{"conversation", "synthetic"} {
+		b.Run(name, func(b *testing.B) { sweep(readTrace(b, name), b, 1024, 32768) })
+	}
+	for _, g := range generators {
+		b.Run(g.name, func(b *testing.B) { sweep(generate(g.name), b, 512, 8192) })
+	}
+}
