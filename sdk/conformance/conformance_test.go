@@ -1,9 +1,12 @@
 package conformance_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -57,10 +60,12 @@ func expectSkipped(t *testing.T, report conformance.Report, want ...string) {
 }
 
 func TestMinimalConnectorPasses(t *testing.T) {
+	t.Parallel()
 	conformance.Test(t, conformance.Config{Pressure: 2 << 20})
 }
 
 func TestFullConnectorPassesEveryCase(t *testing.T) {
+	t.Parallel()
 	report := run(t, conformance.Config{Spec: referenceSpec("", t.TempDir()), Pressure: overCapacity})
 	expectSkipped(t, report)
 
@@ -91,18 +96,46 @@ func TestFullConnectorPassesEveryCase(t *testing.T) {
 }
 
 func TestDecliningConnectorPassesWithoutExtraSkips(t *testing.T) {
+	t.Parallel()
 	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 2}}, Pressure: 2 << 20})
 	expectSkipped(t, report, "reset/empties", "flush/waits", "stats/figures", "reset/scope", "persistence/sigkill", "options/secret")
 }
 
+func TestConnectorThatKeepsNothingIsNotCalledRight(t *testing.T) {
+	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 100}}, Filter: "^roundtrip/groups"})
+	expectSkipped(t, report, "roundtrip/groups")
+}
+
 func TestSharedStoreIsSparedUnlessDestructive(t *testing.T) {
-	config := conformance.Config{Spec: sdk.Spec{Options: map[string]any{"shared": true}}, Filter: "^pressure/", Pressure: 2 << 20}
-	expectSkipped(t, run(t, config), "pressure/plain", "pressure/hinted")
+	config := conformance.Config{Spec: referenceSpec("", ""), Filter: "^(pressure|reset)/", Pressure: 2 << 20}
+	expectSkipped(t, run(t, config), "reset/empties", "pressure/plain", "pressure/hinted", "reset/scope")
 	config.Destructive = true
 	expectSkipped(t, run(t, config))
 }
 
+func TestAttachedConnector(t *testing.T) {
+	dir, err := os.MkdirTemp("", "attach") // Short enough for a socket's address.
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(dir)
+	socket := filepath.Join(dir, "socket")
+	plugin := exec.Command(os.Args[0])
+	plugin.Env = append(os.Environ(), "KVHOST_PLUGIN=connector", "KVHOST_PLUGIN_LISTEN="+socket)
+	log, err := plugin.StderrPipe()
+	if err = errors.Join(err, plugin.Start()); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = plugin.Process.Kill(), plugin.Wait() }()
+	if _, err := bufio.NewReader(log).ReadString('\n'); err != nil {
+		t.Fatalf("waiting for it to listen: %v", err)
+	}
+	report := run(t, conformance.Config{Spec: sdk.Spec{Attach: sdk.Path(socket)}, Filter: "^(start|stop|load)/"})
+	expectSkipped(t, report, "start/versions")
+}
+
 func TestEachBugFailsItsCase(t *testing.T) {
+	t.Parallel()
 	for _, b := range bugs {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()

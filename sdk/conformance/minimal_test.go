@@ -18,8 +18,7 @@ type minimal struct {
 
 type minimalOptions struct {
 	// Threshold is how many offers of a key are declined.
-	Threshold int  `json:"threshold"`
-	Shared    bool `json:"shared"`
+	Threshold int `json:"threshold"`
 }
 
 func openMinimal(_ context.Context, _ sdk.Env, options minimalOptions) (sdk.Connector, error) {
@@ -27,7 +26,7 @@ func openMinimal(_ context.Context, _ sdk.Env, options minimalOptions) (sdk.Conn
 }
 
 func (m *minimal) Traits() sdk.Traits {
-	return sdk.Traits{DeclinesStores: m.Threshold > 0, Shared: m.Shared}
+	return sdk.Traits{DeclinesStores: m.Threshold > 0}
 }
 
 func each[R any](m *minimal, chunks []sdk.Chunk, answer func(sdk.Chunk) R) ([]R, error) {

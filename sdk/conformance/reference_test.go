@@ -144,7 +144,8 @@ func (r *reference) configure() error {
 	}
 	r.window = window.Bytes
 	dir, _ := options["dir"].(string)
-	if r.opened.Persistent = dir != ""; dir == "" {
+	// One without a directory stands for a cluster that its clients' memory makes up.
+	if r.opened.Persistent, r.opened.Shared = dir != "", dir == ""; dir == "" {
 		return nil
 	}
 	r.file = filepath.Join(dir, fmt.Sprintf("%x", r.open.Namespace))
