@@ -139,9 +139,10 @@ func (t *trial) expectWholeOrAbsent(chunks ...*chunk) (absent []*chunk) {
 	t.expectNoError(c)
 	t.expectRightBytes(c)
 	for i, outcome := range c.reply.Outcomes {
-		if outcome == failed {
+		switch outcome {
+		case failed:
 			t.fail(c.about(i), fmt.Sprintf("%v or %v", loaded, missing), outcome)
-		} else if outcome == missing {
+		case missing:
 			absent = append(absent, chunks[i])
 		}
 	}
