@@ -21,8 +21,8 @@ type Layout struct {
 	// recurrent state cannot be recovered from an earlier or a later one.
 	KeepsTails bool
 
-	hashTokens sdk.Tokens
-	root       Digest
+	fingerprintTokens sdk.Tokens
+	root              digest
 }
 
 // Group is one cache group with its pool's size.
@@ -37,7 +37,8 @@ type Group struct {
 	// reach is how many blocks before a position are needed to resume there.
 	reach sdk.Blocks
 	// peak bounds the blocks that one request holds during a step.
-	peak sdk.Blocks
+	peak                 sdk.Blocks
+	fingerprintsPerBlock int
 }
 
 // NewLayout derives the layout from a validated configuration.
@@ -52,7 +53,10 @@ func NewLayout(c config.Config) *Layout {
 	}
 	for _, g := range c.Model.Groups {
 		group := l.newGroup(g, c)
-		l.Groups, l.hashTokens = append(l.Groups, group), gcd(l.hashTokens, group.Span)
+		l.Groups, l.fingerprintTokens = append(l.Groups, group), gcd(l.fingerprintTokens, group.Span)
+	}
+	for i := range l.Groups {
+		l.Groups[i].fingerprintsPerBlock = int(l.Groups[i].Span / l.fingerprintTokens)
 	}
 	return l
 }

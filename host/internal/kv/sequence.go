@@ -1,8 +1,12 @@
 package kv
 
 import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/sdk"
@@ -12,8 +16,19 @@ import (
 // Token is a token id.
 type Token = uint32
 
-// Digest names a prefix of a sequence, with everything that its KV depends on.
-type Digest [sha256.Size]byte
+const tokenBytes = 4
+
+// Fingerprint names a prefix in this process's prefix cache. It is a CBC-MAC under a
+// key that never leaves the process, so nobody can aim for a collision, and it
+// costs a fraction of a SHA-256 for every block.
+type Fingerprint struct{ Low, High uint64 }
+
+var fingerprintCipher = func() cipher.Block {
+	key := make([]byte, aes.BlockSize)
+	_, _ = rand.Read(key)          // It never fails.
+	block, _ := aes.NewCipher(key) // Nor does this, for a key of that length.
+	return block
+}()
 
 // Scope is what, beside its tokens, sets one request's KV apart from another's.
 type Scope struct {
@@ -21,25 +36,31 @@ type Scope struct {
 	Adapter, Salt string
 }
 
-// Sequence is a request's tokens and the SHA-256 chain over them.
+// Sequence is a request's tokens and the names of their prefixes.
 type Sequence struct {
 	Scope  Scope
 	Tokens []Token
 
 	layout *Layout
-	// chain[i] covers the first i*hashTokens tokens.
-	chain   []Digest
-	scratch []byte
+	// chain[c] is the SHA-256 chain over the first c chunks, the same in every process.
+	chain []digest
+	// fingerprints[i] covers the first (i+1)*fingerprintTokens tokens.
+	fingerprints []Fingerprint
+	mac          cipher.BlockMode
+	scratch      []byte
 }
 
 // NewSequence takes over tokens and hashes them. That is the costly part of
 // admitting a request, and any goroutine may do it.
 func (l *Layout) NewSequence(tokens []Token, scope Scope) *Sequence {
-	s := &Sequence{Scope: scope, Tokens: tokens, layout: l}
-	s.chain = make([]Digest, 1, cap(tokens)/int(l.hashTokens)+1)
-	s.chain[0] = fields(l.root[:]).text(scope.Adapter).text(scope.Salt).digest()
-	s.scratch = make([]byte, sha256.Size+4*l.hashTokens)
-	s.extendChain()
+	start := fields(l.root[:]).text(scope.Adapter).text(scope.Salt).digest()
+	s := &Sequence{
+		Scope: scope, Tokens: tokens, layout: l, chain: []digest{start},
+		fingerprints: make([]Fingerprint, 0, cap(tokens)/int(l.fingerprintTokens)),
+		mac:          cipher.NewCBCEncrypter(fingerprintCipher, make([]byte, aes.BlockSize)),
+	}
+	s.mac.CryptBlocks(start[:], start[:])
+	s.extend()
 	return s
 }
 
@@ -49,31 +70,63 @@ func (s *Sequence) Len() sdk.Tokens { return sdk.Tokens(len(s.Tokens)) }
 // Append adds a generated token.
 func (s *Sequence) Append(token Token) {
 	s.Tokens = append(s.Tokens, token)
-	s.extendChain()
+	s.extend()
 }
 
-func (s *Sequence) extendChain() {
-	unit := int(s.layout.hashTokens)
-	for end := len(s.chain) * unit; end <= len(s.Tokens); end += unit {
-		link := append(s.scratch[:0], s.chain[len(s.chain)-1][:]...)
-		for _, token := range s.Tokens[end-unit : end] {
-			link = binary.LittleEndian.AppendUint32(link, token)
-		}
-		s.chain = append(s.chain, sha256.Sum256(link))
+func (s *Sequence) extend() {
+	unit := int(s.layout.fingerprintTokens)
+	for end := (len(s.fingerprints) + 1) * unit; end <= len(s.Tokens); end += unit {
+		padded := (unit*tokenBytes + aes.BlockSize - 1) / aes.BlockSize * aes.BlockSize
+		text := s.encode(s.Tokens[end-unit:end], padded)
+		s.mac.CryptBlocks(text, text)
+		last := text[padded-aes.BlockSize:]
+		s.fingerprints = append(s.fingerprints, Fingerprint{binary.LittleEndian.Uint64(last), binary.LittleEndian.Uint64(last[8:])})
+	}
+	for end := sdk.Tokens(len(s.chain)) * s.layout.ChunkTokens; end <= s.Len(); end += s.layout.ChunkTokens {
+		s.chain = append(s.chain, s.link(end))
 	}
 }
 
-// Digest names the prefix that ends at a block boundary.
-func (s *Sequence) Digest(end sdk.Tokens) *Digest { return &s.chain[end/s.layout.hashTokens] }
+// link hashes the tokens of the chunk or tail that ends at a position, and then
+// the chain before it.
+func (s *Sequence) link(end sdk.Tokens) digest {
+	chunk := s.layout.ChunkOf(end)
+	tokens := s.Tokens[s.layout.ChunkEnd(chunk-1):end]
+	text := s.encode(tokens, len(tokens)*tokenBytes+sha256.Size)
+	copy(text[len(tokens)*tokenBytes:], s.chain[chunk][:])
+	return sha256.Sum256(text)
+}
+
+// encode returns tokens as bytes, padded with zeros to a length, in a reused buffer.
+func (s *Sequence) encode(tokens []Token, length int) []byte {
+	text := slices.Grow(s.scratch[:0], length)[:length]
+	for i, token := range tokens {
+		binary.LittleEndian.PutUint32(text[i*tokenBytes:], token)
+	}
+	clear(text[len(tokens)*tokenBytes:])
+	s.scratch = text
+	return text
+}
+
+// Fingerprint names the prefix that ends with block i of a group.
+func (s *Sequence) Fingerprint(group int, i sdk.Blocks) Fingerprint {
+	return s.fingerprints[int(i+1)*s.layout.Groups[group].fingerprintsPerBlock-1]
+}
 
 // Key names a group's chunk, or tail, that ends at a position.
 func (s *Sequence) Key(group int, end sdk.Tokens) sdk.Key {
+	prefix := s.chain[s.layout.WholeChunks(end)]
+	if end%s.layout.ChunkTokens != 0 {
+		prefix = s.link(end)
+	}
 	var buffer [64]byte
-	return sdk.Key(fields(append(buffer[:0], s.Digest(end)[:]...)).text("key").number(group).digest())
+	return sdk.Key(fields(append(buffer[:0], prefix[:]...)).text("key").number(group).digest())
 }
 
+type digest [sha256.Size]byte
+
 // rootDigest starts every chain. Changing what it covers orphans all stored chunks.
-func rootDigest(c config.Config) Digest {
+func rootDigest(c config.Config) digest {
 	f := fields(nil).text("kvhost").number(client.SealVersion).
 		text(c.Cache.Namespace).text(c.Model.Name).text(c.Model.Revision).
 		number(int(c.Cache.BlockTokens)).number(int(c.Cache.ChunkTokens)).number(len(c.Model.Groups))
@@ -88,4 +141,4 @@ type fields []byte
 
 func (f fields) number(n int) fields  { return binary.LittleEndian.AppendUint64(f, uint64(n)) }
 func (f fields) text(s string) fields { return append(f.number(len(s)), s...) }
-func (f fields) digest() Digest       { return sha256.Sum256(f) }
+func (f fields) digest() digest       { return sha256.Sum256(f) }

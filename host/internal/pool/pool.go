@@ -1,9 +1,8 @@
 // Package pool owns the state of one group's blocks: who holds them, which are
-// cached under which digest, and which is reused next.
+// cached under which fingerprint, and which is reused next.
 package pool
 
 import (
-	"encoding/binary"
 	"math/bits"
 
 	"github.com/kvhost/kvhost/host/internal/kv"
@@ -23,7 +22,7 @@ type Pool struct {
 }
 
 type block struct {
-	digest       kv.Digest
+	fingerprint  kv.Fingerprint
 	holders      int32
 	prev, next   kv.Block
 	nextInBucket kv.Block
@@ -104,18 +103,18 @@ func (p *Pool) TakeDiscarded(into []kv.Block) []kv.Block {
 }
 
 // Publish lets others find a held block, whose bytes must be final. If another
-// block already has the digest, that one stays.
-func (p *Pool) Publish(b kv.Block, digest *kv.Digest) {
-	if published := &p.blocks[b]; !published.published && p.Find(digest) == kv.NoBlock {
-		bucket := p.bucket(digest)
-		published.digest, published.published, published.nextInBucket, *bucket = *digest, true, *bucket, b
+// block already has the fingerprint, that one stays.
+func (p *Pool) Publish(b kv.Block, fingerprint kv.Fingerprint) {
+	if published := &p.blocks[b]; !published.published && p.Find(fingerprint) == kv.NoBlock {
+		bucket := p.bucket(fingerprint)
+		published.fingerprint, published.published, published.nextInBucket, *bucket = fingerprint, true, *bucket, b
 	}
 }
 
-// Find returns the block published under a digest, or kv.NoBlock.
-func (p *Pool) Find(digest *kv.Digest) kv.Block {
-	b := *p.bucket(digest)
-	for b != kv.NoBlock && p.blocks[b].digest != *digest {
+// Find returns the block published under a fingerprint, or kv.NoBlock.
+func (p *Pool) Find(fingerprint kv.Fingerprint) kv.Block {
+	b := *p.bucket(fingerprint)
+	for b != kv.NoBlock && p.blocks[b].fingerprint != fingerprint {
 		b = p.blocks[b].nextInBucket
 	}
 	return b
@@ -125,15 +124,15 @@ func (p *Pool) unpublish(b kv.Block) {
 	if !p.blocks[b].published {
 		return
 	}
-	link := p.bucket(&p.blocks[b].digest)
+	link := p.bucket(p.blocks[b].fingerprint)
 	for *link != b {
 		link = &p.blocks[*link].nextInBucket
 	}
 	*link, p.blocks[b].published = p.blocks[b].nextInBucket, false
 }
 
-func (p *Pool) bucket(digest *kv.Digest) *kv.Block {
-	return &p.buckets[binary.LittleEndian.Uint64(digest[:])&uint64(len(p.buckets)-1)]
+func (p *Pool) bucket(fingerprint kv.Fingerprint) *kv.Block {
+	return &p.buckets[fingerprint.Low&uint64(len(p.buckets)-1)]
 }
 
 // Set is the pools of all groups, by group.

@@ -39,7 +39,7 @@ func (s *Scheduler) admitWaiting() {
 func (s *Scheduler) admit(r *Request) bool {
 	local := s.localHit(r)
 	hit := local
-	if r.failedLoads < loadAttempts && s.ledger.CanLoad() {
+	if r.lookup.chunks != nil && s.ledger.CanLoad() {
 		hit = s.bestHit(r)
 	}
 	loads := hit.position > local.position

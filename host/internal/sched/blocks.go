@@ -7,7 +7,7 @@ import (
 
 // find returns the block that the prefix cache has for one of a request's indices.
 func (s *Scheduler) find(r *Request, group int, i sdk.Blocks) kv.Block {
-	return s.pools[group].Find(r.Sequence.Digest(s.layout.Groups[group].End(i)))
+	return s.pools[group].Find(r.Sequence.Fingerprint(group, i))
 }
 
 // cached returns the tables to resume at a position, with kv.NoBlock wherever the
@@ -93,13 +93,13 @@ func (s *Scheduler) publish(r *Request, from sdk.Tokens) {
 		g, table := &s.layout.Groups[group], &r.tables[group]
 		if g.Kind == sdk.Recurrent {
 			if r.retained.isSnapshot(r.computed) {
-				p.Publish(table.Blocks[len(table.Blocks)-1], r.Sequence.Digest(r.computed))
+				p.Publish(table.Blocks[len(table.Blocks)-1], r.Sequence.Fingerprint(group, g.Covering(r.computed)-1))
 			}
 			continue
 		}
 		for _, i := g.Resume(from); g.End(i) <= r.computed; i++ {
 			if r.retained.blocks[group].Has(i) {
-				p.Publish(table.At(i), r.Sequence.Digest(g.End(i)))
+				p.Publish(table.At(i), r.Sequence.Fingerprint(group, i))
 			}
 		}
 	}

@@ -74,10 +74,10 @@ func (s *Scheduler) finishLoad(r *Request) {
 			continue
 		}
 		g := &s.layout.Groups[chunk.Group]
-		for i, block := range chunk.Blocks {
-			if end := g.End(chunk.first + sdk.Blocks(i)); block != kv.NoBlock {
-				s.pools[chunk.Group].Publish(block, r.Sequence.Digest(end))
-				r.loadedTo = max(r.loadedTo, end)
+		for offset, block := range chunk.Blocks {
+			if i := chunk.first + sdk.Blocks(offset); block != kv.NoBlock {
+				s.pools[chunk.Group].Publish(block, r.Sequence.Fingerprint(chunk.Group, i))
+				r.loadedTo = max(r.loadedTo, g.End(i))
 			}
 		}
 	}

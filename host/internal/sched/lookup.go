@@ -31,12 +31,12 @@ func (s *Scheduler) lookAhead() {
 // lookedUp moves a request's lookup along, and reports whether it may be admitted.
 func (s *Scheduler) lookedUp(r *Request) bool {
 	k := &r.lookup
-	if k.ready || !s.connected {
+	if k.ready || !s.connected || r.failedLoads >= loadAttempts {
 		return true
 	}
 	if k.chunks == nil {
 		s.askChunks(r)
-		k.ready = r.failedLoads >= loadAttempts || s.localHit(r).position >= s.longestExternalHit(r)
+		k.ready = s.localHit(r).position >= s.longestExternalHit(r)
 	}
 	if !k.ready && k.chunks.Done() && k.tails == nil && s.layout.KeepsTails {
 		s.askTails(r)
