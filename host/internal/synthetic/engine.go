@@ -39,8 +39,9 @@ type Engine struct {
 // group is the arithmetic of one kind of layer. prefixes[i] is a hash of all
 // tokens up to and including the one at from+i.
 type group interface {
-	// advance writes the KV of those tokens and returns the new sum.
-	advance(table *kv.Table, from sdk.Tokens, prefixes []uint64, sum uint64) uint64
+	// advance writes the KV of those tokens and updates the running sum. It returns
+	// the sum over what the last of them attends to.
+	advance(table *kv.Table, from sdk.Tokens, prefixes []uint64, sum *uint64) uint64
 	// audit reads the KV that the token after a whole prefix attends to. It returns
 	// its sum, and how many of its blocks are not as advance writes them.
 	audit(table *kv.Table, prefixes []uint64) (sum uint64, wrong int64)
@@ -102,8 +103,7 @@ func (e *Engine) Run(step *kv.Step) []kv.Token {
 		p.prefix = e.hashPrefixes(p.prefix, work.Sequence.Tokens[work.From:work.To])
 		var attended uint64
 		for g, group := range e.groups {
-			p.sums[g] = group.advance(&work.Tables[g], work.From, e.prefixes, p.sums[g])
-			attended = mix(attended + p.sums[g])
+			attended = mix(attended + group.advance(&work.Tables[g], work.From, e.prefixes, &p.sums[g]))
 		}
 		e.tokens = append(e.tokens, kv.Token(attended>>32)%vocabulary)
 	}

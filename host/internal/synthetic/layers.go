@@ -38,16 +38,22 @@ func (a *attention) run(table *kv.Table, from, limit sdk.Tokens) ([]byte, sdk.To
 	return block[int(from-start)*a.BytesPerToken : int(end-start)*a.BytesPerToken], end
 }
 
-func (a *attention) advance(table *kv.Table, from sdk.Tokens, prefixes []uint64, sum uint64) uint64 {
+func (a *attention) advance(table *kv.Table, from sdk.Tokens, prefixes []uint64, sum *uint64) uint64 {
 	to := from + sdk.Tokens(len(prefixes))
 	for position := from; position < to; {
 		run, end := a.run(table, position, to)
 		a.write(run, prefixes[position-from:end-from])
-		sum, position = sum+a.sum(run, position), end
+		*sum, position = *sum+a.sum(run, position), end
 	}
-	for position, limit := a.firstAttended(from), a.firstAttended(to); position < limit; {
-		run, end := a.run(table, position, limit)
-		sum, position = sum-a.sum(run, position), end
+	attended := *sum - a.sumRange(table, a.firstAttended(from), a.firstAttended(to-1))
+	*sum = attended - a.sumRange(table, a.firstAttended(to-1), a.firstAttended(to))
+	return attended
+}
+
+func (a *attention) sumRange(table *kv.Table, from, to sdk.Tokens) (sum uint64) {
+	for from < to {
+		run, end := a.run(table, from, to)
+		sum, from = sum+a.sum(run, from), end
 	}
 	return sum
 }
@@ -100,15 +106,16 @@ type recurrent struct {
 	expected []byte
 }
 
-func (r *recurrent) advance(table *kv.Table, from sdk.Tokens, prefixes []uint64, sum uint64) uint64 {
+func (r *recurrent) advance(table *kv.Table, from sdk.Tokens, prefixes []uint64, sum *uint64) uint64 {
 	state := r.memory.Block(r.index, table.Blocks[len(table.Blocks)-1])
 	if from == 0 {
 		fill(state, r.salt)
-		sum = sumWords(state)
+		*sum = sumWords(state)
 	} else if len(table.Blocks) > 1 {
 		copy(state, r.memory.Block(r.index, table.Blocks[0]))
 	}
-	return sum + absorb(state, from, prefixes)
+	*sum += absorb(state, from, prefixes)
+	return *sum
 }
 
 func (r *recurrent) audit(table *kv.Table, prefixes []uint64) (sum uint64, wrong int64) {
