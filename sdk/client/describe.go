@@ -3,6 +3,7 @@ package client
 import (
 	"encoding/json"
 	"maps"
+	"path/filepath"
 	"strings"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -109,11 +110,13 @@ func (p *Process) printableOptions() map[string]any {
 	children := p.Traits().Children
 	for _, option := range p.description.Options {
 		options = replaceOption(options, option.Name, func(given any) any {
-			switch {
+			switch path, _ := given.(string); {
 			case given == nil:
 				return option.Default
 			case option.Secret:
 				return redacted
+			case option.Type == "path" && path != "" && !filepath.IsAbs(path):
+				return filepath.Join(p.dir, path) // The printed file may be saved anywhere.
 			case option.Type != "connector" && option.Type != "list of connector":
 				return given
 			}

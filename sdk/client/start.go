@@ -57,7 +57,7 @@ func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 		return nil, err
 	}
 	p := &Process{
-		spec: spec, description: description, plugin: plugin, window: env.Window, logger: logger,
+		spec: spec, dir: env.Dir, description: description, plugin: plugin, window: env.Window, logger: logger,
 		outbox: wire.NewOutbox[*pb.Batch](), open: map[uint64]*part{}, done: make(chan struct{}),
 	}
 	// Scaled, so that a restart of the parent and one of its child differ too.
