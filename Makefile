@@ -12,6 +12,8 @@ LINT_VENV := $(CACHE)/lint-ruff$(RUFF_VERSION)-mypy$(MYPY_VERSION)
 
 # Examples are modules of their own, as an outsider's connector would be.
 GO_MODULES := $(dir $(shell find . -name go.mod -not -path '*/testdata/*'))
+# Tests that need outside parts hide behind these, and are linted all the same.
+BUILD_TAGS := examples,mooncake
 PYTHON_SOURCES := $(shell find . -name '*.py' -not -path '*/.*' -not -name '*_pb2*.py')
 
 # go-tool installs package $(2) at version $(3), unless program $(1) is that already.
@@ -36,7 +38,8 @@ lint-go:
 	@$(call go-tool,golangci-lint,github.com/golangci/golangci-lint/v2/cmd/golangci-lint,$(GOLANGCI_LINT_VERSION))
 	go mod tidy -diff
 	set -e; for module in $(GO_MODULES); do \
-		(cd $$module && go vet ./... && $(TOOLS)/golangci-lint run --allow-serial-runners --config $(CURDIR)/.golangci.yml ./...); \
+		(cd $$module && go vet -tags $(BUILD_TAGS) ./... && $(TOOLS)/golangci-lint run --allow-serial-runners --build-tags $(BUILD_TAGS) \
+			--config $(CURDIR)/.golangci.yml ./...); \
 	done
 
 # Each directory is a program of its own, so mypy takes them one at a time.
