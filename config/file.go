@@ -25,6 +25,9 @@ func (l *loader) fileLayers(path string) []layer {
 		l.fail(path, err)
 		return nil
 	}
+	if len(values) == 0 {
+		l.warn(path, "sets nothing")
+	}
 	dir := l.workDir
 	// A pipe, such as /dev/stdin, has no directory that its author could mean.
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && path != "/dev/stdin" {

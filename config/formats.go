@@ -102,8 +102,15 @@ func parseYAML(text []byte) (any, error) {
 	if several, ok := errors.AsType[*yaml.TypeError](err); ok {
 		return nil, errors.New(strings.Join(several.Errors, "; "))
 	}
-	return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+	message := "not valid YAML: " + strings.TrimPrefix(err.Error(), "yaml: ")
+	if at := invisible.FindIndex(text); at != nil {
+		message += fmt.Sprintf("; line %d has a tab or a no-break space where YAML needs plain spaces", lineAt(text, int64(at[1])))
+	}
+	return nil, errors.New(message)
 }
+
+// invisible finds the causes of a YAML error that an editor does not show.
+var invisible = regexp.MustCompile(`(?m)^ *[\t\x{a0}]|:\x{a0}`)
 
 // asWritten decodes YAML without respelling its scalars: the revisions 1.10, 007
 // and 2025-01-31 are not 1.1, 7 and a time of day.

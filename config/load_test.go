@@ -86,7 +86,9 @@ func TestDefaults(t *testing.T) {
 	equal(t, "no sources", portable(mustLoad(t, Sources{})), portable(Default()))
 	equal(t, "default.yaml", portable(mustLoad(t, Sources{File: "examples/default.yaml"})), portable(Default()))
 	for _, name := range []string{"empty.yaml", "empty.json", "empty.toml"} {
-		equal(t, name, portable(mustLoad(t, Sources{File: writeFile(t, name, "\n")})), portable(Default()))
+		c, warnings, _ := Load(Sources{File: writeFile(t, name, "\n")})
+		equal(t, name, portable(c), portable(Default()))
+		linesHave(t, warnings, "sets nothing")
 	}
 }
 
@@ -267,7 +269,7 @@ func TestBadFiles(t *testing.T) {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i, i-1)
 	}
 	for name, c := range map[string]struct{ text, want string }{
-		"tab.yaml":    {"cache:\n\tblocks: 1", "line 2"},
+		"tab.yaml":    {"cache:\n\tblocks: 1", "line 2 has a tab"},
 		"twice.yaml":  {"cache:\n  blocks: 1\n  blocks: 2", "line 3"},
 		"case.yaml":   {"cache: {blocks: 1, Blocks: 2}", "is also set as"},
 		"two.yaml":    {"cache: {}\n---\nmodel: {}", "a second document"},

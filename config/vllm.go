@@ -152,6 +152,9 @@ func (t *translator) decode(at string, given map[string]any, into any) {
 
 // setHost records a setting that vLLM keeps per connector and kvhost once.
 func (t *translator) setHost(at, section, name string, value any) {
+	if t.reported(vllmFlag, at) {
+		return // The value could not be read.
+	}
 	if earlier := (layer{values: t.values}).get(section, name); earlier != nil && earlier != value {
 		t.refuse(at, "asks for %s.%s to be %v and an earlier connector for %v; all connectors share that setting, so make them agree", section, name, value, earlier)
 	}

@@ -67,6 +67,7 @@ func TestVLLMRefusals(t *testing.T) {
 		{`did you mean "cpu_bytes_to_use"?`, offloading(`"cpu_bytes_to_us": 1`)},
 		{"cannot be combined", offloading(`"block_size": 16, "blocks_per_chunk": 1`)},
 		{"blocks_per_chunk: 0 is out of range", offloading(`"blocks_per_chunk": 0`)},
+		{`block_size: "n/a" is not a whole number`, offloading(`"block_size": "n/a"`)},
 		{"use 16 or 32", offloading(`"block_size": 24`)},
 		{"kvhost has no MySpec", offloading(`"spec_name": "MySpec"`)},
 		{`no "obj" tier`, tiers(`{"type": "obj"}`)},

@@ -94,6 +94,9 @@ func (f *replayFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	if report == nil || errors.Is(err, host.ErrInput) {
 		return err
 	}
+	if err == nil && report.Requests == 0 && !report.Interrupted {
+		return inputError{fmt.Errorf("%s: holds no requests", replay.TraceName)}
+	}
 	if f.asJSON {
 		return errors.Join(err, writeJSON(cmd.OutOrStdout(), report), verdict(report))
 	}
