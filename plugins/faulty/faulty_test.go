@@ -50,6 +50,8 @@ func TestMain(m *testing.M) {
 			return
 		}
 	}
+	// A data race in a plugin's process must end it, or no test would notice.
+	_ = os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0")
 	os.Exit(m.Run())
 }
 

@@ -164,7 +164,7 @@ func TestANestedMultiIsReapedWithItsChildren(t *testing.T) {
 	h := newHost(t, 1)
 	a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks...)
 	a.set("load", scribbles)
-	h.start(nest("inner", a.spec("a")), b.spec("b"))
+	h.start(nest(a.spec("a")), b.spec("b"))
 
 	loaded := inBackground(h.load)
 	eventually(t, "the grandchild is writing", func() bool { return a.calls("load") > 0 })

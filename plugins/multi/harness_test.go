@@ -35,6 +35,8 @@ func TestMain(m *testing.M) {
 			return
 		}
 	}
+	// A data race in a plugin's process must end it, or no test would notice.
+	_ = os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0")
 	os.Exit(m.Run())
 }
 
@@ -72,8 +74,9 @@ func newHostOfSize(t testing.TB, chunks, payload int) *host {
 	return h
 }
 
-func nest(id string, children ...object) object {
-	return object{"name": "multi", "id": id, "options": object{"connectors": children}}
+// nest returns a multi with the id "inner".
+func nest(children ...object) object {
+	return object{"name": "multi", "id": "inner", "options": object{"connectors": children}}
 }
 
 func multiSpec(children ...object) sdk.Spec {

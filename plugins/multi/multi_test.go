@@ -15,7 +15,7 @@ import (
 func TestEveryCallReachesEveryChild(t *testing.T) {
 	h := newHost(t, 2)
 	a, b := newShelf(t), newShelf(t)
-	h.start(a.spec("a"), nest("inner", b.spec("b")))
+	h.start(a.spec("a"), nest(b.spec("b")))
 
 	h.Hint(sdk.Chain{ID: 1, Chunks: h.chunks})
 	expect(t, "cold lookup", h.lookup(), "miss miss")
@@ -39,7 +39,7 @@ func TestEveryCallReachesEveryChild(t *testing.T) {
 func TestHitsAreJoinedAndEarlierChildrenRefilled(t *testing.T) {
 	h := newHost(t, 4)
 	a, b, c := newShelf(t, h.chunks[0]), newShelf(t, h.chunks[:2]...), newShelf(t, h.chunks[2])
-	h.start(a.spec("a"), nest("inner", b.spec("b"), c.spec("c")))
+	h.start(a.spec("a"), nest(b.spec("b"), c.spec("c")))
 
 	expect(t, "lookup", h.lookup(), "hit hit hit miss")
 	expect(t, "load", h.load(), "a/wood inner/b/wood inner/c/wood missing")
@@ -108,7 +108,7 @@ func TestRoles(t *testing.T) {
 		t.Run(test.outer+"/"+test.inner+"/"+test.leaf, func(t *testing.T) {
 			h := newHost(t, 3)
 			leaf, last := newShelf(t, h.chunks[0]), newShelf(t, h.chunks[:2]...)
-			inner := nest("inner", leaf.spec("leaf", "role", test.leaf))
+			inner := nest(leaf.spec("leaf", "role", test.leaf))
 			inner["role"] = test.inner
 			spec := multiSpec(inner, last.spec("last"))
 			h.must(spec.Role.UnmarshalText([]byte(test.outer)))
@@ -184,7 +184,7 @@ func TestResetNamesEveryChildThatCouldNot(t *testing.T) {
 	h := newHost(t, 1)
 	good, broken := newShelf(t, h.chunks...), newShelf(t)
 	broken.set("reset", fails)
-	h.start(object{"name": "bare"}, nest("inner", broken.spec("broken")), good.spec("good", "role", "consumer"))
+	h.start(object{"name": "bare"}, nest(broken.spec("broken")), good.spec("good", "role", "consumer"))
 
 	message := fmt.Sprint(h.Reset(t.Context()))
 	for _, want := range []string{`"bare" was not reset: it has no reset`, `"inner" was not reset: child "broken" was not reset: the shelf fell down`} {
@@ -222,7 +222,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		"connectors[0].attach":                                  {{"attach": s.path("socket")}},
 		"connectors[0].rolle: unknown key":                      {s.spec("a", "rolle", "both")},
 		`connectors[1]: connector "absent": not found`:          {s.spec("a"), {"name": "absent"}},
-		`connectors[0]: connector "bare": refused to open: x:`:  {nest("inner", object{"name": "bare", "options": object{"x": 1}})},
+		`connectors[0]: connector "bare": refused to open: x:`:  {nest(object{"name": "bare", "options": object{"x": 1}})},
 	} {
 		_, err := client.Start(t.Context(), multiSpec(children...), newHost(t, 1).env)
 		if !errors.Is(err, client.ErrRefused) || !strings.Contains(err.Error(), want) {

@@ -55,7 +55,9 @@ func TestBreaker(t *testing.T) {
 	}
 	now = b.until
 	expect(t, "recovered", b.admit(now) && b.succeed(now), true)
-	expect(t, "admitted afterwards", b.admit(now) && b.admit(now), true)
+	for range 2 {
+		expect(t, "admitted afterwards", b.admit(now), true)
+	}
 	expect(t, "rest after one more failure", fail(), 0)
 }
 
