@@ -3,7 +3,6 @@
 package clustertest
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -64,7 +63,10 @@ func (c *cluster) options() map[string]any {
 func (c *cluster) startMaster() {
 	c.master = c.run("mooncake_master", "--rpc_address=127.0.0.1", fmt.Sprint("--rpc_port=", c.port),
 		"--metrics_host=127.0.0.1", fmt.Sprint("--metrics_port=", c.metricsPort))
-	eventually(c.t, "the master to listen", func() bool { return c.segments() >= 0 })
+	eventually(c.t, "the master to listen", func() bool {
+		_, answered := c.ask("get_all_segments")
+		return answered
+	})
 }
 
 func (c *cluster) startHolder() {
@@ -74,28 +76,43 @@ func (c *cluster) startHolder() {
 
 func (c *cluster) run(program string, args ...string) *supervise.Child {
 	cmd := exec.Command(filepath.Join(venv, "bin", program), args...)
+	cmd.Env = append(cmd.Environ(), "GLOG_minloglevel=1", "MC_LOG_LEVEL=WARNING")
 	output := &transcript{}
 	cmd.Stdout, cmd.Stderr = output, output
 	return spawn(c.t, cmd, output)
 }
 
-// segments returns how many segments are mounted, or -1 if the master does not say.
-func (c *cluster) segments() int {
-	response, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/get_all_segments", c.metricsPort))
+// ask returns the words of one of the master's pages, and whether it answered.
+func (c *cluster) ask(page string) ([]string, bool) {
+	response, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/%s", c.metricsPort, page))
 	if err != nil {
-		return -1
+		return nil, false
 	}
 	defer response.Body.Close()
 	names, err := io.ReadAll(response.Body)
-	if err != nil || response.StatusCode != http.StatusOK {
-		return -1
+	return strings.Fields(string(names)), err == nil && response.StatusCode == http.StatusOK
+}
+
+// reads returns the master's count of batched gets, as it prints it.
+func (c *cluster) reads() string {
+	const metric = "master_batch_get_replica_list_requests_total"
+	words, _ := c.ask("metrics")
+	// The name also stands in the comments above the sample.
+	for i := len(words) - 2; i >= 0; i-- {
+		if words[i] == metric {
+			return words[i+1]
+		}
 	}
-	return len(bytes.Fields(names))
+	c.t.Fatalf("the master does not report %s", metric)
+	return ""
 }
 
 func (c *cluster) awaitSegments(n int) {
 	c.t.Helper()
-	eventually(c.t, fmt.Sprint(n, " segments"), func() bool { return c.segments() == n })
+	eventually(c.t, fmt.Sprint(n, " segments"), func() bool {
+		segments, answered := c.ask("get_all_segments")
+		return answered && len(segments) == n
+	})
 }
 
 // spawn runs cmd until the test ends, and shows the end of its log if the test fails.
