@@ -7,7 +7,7 @@ PROTOBUF_TYPES_VERSION := 7.37.0.20261218
 find-valkey = PATH="$(VALKEY_ENV)/bin:$$PATH" sh -c 'command -v valkey-server || command -v redis-server'
 test-from-outside = HOST_PROGRAM="$(CURDIR)/bin/kvhost" go test -tags examples -count=1 -v ./examples
 
-.PHONY: test-examples valkey-server python-example
+.PHONY: tidy test-examples valkey-server python-example
 
 test-examples: build valkey-server python-example
 	VALKEY_SERVER="$$($(find-valkey))" PYTHON_EXAMPLE_BIN="$(PYTHON_EXAMPLE)/bin" $(test-from-outside) -skip Baseline
@@ -22,3 +22,7 @@ python-example:
 	"$(PYTHON_EXAMPLE)/bin/pip" install --quiet --disable-pip-version-check \
 		mypy==$(MYPY_VERSION) types-grpcio==$(GRPC_TYPES_VERSION) types-protobuf==$(PROTOBUF_TYPES_VERSION)
 	cd examples/python && "$(PYTHON_EXAMPLE)/bin/mypy" --strict --follow-untyped-imports --untyped-calls-exclude connector_pb2_grpc .
+
+# An example's go.mod must follow every upgrade in ours.
+tidy:
+	set -e; for module in . $(GO_MODULES); do go mod tidy -C $$module; done
