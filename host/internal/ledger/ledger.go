@@ -83,6 +83,7 @@ type Ledger struct {
 	pools  pool.Set
 	now    time.Time
 	up     bool
+	paused bool
 	lastID ID
 	jobs   []*job // by ID
 	orders Orders
@@ -105,6 +106,16 @@ func New(config Config, layout *kv.Layout, pools pool.Set) *Ledger {
 
 // Up records that a connector has started, with an empty window.
 func (l *Ledger) Up() { l.up = true }
+
+// Pause starts no more lookups, loads or stores until Resume, so that the ledger
+// becomes Idle while requests go on.
+func (l *Ledger) Pause() {
+	l.paused = true
+	l.ShedStores()
+}
+
+// Resume ends a Pause.
+func (l *Ledger) Resume() { l.paused = false }
 
 var (
 	errGone    = errors.New("the connector is gone")

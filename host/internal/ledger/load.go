@@ -31,7 +31,7 @@ type loads struct {
 
 // CanLoad reports whether lookups and loads are worth starting.
 func (l *Ledger) CanLoad() bool {
-	return l.up && l.config.Role.Loads() && !l.lookups.breaker.resting(l.now) && !l.loads.breaker.resting(l.now)
+	return l.up && !l.paused && l.config.Role.Loads() && !l.lookups.breaker.resting(l.now) && !l.loads.breaker.resting(l.now)
 }
 
 // Load starts a load, which streams through the window in the order of its chunks.

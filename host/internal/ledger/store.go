@@ -26,7 +26,7 @@ type waitingStore struct {
 // ledger holds the blocks until it has copied them or dropped the store, so their
 // request is free to end.
 func (l *Ledger) Store(chain uint64, chunks []Chunk) {
-	if !l.up || l.stores.breaker.resting(l.now) {
+	if !l.up || l.paused || l.stores.breaker.resting(l.now) {
 		l.Counts.Dropped += int64(len(chunks))
 		return
 	}

@@ -9,12 +9,16 @@ import (
 
 	"github.com/kvhost/kvhost/host/internal/kv"
 	"github.com/kvhost/kvhost/host/internal/ledger"
+	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
 // Link joins a ledger to a connector. Its methods belong to the goroutine that
 // owns the ledger. Drive it with either Pump or Sync, not both.
 type Link struct {
+	// Observe, if set, hears from any goroutine how each call of Send's ended.
+	Observe func(op client.Op, took time.Duration, reply client.Reply)
+
 	target Target
 	ledger *ledger.Ledger
 	memory *kv.Memory
@@ -122,6 +126,13 @@ func (l *Link) deliver() {
 
 // Plugin returns the connector's running process, or nil while it is down.
 func (l *Link) Plugin() *Plugin { return l.current }
+
+// Await returns the connector's process, waiting for a restart if need be. Any
+// goroutine may call it, and make calls that need no slots.
+func (l *Link) Await(ctx context.Context) (*Plugin, error) { return l.keeper.Await(ctx) }
+
+// Events receives when there may be something to Pump.
+func (l *Link) Events() <-chan struct{} { return l.wake }
 
 // Restarts returns how many times the connector has been started again.
 func (l *Link) Restarts() int { return l.keeper.Restarts() }

@@ -2,16 +2,23 @@ package link
 
 import (
 	"math/bits"
+	"time"
 
 	"github.com/kvhost/kvhost/host/internal/ledger"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
-// Pump delivers events, sends at most one batch and starts the copies, all without
-// waiting. This is how a server drives the link.
+// Pump delivers events and then sends, without waiting. A server pumps before it
+// schedules.
 func (l *Link) Pump() {
 	l.deliver()
+	l.Send()
+}
+
+// Send sends at most one batch and starts the copies. It fires no deadline, so a
+// server that has scheduled can send and then sleep without missing one.
+func (l *Link) Send() {
 	orders, p := l.ledger.Flush(), l.current
 	l.cancel(orders.Cancels)
 	for _, order := range orders.Copies {
@@ -23,9 +30,14 @@ func (l *Link) Pump() {
 	if len(orders.Hints)+len(orders.Calls) == 0 {
 		return
 	}
-	calls := make([]*client.Call, len(orders.Calls))
+	calls, sent := make([]*client.Call, len(orders.Calls)), time.Now()
 	for i, order := range orders.Calls {
-		calls[i] = newCall(p, order, func(reply client.Reply) { l.replied(p, order, reply) })
+		calls[i] = newCall(p, order, func(reply client.Reply) {
+			if l.Observe != nil {
+				l.Observe(order.Op, time.Since(sent), reply)
+			}
+			l.replied(p, order, reply)
+		})
 		l.calls[order.ID] = func() { p.Cancel(calls[i]) }
 	}
 	p.Send(orders.Hints, calls...)

@@ -120,6 +120,14 @@ func (p *Pool) Find(fingerprint kv.Fingerprint) kv.Block {
 	return b
 }
 
+// UnpublishAll empties the prefix index.
+func (p *Pool) UnpublishAll() {
+	clear(p.buckets)
+	for i := range p.blocks {
+		p.blocks[i].published = false
+	}
+}
+
 func (p *Pool) unpublish(b kv.Block) {
 	if !p.blocks[b].published {
 		return

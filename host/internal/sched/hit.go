@@ -77,8 +77,12 @@ func (s *Scheduler) bestHit(r *Request) hit {
 }
 
 func (s *Scheduler) hitWithTail(r *Request, tail sdk.Tokens) hit {
+	limit := r.Sequence.Len()
+	if r.MaxLoad != nil {
+		limit = s.localHit(r).position + min(*r.MaxLoad, limit)
+	}
 	found := s.jointHit(r, func(group int, i sdk.Blocks) bool {
-		return s.storedIn(r, group, i, tail) != 0 || s.find(r, group, i) != kv.NoBlock
+		return s.layout.Groups[group].End(i) <= limit && s.storedIn(r, group, i, tail) != 0 || s.find(r, group, i) != kv.NoBlock
 	})
 	found.tail = tail
 	return found

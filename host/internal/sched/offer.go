@@ -17,6 +17,9 @@ func (s *Scheduler) offer(r *Request) {
 	if s.promptOnly {
 		limit = min(limit, r.PromptTokens)
 	}
+	if r.MaxOffload != nil {
+		limit = min(limit, *r.MaxOffload)
+	}
 	var chunks []ledger.Chunk
 	for ; s.layout.ChunkEnd(r.offered) <= limit; r.offered++ {
 		for group := range s.pools {
@@ -25,7 +28,7 @@ func (s *Scheduler) offer(r *Request) {
 			}
 		}
 	}
-	if !r.offeredTail && s.tail(r) <= r.computed {
+	if !r.offeredTail && s.tail(r) <= limit {
 		chunks, r.offeredTail = append(chunks, s.tailChunks(r)...), true
 	}
 	if len(chunks) > 0 {

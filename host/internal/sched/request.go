@@ -40,7 +40,10 @@ type Request struct {
 	Sequence *kv.Sequence
 	// PromptTokens and MaxTokens are both at least 1.
 	PromptTokens, MaxTokens sdk.Tokens
-	State                   State
+	// MaxLoad, if set, bounds the tokens that a load adds to the local hit, and
+	// MaxOffload the leading tokens that are stored.
+	MaxLoad, MaxOffload *sdk.Tokens
+	State               State
 	// Err says why the request Failed.
 	Err error
 	// LocalHit and ExternalHit are the prompt tokens that it did not compute,

@@ -95,6 +95,32 @@ func (s *Scheduler) Abort(r *Request) {
 	}
 }
 
+// Finish ends a request whose output is complete before its MaxTokens.
+func (s *Scheduler) Finish(r *Request) {
+	if r.State < Finished {
+		r.MaxTokens = r.Sequence.Len() - r.PromptTokens
+		s.end(r, Finished)
+	}
+}
+
+// Reset empties the prefix cache. Requests that hold blocks go back to the queue
+// and compute them again, and no earlier answer of the connector is acted on.
+func (s *Scheduler) Reset() {
+	for _, r := range slices.Backward(slices.Concat(s.running, s.holding, s.waiting)) {
+		r.loadedTo = 0
+		s.requeue(r)
+	}
+	for _, p := range s.pools {
+		p.UnpublishAll()
+	}
+}
+
+// Queues returns how many requests wait for a place, hold a hit that is being or
+// has been loaded, and are in the batch.
+func (s *Scheduler) Queues() (waiting, holding, running int) {
+	return len(s.waiting), len(s.holding), len(s.running)
+}
+
 // Unfinished returns how many requests have not ended.
 func (s *Scheduler) Unfinished() int { return len(s.waiting) + len(s.holding) + len(s.running) }
 

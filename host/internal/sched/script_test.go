@@ -23,8 +23,9 @@ import (
 //
 //	host [KEY=VALUE...]   start a host with empty pools, on the same store; by default
 //	                      blocks=64 (of 4 tokens) chunk=8 seqs=4 budget=64 groups=full
-//	add NAME PROMPT [out=1] [salt=] [adapter=]    PROMPT is like x:16+y:4
-//	abort NAME...
+//	add NAME PROMPT [out=1] [salt=] [adapter=] [load=] [offload=]    PROMPT is like x:16+y:4
+//	abort NAME..., finish NAME
+//	reset, pause, resume  empty the prefix cache; stop and start using the connector
 //	schedule, flush, complete    the parts of a step; complete flushes too
 //	step [N]              all three
 //	reply ID [FAULT] [at=CHUNK]  the connector ends a call; see the faults in world_test.go
@@ -97,6 +98,14 @@ func (s *script) execute(words []string) {
 		for _, name := range args {
 			s.scheduler.Abort(s.requests[slices.Index(s.names, name)])
 		}
+	case "finish":
+		s.scheduler.Finish(s.requests[slices.Index(s.names, args[0])])
+	case "reset":
+		s.scheduler.Reset()
+	case "pause":
+		s.ledger.Pause()
+	case "resume":
+		s.ledger.Resume()
 	case "schedule":
 		s.showSchedule()
 	case "flush":
@@ -203,6 +212,11 @@ func (s *script) addNamed(name, segments string, options map[string]string) {
 		output = s.number(text)
 	}
 	r := s.add(prompt, sdk.Tokens(output), kv.Scope{Salt: options["salt"], Adapter: options["adapter"]})
+	for key, limit := range map[string]**sdk.Tokens{"load": &r.MaxLoad, "offload": &r.MaxOffload} {
+		if text, ok := options[key]; ok {
+			*limit = new(sdk.Tokens(s.number(text)))
+		}
+	}
 	s.names = append(s.names, name)
 	for end := s.layout.Grid; end <= r.PromptTokens; end += s.layout.Grid {
 		for group := range s.layout.Groups {
