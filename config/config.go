@@ -1,7 +1,11 @@
 // Package config reads kvhost's settings and hands them on as validated plain structs.
 package config
 
-import "github.com/kvhost/kvhost/sdk"
+import (
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+)
 
 // Config is every setting, with defaults filled in.
 type Config struct {
@@ -9,6 +13,7 @@ type Config struct {
 	Cache     Cache
 	Scheduler Scheduler
 	Connector Connector
+	Server    Server
 	Replay    Replay
 }
 
@@ -85,6 +90,20 @@ const None = "none"
 
 // Enabled reports whether there is a connector to start.
 func (c Connector) Enabled() bool { return c.Name != None || c.Path != "" || c.Attach != "" }
+
+// Server is the address and the limits of `kvhost serve`.
+type Server struct {
+	Listen string
+	// APIKey, if not empty, is the bearer token that clients must send.
+	APIKey  string
+	MaxBody sdk.Size
+	// MaxQueued is how many requests are accepted beyond Scheduler.MaxNumSeqs.
+	MaxQueued int
+	// DrainTimeout is how long requests may go on after a signal to stop.
+	DrainTimeout time.Duration
+	// StallTimeout is how long work may stand still before the server is unhealthy.
+	StallTimeout time.Duration
+}
 
 // Replay is the cost model of a replay's virtual clock. It changes modelled
 // times and, where timestamps are followed, the schedule; never an output.

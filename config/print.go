@@ -32,8 +32,9 @@ func (c Config) WriteYAML(w io.Writer, connector map[string]any) error {
 		Cache     cacheSettings     `json:"cache"`
 		Scheduler schedulerSettings `json:"scheduler"`
 		Connector map[string]any    `json:"connector"`
+		Server    any               `json:"server"`
 		Replay    replaySettings    `json:"replay"`
-	}{c.Model.settings(), c.Cache.settings(), schedulerSettings(c.Scheduler), section, replaySettings(c.Replay)})
+	}{c.Model.settings(), c.Cache.settings(), schedulerSettings(c.Scheduler), section, c.Server.printable(), replaySettings(c.Replay)})
 	if err != nil {
 		return err
 	}
@@ -85,6 +86,20 @@ func (m Model) settings() modelSettings {
 
 func (c Cache) settings() cacheSettings {
 	return cacheSettings{c.Namespace, c.BlockTokens, c.Blocks, c.ChunkTokens, retention(c.Retention), c.OffloadPromptOnly}
+}
+
+// hiddenKey is printed in place of the API key.
+const hiddenKey = "(secret)"
+
+func (s Server) printable() any {
+	if s.APIKey != "" {
+		s.APIKey = hiddenKey
+	}
+	return struct {
+		serverSettings
+		DrainTimeout string `json:"drain_timeout"`
+		StallTimeout string `json:"stall_timeout"`
+	}{serverSettings(s), s.DrainTimeout.String(), s.StallTimeout.String()}
 }
 
 func unlessZero[T ~int | ~int64](value T) *T {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
@@ -17,6 +18,7 @@ type settings struct {
 	Cache     cacheSettings     `json:"cache"`
 	Scheduler schedulerSettings `json:"scheduler"`
 	Connector connectorSettings `json:"connector"`
+	Server    serverSettings    `json:"server"`
 	Replay    replaySettings    `json:"replay"`
 }
 
@@ -57,6 +59,15 @@ type connectorSettings struct {
 	PluginDirs []sdk.Path `json:"plugin_dirs"`
 }
 
+type serverSettings struct {
+	Listen       string        `json:"listen"`
+	APIKey       string        `json:"api_key"`
+	MaxBody      sdk.Size      `json:"max_body"`
+	MaxQueued    int           `json:"max_queued"`
+	DrainTimeout time.Duration `json:"drain_timeout"`
+	StallTimeout time.Duration `json:"stall_timeout"`
+}
+
 type replaySettings struct {
 	StepMicros      float64 `json:"step_micros"`
 	TokenMicros     float64 `json:"token_micros"`
@@ -74,6 +85,7 @@ func defaultSettings() settings {
 		Model:     modelSettings{Name: "demo", Groups: []groupSettings{{Kind: sdk.Full}}},
 		Cache:     cacheSettings{Namespace: "default", BlockTokens: 16, Blocks: 32768, ChunkTokens: 256, OffloadPromptOnly: true},
 		Scheduler: schedulerSettings{MaxNumSeqs: 64, MaxNumBatchedTokens: 8192, MaxModelLen: 131072, LoadFailurePolicy: Recompute},
+		Server:    serverSettings{Listen: "127.0.0.1:8000", MaxBody: 16 << 20, MaxQueued: 1024, DrainTimeout: 20 * time.Second, StallTimeout: time.Minute},
 		Replay:    replaySettings{StepMicros: 10_000, TokenMicros: 20, LoadTokenMicros: 2},
 	}
 }
@@ -92,6 +104,7 @@ func (s settings) config() Config {
 		},
 		Scheduler: Scheduler(s.Scheduler),
 		Connector: s.Connector.connector(),
+		Server:    Server(s.Server),
 		Replay:    Replay(s.Replay),
 	}
 	for _, group := range s.Model.Groups {

@@ -3,7 +3,10 @@ package config
 import (
 	"encoding/hex"
 	"fmt"
+	"net"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -20,6 +23,9 @@ const (
 	maxBytesPerToken = 16 << 20
 	maxChunkBytes    = 1 << 30
 	maxPoolBytes     = 1 << 40
+	maxQueued        = 1 << 16
+	maxBodyBytes     = 1 << 30
+	maxWait          = 24 * time.Hour
 	maxMicros        = 60e6
 )
 
@@ -60,6 +66,7 @@ func validate(s settings) []problem {
 	inRange(v, "scheduler.max_num_batched_tokens", c.Scheduler.MaxNumBatchedTokens, 1, maxTokens)
 	inRange(v, "scheduler.max_model_len", c.Scheduler.MaxModelLen, 2, maxTokens)
 	v.connector(c.Connector)
+	v.server(c.Server)
 	inRange(v, "replay.step_micros", c.Replay.StepMicros, 0, maxMicros)
 	inRange(v, "replay.token_micros", c.Replay.TokenMicros, 0, maxMicros)
 	inRange(v, "replay.load_token_micros", c.Replay.LoadTokenMicros, 0, maxMicros)
@@ -148,4 +155,18 @@ func (v *validator) connector(c Connector) {
 	if digest, err := hex.DecodeString(c.SHA256); c.SHA256 != "" && (err != nil || len(digest) != 32) {
 		v.fail("connector.sha256", "must be 64 hexadecimal digits, as sha256sum prints them")
 	}
+}
+
+func (v *validator) server(s Server) {
+	_, port, _ := net.SplitHostPort(s.Listen)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		v.fail("server.listen", "%q is not an address; write HOST:PORT, such as 127.0.0.1:8000", s.Listen)
+	}
+	if s.APIKey == hiddenKey {
+		v.fail("server.api_key", "is the placeholder that kvhost check prints; give the key itself")
+	}
+	inRange(v, "server.max_body", s.MaxBody, 1, maxBodyBytes)
+	inRange(v, "server.max_queued", s.MaxQueued, 0, maxQueued)
+	inRange(v, "server.drain_timeout", s.DrainTimeout, 0, maxWait)
+	inRange(v, "server.stall_timeout", s.StallTimeout, time.Millisecond, maxWait)
 }

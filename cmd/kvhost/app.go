@@ -26,8 +26,10 @@ type app struct {
 	stderr *statusWriter
 }
 
+type keyFlag struct{ name, key, usage string }
+
 // keyFlags are short for --set. Those that vLLM has keep its names.
-var keyFlags = []struct{ name, key, usage string }{
+var keyFlags = []keyFlag{
 	{"namespace", "cache.namespace", "`NAME` of the cache on a shared store"},
 	{"block-size", "cache.block_tokens", "`TOKENS` in a block"},
 	{"num-gpu-blocks-override", "cache.blocks", "`BLOCKS` in the local pool"},
@@ -53,7 +55,11 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 		a.selectConnector("--connector", connector)
 		return nil
 	})
-	for _, flag := range keyFlags {
+	a.addKeyFlags(flags, keyFlags)
+}
+
+func (a *app) addKeyFlags(flags *pflag.FlagSet, keys []keyFlag) {
+	for _, flag := range keys {
 		flags.Func(flag.name, fmt.Sprintf("%s (%s)", flag.usage, flag.key), func(value string) error {
 			a.set("--"+flag.name, flag.key, value)
 			return nil

@@ -50,6 +50,7 @@ Settings come from, weakest first: --config, KVHOST_* variables,
 	}
 	a.addFlags(root.PersistentFlags())
 	root.AddCommand(
+		serveCommand(a),
 		replayCommand(a),
 		checkCommand(a),
 		purgeCommand(a),

@@ -32,6 +32,14 @@ connector:
   options:
     # memory: 1GiB
 
+server:                         # kvhost serve
+  listen: 127.0.0.1:8000
+  api_key: ""                   # such as ${env:API_KEY}; empty lets everyone in
+  max_body: 16MiB
+  max_queued: 1024              # requests accepted beyond max_num_seqs
+  drain_timeout: 20s
+  stall_timeout: 1m
+
 replay:                         # the virtual clock's cost model, in microseconds
   step_micros: 10000
   token_micros: 20

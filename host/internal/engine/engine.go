@@ -1,0 +1,52 @@
+// Package engine says what a server needs from a model. The scheduler decides what
+// is computed and into which blocks; an engine only computes.
+package engine
+
+import (
+	"context"
+
+	"github.com/kvhost/kvhost/host/internal/kv"
+)
+
+// Engine computes steps, one at a time. When Run returns, the KV that it computed
+// is in the step's blocks, where a store may copy it from.
+type Engine interface {
+	// Release lets go of the step's retired sequences, before their blocks are reused.
+	Release(step *kv.Step)
+	// Run returns a token for each work, chosen as sampling says at the same index.
+	// Only those of works that sample are read. An error stops the server.
+	Run(ctx context.Context, step *kv.Step, sampling []Sampling) ([]kv.Token, error)
+	// WrongBlocks counts the blocks found to hold wrong KV; 0 if it cannot tell.
+	WrongBlocks() int64
+}
+
+// Sampling says how tokens are chosen. A draw depends only on the seed and the
+// position, so that neither batching nor preemption changes an output.
+type Sampling struct {
+	// Temperature 0 always takes the likeliest token.
+	Temperature, TopP float64
+	Seed              uint64
+}
+
+// Tokenizer turns text into a model's tokens and back. Any goroutine may use it.
+type Tokenizer interface {
+	Describe() Description
+	Encode(text string) ([]kv.Token, error)
+	// EncodeChat applies the chat template, up to where the assistant's reply starts.
+	EncodeChat(messages []Message) ([]kv.Token, error)
+	// Piece returns a token's bytes, which may be part of a character, and whether
+	// it ends a reply. It is called between steps, so it must not wait.
+	Piece(token kv.Token) (text string, ends bool)
+}
+
+// Description is what clients are told about an engine, and held to.
+type Description struct {
+	Name string
+	// Vocabulary is one more than the highest token.
+	Vocabulary kv.Token
+	// Temperature is for requests that give none.
+	Temperature float64
+}
+
+// Message is one turn of a chat.
+type Message struct{ Role, Content string }

@@ -1,0 +1,123 @@
+package server
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/host/internal/kv"
+	"github.com/kvhost/kvhost/host/internal/loop"
+)
+
+// api is what differs between the two completion routes.
+type api interface {
+	// read takes the prompt and the output's length.
+	read(f *fields, tokenizer engine.Tokenizer, into *loop.Request)
+	// names returns the start of an answer's id, and its object type.
+	names(stream bool) (idPrefix, object string)
+	// fill puts text into an answer, or into a part of one. prompt is set only in
+	// the first part, and only if the client wants token ids.
+	fill(a *answer, text string, prompt []kv.Token, stream, first bool)
+}
+
+type textAPI struct{}
+
+// batchStart tells a list of prompts from a list of token ids.
+var batchStart = regexp.MustCompile(`^\[\s*["\[]`)
+
+func (textAPI) read(f *fields, tokenizer engine.Tokenizer, into *loop.Request) {
+	const defaultMaxTokens = 16
+	into.MaxTokens = defaultMaxTokens
+	if n := readCount(f, "max_tokens", 1); n != nil {
+		into.MaxTokens = *n
+	}
+	value := f.raw("prompt")
+	if batchStart.Match(value) {
+		var batch []json.RawMessage
+		if json.Unmarshal(value, &batch) != nil || len(batch) != 1 {
+			f.fail(badParam("prompt", "a list of several prompts is not supported; send one request for each"))
+			return
+		}
+		value = batch[0]
+	}
+	var text string
+	if json.Unmarshal(value, &text) == nil {
+		var err error
+		into.Prompt, err = tokenizer.Encode(text)
+		f.check(err == nil, "prompt", "%v", err)
+	} else {
+		vocabulary := tokenizer.Describe().Vocabulary
+		ok := json.Unmarshal(value, &into.Prompt) == nil && !strings.Contains(string(value), "null") &&
+			!slices.ContainsFunc(into.Prompt, func(token kv.Token) bool { return token >= vocabulary })
+		f.check(ok, "prompt", "must be a string, or a list of token ids from 0 to %d", vocabulary-1)
+	}
+	f.check(len(into.Prompt) > 0, "prompt", "must not be empty")
+}
+
+func (textAPI) names(bool) (idPrefix, object string) { return "cmpl-", "text_completion" }
+
+func (textAPI) fill(a *answer, text string, prompt []kv.Token, _, _ bool) {
+	a.Choices[0].Text, a.Choices[0].PromptTokenIDs = &text, prompt
+}
+
+type chatAPI struct{}
+
+func (chatAPI) read(f *fields, tokenizer engine.Tokenizer, into *loop.Request) {
+	for _, key := range []string{"max_tokens", "max_completion_tokens"} {
+		if n := readCount(f, key, 1); n != nil {
+			into.MaxTokens = *n
+		}
+	}
+	var values []json.RawMessage
+	f.take("messages", "a list", &values)
+	f.check(len(values) > 0, "messages", "must hold at least one message")
+	var messages []engine.Message
+	for i := 0; i < len(values) && *f.problem == nil; i++ {
+		messages = append(messages, readMessage(f.nested(fmt.Sprintf("messages[%d]", i), values[i])))
+	}
+	var err error
+	into.Prompt, err = tokenizer.EncodeChat(messages)
+	f.check(err == nil, "messages", "%v", err)
+}
+
+func readMessage(f *fields) engine.Message {
+	roles := []string{"system", "developer", "user", "assistant"}
+	m := engine.Message{Role: f.text("role")}
+	f.check(slices.Contains(roles, m.Role), "role", "must be one of %s", strings.Join(roles, ", "))
+	if content := f.raw("content"); json.Unmarshal(content, &m.Content) != nil {
+		var parts []json.RawMessage
+		f.check(json.Unmarshal(content, &parts) == nil, "content", "must be a string or a list of text parts")
+		var texts []string
+		for i := 0; i < len(parts) && *f.problem == nil; i++ {
+			part := f.nested(fmt.Sprintf("content[%d]", i), parts[i])
+			part.check(part.text("type") == "text", "type", "only text is supported")
+			texts = append(texts, part.text("text"))
+			part.finish(nil)
+		}
+		m.Content = strings.Join(texts, "\n")
+	}
+	f.finish(map[string][]string{"tool_calls": {"[]"}, "annotations": {"[]"}})
+	return m
+}
+
+func (chatAPI) names(stream bool) (idPrefix, object string) {
+	if stream {
+		return "chatcmpl-", "chat.completion.chunk"
+	}
+	return "chatcmpl-", "chat.completion"
+}
+
+func (chatAPI) fill(a *answer, text string, prompt []kv.Token, stream, first bool) {
+	m := &message{Content: text}
+	if first {
+		m.Role = "assistant"
+	}
+	if a.PromptTokenIDs = prompt; stream {
+		a.Choices[0].Delta = m
+	} else {
+		a.Choices[0].Message = m
+	}
+}
