@@ -123,12 +123,12 @@ type mooncakeConfig struct {
 	Lookup        bool    `json:"enable_lookup"`
 	LookupSeconds float64 `json:"lookup_timeout_s"`
 	Prefix        string  `json:"cache_prefix"`
+	Segment       string  `json:"preferred_segment"`
 	SaveDecode    *bool   `json:"save_decode_cache"`
 
 	LoadAsync        any `json:"load_async" ignored:"every load is asynchronous"`
 	LookupAsync      any `json:"lookup_async" ignored:"every lookup is asynchronous"`
 	LookupPort       any `json:"lookup_rpc_port" ignored:"lookups use the connector's own stream"`
-	PreferredSegment any `json:"preferred_segment" ignored:"the master places each chunk"`
 	GroupSemantics   any `json:"enable_group_semantics" ignored:"each chunk is stored on its own"`
 	CrossLayerBlocks any `json:"enable_cross_layers_blocks" ignored:"a chunk always holds all layers of its group"`
 	StoreTPSize      any `json:"store_tp_size" ignored:"there is no tensor parallelism"`
@@ -155,6 +155,9 @@ func (t *translator) mooncake(at string, extra map[string]any, role sdk.Role) ma
 		t.refuse(at+".lookup_timeout_s", "%v is out of range; use 0 to %d", c.LookupSeconds, maxLookupSeconds)
 	} else if c.LookupSeconds > 0 {
 		spec["lookup_timeout"] = time.Duration(c.LookupSeconds * float64(time.Second)).String()
+	}
+	if c.Segment != "" {
+		spec["options"] = map[string]any{"preferred_segment": c.Segment}
 	}
 	if c.Prefix != "" {
 		t.setHost(at+".cache_prefix", "cache", "namespace", c.Prefix)

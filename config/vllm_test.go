@@ -31,7 +31,8 @@ func TestVLLMOffloading(t *testing.T) {
 
 func TestVLLMMooncake(t *testing.T) {
 	c := mustLoad(t, Sources{KVTransferConfig: vllm("MooncakeStoreConnector",
-		`"cache_prefix": "team", "save_decode_cache": true, "enable_lookup": false, "lookup_timeout_s": 1.5`)})
+		`"cache_prefix": "team", "save_decode_cache": true, "enable_lookup": false, "lookup_timeout_s": 1.5, "preferred_segment": "a"`)})
+	equal(t, "options", sent(c), `{"preferred_segment":"a"}`)
 	equal(t, "namespace", c.Cache.Namespace, "team")
 	equal(t, "prompt only", c.Cache.OffloadPromptOnly, false)
 	equal(t, "role", c.Connector.Role, sdk.Producer)
