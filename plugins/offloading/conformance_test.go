@@ -17,7 +17,7 @@ func TestConformance(t *testing.T) {
 		"both":   {"memory": "8MiB", "eviction": "arc", "disk": onDisk},
 	} {
 		t.Run(name, func(t *testing.T) {
-			conformance.Test(t, conformance.Config{Spec: sdk.Spec{Options: given}, Destructive: true})
+			conformance.Test(t, conformance.Config{Spec: sdk.Spec{Options: given}, Destructive: true, Pressure: 40 << 20})
 		})
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -118,6 +120,25 @@ func (h *host) store(chunks []sdk.Chunk) string {
 	return draw(outcomes)
 }
 
+// serve plays a whole request, and returns where each chunk was found.
+func (h *host) serve(chunks []sdk.Chunk) string {
+	h.t.Helper()
+	chunks = h.hint(chunks)
+	found := h.lookup(chunks)
+	hits := len(found) - len(strings.TrimLeft(found, "#"))
+	sources := h.load(chunks[:hits])
+	var missed []sdk.Chunk
+	for i, chunk := range chunks {
+		if found[i] != '#' {
+			missed = append(missed, chunk)
+		}
+	}
+	for step := range slices.Chunk(missed, 4) {
+		h.store(step)
+	}
+	return sources + found[hits:]
+}
+
 // load checks the bytes, and spells the sources by their initials.
 func (h *host) load(chunks []sdk.Chunk) string {
 	h.t.Helper()
@@ -159,5 +180,14 @@ func want[T comparable](t testing.TB, what string, got, wanted T) {
 	t.Helper()
 	if got != wanted {
 		t.Errorf("%s: got %v, want %v", what, got, wanted)
+	}
+}
+
+func eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
 	}
 }

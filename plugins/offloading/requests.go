@@ -53,7 +53,7 @@ func (rs *requests) hint(chain sdk.Chain) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	rs.hinted = true
-	rs.byChain.Put(chain.ID, rs.begin(chain.Chunks))
+	rs.name(chain.ID, rs.begin(chain.Chunks))
 }
 
 // lookup lets a lookup stand in for the hint, under a host that sends none.
@@ -66,7 +66,7 @@ func (rs *requests) lookup(chunks []sdk.Chunk) {
 }
 
 // of returns the request that a call belongs to: the one that it
-// names, or else the latest to list its first key.
+// names, or else the latest to list the deepest of its keys.
 func (rs *requests) of(chunks []sdk.Chunk) *request {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
@@ -75,14 +75,20 @@ func (rs *requests) of(chunks []sdk.Chunk) *request {
 	}
 	chain := chunks[0].Chain
 	r, ok := rs.byChain.Get(chain)
-	if chain == 0 {
-		r, ok = rs.byKey.Get(recent.ID(chunks[0].Key))
+	for i := len(chunks) - 1; chain == 0 && !ok && i >= 0; i-- {
+		r, ok = rs.byKey.Get(recent.ID(chunks[i].Key))
 	}
 	if !ok {
 		r = rs.start(chunks)
-		rs.byChain.Put(chain, r)
+		rs.name(chain, r)
 	}
 	return r
+}
+
+func (rs *requests) name(chain uint64, r *request) {
+	if chain != 0 {
+		rs.byChain.Put(chain, r)
+	}
 }
 
 func (rs *requests) start(chain []sdk.Chunk) *request {

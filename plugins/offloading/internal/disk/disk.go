@@ -70,6 +70,9 @@ func Open(config Config) *Tier {
 	var surveying context.Context
 	surveying, t.stopSurvey = context.WithCancel(context.Background())
 	t.start(t.emptyTrash)
+	if _, err := os.Stat(t.dir); err != nil {
+		return t
+	}
 	select {
 	case <-t.start(func() error { return t.surveyAll(surveying) }):
 	case <-time.After(surveyHeadStart):

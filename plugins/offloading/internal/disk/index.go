@@ -59,7 +59,7 @@ type found struct {
 func (x *index) adopt(files ...found) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	var v *evict.Visit
+	v := x.order.Bygone()
 	for _, file := range files {
 		if _, known := x.entries[file.key]; known {
 			continue
@@ -67,12 +67,9 @@ func (x *index) adopt(files ...found) {
 		e := entry{bytes: file.bytes, stamp: file.stamp, inherited: file.stamp < x.opened}
 		if x.set(file.key, e); e.inherited {
 			heap.Push(&x.inherited, file)
-			continue
+		} else {
+			x.order.Use(v, sdk.Chunk{Key: file.key})
 		}
-		if v == nil {
-			v = x.order.Begin(nil)
-		}
-		x.order.Use(v, sdk.Chunk{Key: file.key})
 	}
 }
 

@@ -10,26 +10,21 @@ import (
 	"time"
 )
 
-// surveyAll learns what earlier processes left. It takes the lock one shard at
-// a time, so that stores go on meanwhile.
+// surveyAll learns what earlier processes left. It takes the lock in short turns,
+// so that stores go on meanwhile.
 func (t *Tier) surveyAll(ctx context.Context) error {
-	if _, err := os.Stat(t.dir); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for shard := range shards {
-		began := time.Now()
+	const turn = 5 * time.Millisecond
+	for shard := 0; ; time.Sleep(4 * lockPoll) { // The pause is for other hosts, which poll.
 		err := t.locked(ctx, func(u *usage) error {
-			t.survey(u, shard)
+			for began := time.Now(); shard < shards && time.Since(began) < turn; shard++ {
+				t.survey(u, shard)
+			}
 			return nil
 		})
-		if err != nil {
+		if err != nil || shard == shards {
 			return err
 		}
-		if time.Since(began) > 2*lockPoll {
-			time.Sleep(4 * lockPoll) // Other hosts poll for the lock.
-		}
 	}
-	return nil
 }
 
 // survey recounts a shard, adopts its chunks and removes the drafts of dead
@@ -72,18 +67,21 @@ func removeAbandoned(path string) bool {
 	return abandoned && os.Remove(path) == nil
 }
 
-// catchUp surveys further shards while much of what is counted is unknown here:
+// catchUp surveys further shards if much of what is counted is unknown here:
 // files that other hosts wrote, or counts of files that somebody removed. It
-// stops at the first shard that brings news.
+// stops once it has found enough files to choose victims from.
 func (t *Tier) catchUp(u *usage) {
-	unknown := func() int64 {
-		_, known := t.index.size()
-		return u.total() - known
+	const enough = 256
+	before, knownBytes := t.index.size()
+	if u.total()-knownBytes <= t.capacity/8 {
+		return
 	}
-	before := unknown()
-	for i := 0; i < shards && before > t.capacity/8 && unknown() >= before; i++ {
+	for range shards {
 		t.survey(u, t.nextShard)
 		t.nextShard = (t.nextShard + 1) % shards
+		if known, _ := t.index.size(); known >= before+enough {
+			return
+		}
 	}
 }
 

@@ -66,6 +66,10 @@ func (o *Order) Begin(chain []sdk.Chunk) *Visit {
 	return v
 }
 
+// Bygone returns a visit for chunks of which all that is known is that they were
+// used lately. It ranks just behind the latest request.
+func (o *Order) Bygone() *Visit { return &Visit{time: max(o.visits-1, 0)} }
+
 // Use records that a chunk is held and that v uses it. It changes nothing if v
 // or a later request has used the chunk already.
 func (o *Order) Use(v *Visit, chunk sdk.Chunk) {

@@ -1,0 +1,86 @@
+package evict
+
+import (
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// Requests interleave, share chunks and store them in any order.
+func TestVictimIsAlwaysTheTailOfItsRequest(t *testing.T) {
+	type rank struct {
+		time     int64
+		position sdk.Chunks
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		policy := rapid.SampledFrom(policies).Draw(t, "policy")
+		order, held := New(policy), map[sdk.Key]rank{}
+		visits := []*Visit{order.Begin(nil)}
+		chains := rapid.Custom(func(t *rapid.T) []sdk.Chunk {
+			first := 10 * rapid.Uint64Range(0, 3).Draw(t, "prompt")
+			return chainOf([]uint64{99, first, first + 1, first + 2, first + 3})[:rapid.IntRange(1, 5).Draw(t, "length")]
+		})
+		chunks := rapid.Map(chains, func(chain []sdk.Chunk) sdk.Chunk { return chain[len(chain)-1] })
+		t.Repeat(map[string]func(*rapid.T){
+			"begin": func(t *rapid.T) {
+				chain := chains.Draw(t, "chain")
+				v := order.Begin(chain)
+				visits = append(visits, v)
+				for _, chunk := range chain {
+					if _, ok := held[chunk.Key]; ok {
+						held[chunk.Key] = rank{v.time, chunk.Position}
+					}
+				}
+			},
+			"use": func(t *rapid.T) {
+				v, chunk := visits[rapid.IntRange(0, len(visits)-1).Draw(t, "visit")], chunks.Draw(t, "chunk")
+				order.Use(v, chunk)
+				held[chunk.Key] = rank{max(v.time, held[chunk.Key].time), chunk.Position}
+			},
+			"remove": func(t *rapid.T) {
+				key := chunks.Draw(t, "chunk").Key
+				order.Remove(key)
+				delete(held, key)
+			},
+			"evict": func(t *rapid.T) {
+				key, ok := order.Evict()
+				victim, wasHeld := held[key]
+				if ok != (len(held) > 0) || ok && !wasHeld {
+					t.Fatalf("evicted %v, %v from %v", key, ok, held)
+				}
+				for _, other := range held {
+					if other.time == victim.time && other.position > victim.position || policy == "lru" && other.time < victim.time {
+						t.Fatalf("evicted %v before %v", victim, other)
+					}
+				}
+				delete(held, key)
+			},
+		})
+	})
+}
+
+func TestHistoryIsBounded(t *testing.T) {
+	for name, prompt := range map[string]func(*workload) []uint64{
+		"all new":  func(w *workload) []uint64 { return w.fresh(20) },
+		"all same": func(*workload) []uint64 { return []uint64{1, 2, 3, 4, 5, 6, 7, 8} },
+	} {
+		order, w := New("adaptive"), &workload{}
+		for range minKeys {
+			order.Begin(chainOf(prompt(w)))
+		}
+		h := &order.policy.(*adaptive).history
+		if kept := len(h.records) + cohortKeys*len(h.cohorts); kept > minKeys+100 || h.listed > 4*minKeys+100 {
+			t.Errorf("%s: %d records, %d cohorts, %d ids", name, len(h.records), len(h.cohorts), h.listed)
+		}
+	}
+}
+
+func TestAgeBucketsTile(t *testing.T) {
+	for b := range ageBuckets {
+		if first, last := bucketStart(b), bucketStart(b+1)-1; ageBucket(first) != b || ageBucket(last) != b {
+			t.Errorf("bucket %d is from %d to %d, which are in %d and %d", b, first, last, ageBucket(first), ageBucket(last))
+		}
+	}
+}

@@ -1,0 +1,112 @@
+package memory
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"testing/fstest"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+func newTier(t *testing.T, config Config) *Tier {
+	config.Eviction = "lru"
+	tier, err := New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = tier.Close() })
+	return tier
+}
+
+func nth(i, length int) sdk.Chunk {
+	chunk := sdk.Chunk{Value: make([]byte, length)}
+	binary.LittleEndian.PutUint64(chunk.Key[:], uint64(i))
+	_, _ = rand.NewChaCha8(chunk.Key).Read(chunk.Value)
+	return chunk
+}
+
+func TestFreedSpaceServesAnyLength(t *testing.T) {
+	const size, largest = 1 << 20, 128 << 10
+	tier := newTier(t, Config{Bytes: size, MaxValueBytes: largest, SpareBytes: size})
+	random := rand.New(rand.NewPCG(1, 2))
+	for i := range 2000 {
+		// Phases of small values, then of large ones.
+		chunk := nth(i, 1+random.IntN([]int{5000, largest}[i/500%2]))
+		v := tier.Begin(nil)
+		value := tier.Store(v, chunk)
+		loaded := sdk.Chunk{Key: chunk.Key, Value: make([]byte, len(chunk.Value))}
+		if tier.Load(v, loaded) != sdk.Loaded || !bytes.Equal(loaded.Value, chunk.Value) || !bytes.Equal(bytes.Join(value.Parts(), nil), chunk.Value) {
+			t.Fatalf("value %d did not come back", i)
+		}
+		value.Release()
+	}
+	if tier.bytes < size-largest || tier.bytes > size || tier.arena.touched > size+largest {
+		t.Errorf("a tier of %d bytes holds %d and has touched %d", size, tier.bytes, tier.arena.touched)
+	}
+	if tier.Reset(); tier.arena.inUse != 0 {
+		t.Errorf("%d bytes leaked", tier.arena.inUse)
+	}
+}
+
+func TestPinnedValueOutlivesItsEviction(t *testing.T) {
+	tier := newTier(t, Config{Chunks: 1, MaxValueBytes: 64, SpareBytes: 128})
+	pinned := tier.Store(tier.Begin(nil), nth(0, 64))
+	for i := 1; i < 10; i++ {
+		tier.Store(tier.Begin(nil), nth(i, 64)).Release()
+	}
+	if tier.evictions != 9 || !bytes.Equal(bytes.Join(pinned.Parts(), nil), nth(0, 64).Value) {
+		t.Errorf("after %d evictions the pinned value is %x", tier.evictions, pinned.Parts())
+	}
+}
+
+func TestMemoryIsNotTouchedBeforeItIsNeeded(t *testing.T) {
+	tier := newTier(t, Config{Bytes: 1 << 30, MaxValueBytes: 4096})
+	tier.Store(tier.Begin(nil), nth(0, 4096)).Release()
+	mapping := tier.arena.mapping
+	pages := make([]byte, len(mapping)/os.Getpagesize())
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapping[0])), uintptr(len(mapping)), uintptr(unsafe.Pointer(&pages[0])))
+	if errno != 0 {
+		t.Fatal(errno)
+	}
+	if resident := bytes.Count(pages, []byte{1}); resident == 0 || resident > len(pages)/2 {
+		t.Errorf("%d of %d pages are resident", resident, len(pages))
+	}
+}
+
+func TestAvailable(t *testing.T) {
+	type files = map[string]string
+	for name, c := range map[string]struct {
+		files     files
+		bytes     int64
+		limitedBy string
+	}{
+		"no limit": {files{"proc/self/cgroup": "0::/a\n", "sys/fs/cgroup/a/memory.max": "max\n"}, 8 << 20, "on this machine"},
+		"a parent's limit, less all but the page cache": {files{
+			"proc/self/cgroup":               "0::/a/b\n",
+			"sys/fs/cgroup/a/b/memory.max":   "9000\n",
+			"sys/fs/cgroup/a/memory.max":     "5000\n",
+			"sys/fs/cgroup/a/memory.current": "3000\n",
+			"sys/fs/cgroup/a/memory.stat":    "anon 2300\ninactive_file 500\nactive_file 200\n",
+		}, 2700, "under the memory limit of cgroup /a"},
+		"version 1, in a container": {files{
+			"proc/self/cgroup":                           "5:cpu,cpuacct:/pod\n4:memory:/pod\n",
+			"sys/fs/cgroup/memory/memory.limit_in_bytes": "4000\n",
+			"sys/fs/cgroup/memory/memory.usage_in_bytes": "1000\n",
+			"sys/fs/cgroup/memory/memory.stat":           "inactive_file 1\ntotal_inactive_file 100\n",
+		}, 3100, "under the memory limit of cgroup /"},
+	} {
+		root := fstest.MapFS{"proc/meminfo": {Data: []byte("MemTotal:  99999 kB\nMemAvailable:    8192 kB\n")}}
+		for path, text := range c.files {
+			root[path] = &fstest.MapFile{Data: []byte(text)}
+		}
+		if bytes, limitedBy := Available(root); bytes != c.bytes || limitedBy != c.limitedBy {
+			t.Errorf("%s: got %d %s, want %d %s", name, bytes, limitedBy, c.bytes, c.limitedBy)
+		}
+	}
+}
