@@ -98,7 +98,7 @@ func New(config Config, layout *kv.Layout, pools pool.Set) *Ledger {
 	groups := len(layout.Groups)
 	l := &Ledger{config: config, layout: layout, pools: pools}
 	l.Counts = Counts{StoredBytes: make([]int64, groups), LoadedBytes: make([]int64, groups), LoadedBytesBySource: map[string]int64{}}
-	l.lookups.questions = map[sdk.Key]*question{}
+	l.lookups.questions, l.lookups.missed = map[sdk.Key]*question{}, map[sdk.Key][]asker{}
 	l.stores.keys, l.stores.waitingBlocks = map[sdk.Key]bool{}, make([]int, groups)
 	l.stores.slots, l.loads.slots = splitWindow(config.WindowBytes)
 	return l
@@ -216,6 +216,16 @@ func (l *Ledger) Tick(now time.Time) {
 	if len(l.stores.waiting) > 0 && l.stores.slots.overdue(now) {
 		l.Counts.Timeouts++
 		l.ShedStores()
+	}
+}
+
+// RestartDeadlines gives each open transfer its whole time again, from now. A link
+// that makes calls one at a time uses it whenever one ends.
+func (l *Ledger) RestartDeadlines(now time.Time) {
+	for _, j := range l.jobs {
+		if j.stage == sent && j.Op != client.OpLookup {
+			j.deadline = now.Add(l.config.JobTimeout)
+		}
 	}
 }
 

@@ -38,8 +38,11 @@ type lookups struct {
 	// waited for it and is not kept, so a newer request never gets a stale miss.
 	questions map[sdk.Key]*question
 	unsent    []*question
-	hints     []*Query
-	breaker   breaker
+	// missed holds who was told "miss", so that a request that waits long in the
+	// queue still learns of what this host stores meanwhile.
+	missed  map[sdk.Key][]asker
+	hints   []*Query
+	breaker breaker
 }
 
 type question struct {
@@ -80,17 +83,31 @@ func (l *Ledger) Ask(chunks []sdk.Chunk, chain uint64) *Query {
 // sent, and if they have been, their answers are dropped.
 func (l *Ledger) Withdraw(query *Query) {
 	l.lookups.hints = slices.DeleteFunc(l.lookups.hints, func(hint *Query) bool { return hint == query })
-	if query.Done() {
+	if query == nil {
 		return
 	}
 	query.unanswered = 0
+	own := func(a asker) bool { return a.query == query }
 	for _, chunk := range query.chunks {
 		if q := l.lookups.questions[chunk.Key]; q != nil {
-			if q.askers = slices.DeleteFunc(q.askers, func(a asker) bool { return a.query == query }); len(q.askers) == 0 {
+			if q.askers = slices.DeleteFunc(q.askers, own); len(q.askers) == 0 {
 				delete(l.lookups.questions, chunk.Key)
 			}
 		}
+		if others := slices.DeleteFunc(l.lookups.missed[chunk.Key], own); len(others) > 0 {
+			l.lookups.missed[chunk.Key] = others
+		} else {
+			delete(l.lookups.missed, chunk.Key)
+		}
 	}
+}
+
+// stored turns the misses on a key into hits.
+func (l *Ledger) stored(key sdk.Key) {
+	for _, a := range l.lookups.missed[key] {
+		a.query.hits[a.index] = true
+	}
+	delete(l.lookups.missed, key)
 }
 
 func (l *Ledger) flushLookups() {
@@ -167,6 +184,9 @@ func (l *Ledger) answer(q *question, hit bool) {
 	for _, a := range q.askers {
 		a.query.hits[a.index] = hit
 		a.query.unanswered--
+	}
+	if !hit {
+		l.lookups.missed[q.chunk.Key] = append(q.askers, l.lookups.missed[q.chunk.Key]...)
 	}
 	q.askers = nil
 	delete(l.lookups.questions, q.chunk.Key)

@@ -92,6 +92,7 @@ func (l *Ledger) storeEnded(j *job, results []sdk.Result, err error) {
 	for i := 0; err == nil && i < len(j.Chunks); i++ {
 		switch chunk := j.Chunks[i]; results[i].Outcome {
 		case sdk.Stored:
+			l.stored(chunk.Key)
 			l.Counts.StoredBytes[chunk.Group] += int64(l.payload(chunk))
 		case sdk.Declined:
 			l.Counts.Declined++

@@ -157,7 +157,8 @@ func (l *Link) Close() error {
 func (l *Link) Wait(ctx context.Context) {
 	var due <-chan time.Time
 	if deadline, ok := l.ledger.NextDeadline(); ok {
-		due = time.After(time.Until(deadline))
+		// Never at once: Settle leaves a pending lookup overdue while other calls run.
+		due = time.After(max(time.Until(deadline), time.Millisecond))
 	}
 	select {
 	case <-l.wake:

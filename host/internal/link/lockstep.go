@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"time"
 
 	"github.com/kvhost/kvhost/host/internal/ledger"
 	"github.com/kvhost/kvhost/sdk"
@@ -76,6 +77,8 @@ func (l *Link) sendInOrder(hints []sdk.Chain, orders []ledger.Order) {
 			if reply.Err == nil && order.Op != client.OpLookup {
 				_ = p.Flush(ctx) // The call itself succeeded, whatever becomes of this.
 			}
+			now := time.Now()
+			l.postFrom(p, func() { l.ledger.RestartDeadlines(now) })
 			l.replied(p, order, reply)
 		}
 	}()

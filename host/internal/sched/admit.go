@@ -24,7 +24,7 @@ func (s *Scheduler) admitLoaded() {
 func (s *Scheduler) admitWaiting() {
 	for i := 0; i < min(len(s.waiting), s.limits.MaxNumSeqs) && s.batchHasRoom(); {
 		r := s.waiting[i]
-		if !s.lookedUp(r) {
+		if !s.lookedUp(r) || s.prefixIsLoading(r) {
 			i++
 			continue
 		}
@@ -33,6 +33,21 @@ func (s *Scheduler) admitWaiting() {
 			return
 		}
 	}
+}
+
+// prefixIsLoading reports whether another request is loading a part of this one's
+// prefix. In a moment it will be a local hit.
+func (s *Scheduler) prefixIsLoading(r *Request) bool {
+	for _, other := range s.holding {
+		if other.State == Loading {
+			first := other.loading[0]
+			end := s.layout.ChunkEnd(first.Position)
+			if end < r.Sequence.Len() && r.Sequence.Key(first.Group, end) == first.Key {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // admit takes a request's hit and starts it, or its load, if it can then finish.

@@ -27,17 +27,15 @@ func (s *Scheduler) retain(r *Request, sharedPrefix sdk.Tokens) retention {
 	kept := retention{blocks: make([]sdk.BlockMask, len(l.Groups))}
 	for group, g := range l.Groups {
 		perChunk := sdk.Blocks(l.ChunkTokens / g.BlockTokens)
-		blocks := sdk.Blocks(chunks) * perChunk
-		stored := l.Reach(group, l.ChunkTokens, aligned...)
-		kept.chunks = append(kept.chunks, stored.ChunkMask(0, chunks, perChunk))
+		kept.chunks = append(kept.chunks, l.Reach(group, l.ChunkTokens, aligned...).ChunkMask(0, chunks, perChunk))
 		if g.Kind != sdk.Recurrent {
-			kept.blocks[group] = l.Reach(group, l.Grid, slices.Concat(exact, aligned)...).BlockMask(0, blocks)
+			kept.blocks[group] = l.Reach(group, l.Grid, slices.Concat(exact, aligned)...).BlockMask(0, sdk.Blocks(chunks)*perChunk)
 			continue
 		}
-		mask := stored.BlockMask(0, blocks)
-		for i := range blocks {
-			if end := sdk.Tokens(i+1) * g.BlockTokens; mask.Has(i) && end%l.Grid == 0 {
-				kept.snapshots = append(kept.snapshots, end)
+		// Each snapshot ends a step, so there is at most one a chunk, and the tail.
+		for chunk := range chunks {
+			if kept.chunks[group].Has(chunk) {
+				kept.snapshots = append(kept.snapshots, l.ChunkEnd(chunk))
 			}
 		}
 		kept.snapshots = append(kept.snapshots, kv.RoundDown(exact[0], l.Grid))

@@ -71,7 +71,11 @@ func (s *Scheduler) Fits(prompt, output sdk.Tokens) error {
 	}
 	for _, g := range s.layout.Groups {
 		if need := g.Peak(prompt + output - 1); need > g.PoolBlocks {
-			return fmt.Errorf("%w: it needs %d %s blocks and there are %d; raise cache.blocks", ErrTooLong, need, g.Kind, g.PoolBlocks)
+			mend := "raise cache.blocks"
+			if g.Kind == sdk.SlidingWindow {
+				mend += ", or lower scheduler.max_num_batched_tokens"
+			}
+			return fmt.Errorf("%w: it needs %d %s blocks and there are %d; %s", ErrTooLong, need, g.Kind, g.PoolBlocks, mend)
 		}
 	}
 	return nil
