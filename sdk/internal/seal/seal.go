@@ -19,7 +19,8 @@ const (
 	// Bytes is the length of the seal at the end of a value.
 	Bytes = 16
 	// PageBytes is the alignment of values of LargeBytes or more.
-	PageBytes  = 4 << 10
+	PageBytes = 4 << 10
+	// LargeBytes is the length from which a value is padded to whole pages.
 	LargeBytes = 64 << 10
 
 	// stride is small enough to stay in cache between hashing and copying.
