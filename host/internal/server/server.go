@@ -24,7 +24,7 @@ const (
 	// the next part of an answer.
 	clientTimeout = time.Minute
 	// farewell is how long requests that were cut off get to say so.
-	farewell = time.Second
+	farewell = 3 * time.Second
 )
 
 // Server answers HTTP requests.

@@ -1,0 +1,50 @@
+//go:build serve
+
+package main
+
+import (
+	"bytes"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// tool runs a program that `make test-serve` has installed and named in a variable.
+func tool(t *testing.T, variable string, args ...string) *exec.Cmd {
+	t.Helper()
+	if os.Getenv(variable) == "" {
+		t.Fatalf("%s is not set; run make test-serve", variable)
+	}
+	return exec.CommandContext(t.Context(), os.Getenv(variable), args...)
+}
+
+func TestOfficialOpenAIClient(t *testing.T) {
+	s := startServe(t, "--api-key=sesame")
+	if output, err := tool(t, "OPENAI_PYTHON", "testdata/openai/check.py", s.url, "sesame").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+}
+
+func TestPromtoolFindsOnlyColons(t *testing.T) {
+	s := startServe(t, "--connector=multi", "--set=connector.options.connectors=[{name: offloading, options: {disk: {path: "+t.TempDir()+", size: 8MiB}}}]")
+	s.hits(0, "")
+	s.awaitStored(3)
+	s.expect(http.StatusOK, resetLocal, "{}")
+	s.hits(768, "")
+	s.expect(http.StatusNotFound, "/nowhere", "")
+	s.until("the tiers have reported", func() bool { return s.metric("kvhost_tier_capacity_bytes", `tier="offloading/disk"`) > 0 })
+
+	promtool := tool(t, "PROMTOOL", "check", "metrics")
+	promtool.Stdin = bytes.NewReader(s.expect(http.StatusOK, "/metrics", ""))
+	output, err := promtool.CombinedOutput()
+	if len(output) == 0 {
+		t.Fatalf("promtool did not even find the colons: %v", err)
+	}
+	for line := range strings.Lines(string(output)) {
+		if !strings.HasPrefix(line, "vllm:") || !strings.Contains(line, "should not contain ':'") {
+			t.Error(line)
+		}
+	}
+}

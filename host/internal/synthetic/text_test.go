@@ -1,0 +1,34 @@
+package synthetic
+
+import (
+	"math"
+	"testing"
+
+	"github.com/kvhost/kvhost/host/internal/engine"
+)
+
+func TestDrawsFollowTemperatureAndTopP(t *testing.T) {
+	for _, c := range []struct {
+		temperature, topP, first float64
+		highest                  int
+	}{
+		{0, 1, 1, 0},
+		{1e-300, 1, 1, 0},
+		{1, 1, 1 - math.Exp(-1), 15},
+		{2, 1, 1 - math.Exp(-0.5), 15},
+		{1, 0.5, 1, 0},
+		{1, 0.8, 1 / (1 + math.Exp(-1)), 1},
+	} {
+		const draws = 10_000
+		first, highest := 0.0, 0
+		for position := range uint64(draws) {
+			rank := drawRank(engine.Sampling{Temperature: c.temperature, TopP: c.topP, Seed: 7}, position)
+			if highest = max(highest, rank); rank == 0 {
+				first += 1.0 / draws
+			}
+		}
+		if math.Abs(first-c.first) > 0.02 || highest > c.highest {
+			t.Errorf("%+v: the likeliest was drawn %.3f of the time, and ranks went up to %d", c, first, highest)
+		}
+	}
+}
