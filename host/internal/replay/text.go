@@ -82,8 +82,8 @@ func describeStats(stats map[string]int64) string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(stats)) {
 		value, label := humanize.Comma(stats[name]), name
-		if rest, ok := strings.CutSuffix(name, "_bytes"); ok {
-			value, label = size(stats[name]), rest
+		if rest, ok := strings.CutSuffix("_"+name, "_bytes"); ok {
+			value, label = size(stats[name]), cmp.Or(strings.TrimPrefix(rest, "_"), "holds")
 		}
 		if stats[name] != 0 {
 			parts = append(parts, printable(strings.ReplaceAll(label, "_", " "))+" "+value)
