@@ -58,6 +58,7 @@ Settings come from, weakest first: --config, KVHOST_* variables,
 		connectorsCommand(a),
 		newCommand(),
 		versionCommand(),
+		bridgeCommand(a),
 	)
 	for _, command := range root.Commands() {
 		markFailures(command)

@@ -51,6 +51,9 @@ func (l *Layout) NewMemory() *Memory {
 	return m
 }
 
+// MemoryOver wraps pools that somebody else owns. Each starts with room for NoBlock.
+func (l *Layout) MemoryOver(pools ...[]byte) *Memory { return &Memory{layout: l, pools: pools} }
+
 // Block returns a block's bytes.
 func (m *Memory) Block(group int, block Block) []byte {
 	size := m.layout.Groups[group].BlockBytes

@@ -123,6 +123,11 @@ func (s *Sequence) Key(group int, end sdk.Tokens) sdk.Key {
 	return sdk.Key(fields(append(buffer[:0], prefix[:]...)).text("key").number(group).digest())
 }
 
+// WrapKey names a chunk that another engine has hashed and named itself.
+func (l *Layout) WrapKey(name string) sdk.Key {
+	return sdk.Key(fields(l.root[:]).text("wrapped").text(name).digest())
+}
+
 type digest [sha256.Size]byte
 
 // rootDigest starts every chain. Changing what it covers orphans all stored chunks.

@@ -39,6 +39,8 @@ type Chunk struct {
 	// does not keep the bytes for kv.NoBlock.
 	Blocks []kv.Block
 	Slot   Slot
+	// Accepted, if not nil, is set once the connector has stored or declined the chunk.
+	Accepted *bool
 }
 
 // Order is a call to make, or a copy between the pools and the window: into the

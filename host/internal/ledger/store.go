@@ -42,6 +42,9 @@ func (l *Ledger) Store(chain uint64, chunks []Chunk) {
 	l.stores.waiting = append(l.stores.waiting, waitingStore{chain, chunks})
 }
 
+// Storing reports whether a store of a key waits or runs.
+func (l *Ledger) Storing(key sdk.Key) bool { return l.stores.keys[key] }
+
 // ShedStores drops the stores that wait for a slot, to free their blocks.
 func (l *Ledger) ShedStores() {
 	for len(l.stores.waiting) > 0 {
@@ -90,7 +93,8 @@ func (l *Ledger) storeEnded(j *job, results []sdk.Result, err error) {
 	defer l.close(j)
 	failed := err != nil
 	for i := 0; err == nil && i < len(j.Chunks); i++ {
-		switch chunk := j.Chunks[i]; results[i].Outcome {
+		chunk := j.Chunks[i]
+		switch results[i].Outcome {
 		case sdk.Stored:
 			l.stored(chunk.Key)
 			l.Counts.StoredBytes[chunk.Group] += int64(l.payload(chunk))
@@ -98,6 +102,10 @@ func (l *Ledger) storeEnded(j *job, results []sdk.Result, err error) {
 			l.Counts.Declined++
 		default:
 			failed = true
+			continue
+		}
+		if chunk.Accepted != nil {
+			*chunk.Accepted = true
 		}
 	}
 	if failed {

@@ -101,6 +101,9 @@ func (l *Link) post(event func()) {
 	}
 }
 
+// Do has the next Pump run f, and ends a Wait. Any goroutine may call it.
+func (l *Link) Do(f func()) { l.post(f) }
+
 // postFrom queues an event that counts only while its start is the current one.
 func (l *Link) postFrom(p *Plugin, event func()) {
 	l.post(func() {

@@ -1,0 +1,29 @@
+package main
+
+import (
+	"encoding/json"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kvhost/kvhost/host"
+)
+
+func bridgeCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:    "bridge",
+		Short:  "Serve the vLLM tier that started this process",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			options, err := a.hostOptions()
+			if err == nil {
+				err = host.Bridge(cmd.Context(), options, cmd.InOrStdin(), cmd.OutOrStdout())
+			}
+			if err != nil {
+				// So that vLLM's own error says why, if it is still there to read this.
+				_ = json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]string{"error": err.Error()})
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,32 @@
+package host
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"github.com/kvhost/kvhost/host/internal/bridge"
+)
+
+// Bridge lends the configured connector to the vLLM process that started this one,
+// until its requests end. The protocol is private to integrations/vllm.
+func Bridge(ctx context.Context, o Options, requests io.Reader, reports io.Writer) (err error) {
+	var hello bridge.Hello
+	decoder := json.NewDecoder(requests)
+	if err := decoder.Decode(&hello); err != nil {
+		return inputError{fmt.Errorf("reading the description of vLLM's rows: %w", err)}
+	}
+	if o.Config, err = hello.Configure(o.Config); err != nil {
+		return inputError{err}
+	}
+	layout, target, err := o.prepare()
+	if err != nil {
+		return err
+	}
+	b, err := bridge.Open(ctx, hello, layout, target, reports)
+	if err != nil {
+		return startError(ctx, err)
+	}
+	return b.Serve(ctx, decoder)
+}

@@ -1,0 +1,9 @@
+"""Runs any kvhost connector as a secondary tier of vLLM."""
+
+from kvhost_vllm.release import require_known_interface
+
+require_known_interface()
+
+from kvhost_vllm.tier import KVHostTier
+
+__all__ = ["KVHostTier"]

@@ -1,0 +1,215 @@
+"""The tier that vLLM calls. It keeps track of what was asked; kvhost does the work."""
+
+import itertools
+import json
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vllm.v1.kv_offload.base import LookupResult, Medium, ReqContext
+from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, TransferJob
+
+from kvhost_vllm import engine, metrics
+from kvhost_vllm.child import Child, Message
+from kvhost_vllm.keeper import Keeper
+
+_BUNDLED = str(Path(__file__).with_name("kvhost"))
+_HIT, _MISS, _RETRY = LookupResult.HIT, LookupResult.MISS, LookupResult.RETRY
+
+
+@dataclass(slots=True)
+class _Request:
+    context: ReqContext
+    chain: int
+    # Each request has its own, so a newer one never gets a stale miss. kvhost merges the questions.
+    answers: dict[bytes, LookupResult] = field(default_factory=dict)
+    hinted: bool = False
+
+
+class KVHostTier(SecondaryTierManager):
+    medium = Medium.STORAGE
+
+    def __init__(
+        self,
+        offloading_spec: Any,
+        primary_kv_view: memoryview,
+        tier_type: str,
+        *,
+        config: str | None = None,
+        model: Message | None = None,
+        cache: Message | None = None,
+        connector: Message | None = None,
+        executable: str = _BUNDLED,
+        log_level: str = "warn",
+        silence_timeout: float = 5.0,
+        **common: Any,
+    ) -> None:
+        super().__init__(offloading_spec, primary_kv_view, tier_type, **common)
+        if not isinstance(silence_timeout, int | float) or silence_timeout <= 0:
+            raise ValueError(f"silence_timeout: {silence_timeout!r} is not a positive number of seconds")
+        command = [executable, "bridge", f"--log-level={log_level}", *([f"--config={config}"] if config else [])]
+        command += _settings(model=model, cache=cache, connector=connector)
+        vllm_config = engine.calling_config()
+        hello = {
+            "identity": engine.identity(vllm_config, offloading_spec, self.block_size_bytes),
+            "revision": engine.revision(vllm_config),
+            "row_bytes": self.block_size_bytes,
+        }
+        segments = engine.open_rows(offloading_spec)
+        hello["segments"] = [{"fd": fd, "bytes": size} for fd, size in segments]
+        self._fds = [fd for fd, _ in segments]
+        try:
+            self._keeper = Keeper(lambda: Child(command, self._fds, hello, silence_timeout))
+        except BaseException:
+            self._close_rows()
+            raise
+        self._chunk_tokens: int = max(offloading_spec.tokens_per_block) * offloading_spec.blocks_per_chunk
+        self._ids = itertools.count(1)
+        self._requests: dict[str, _Request] = {}
+        self._unasked: dict[str, list[bytes]] = {}
+        self._lookups: dict[int, tuple[_Request, list[bytes]]] = {}
+        self._jobs: dict[int, TransferJob] = {}
+        self._results: list[JobResult] = []
+        self._metrics = metrics.Metrics()
+
+    def lookup(self, key: bytes, req_context: ReqContext) -> LookupResult:
+        request = self._request(req_context)
+        answer = request.answers.get(key)
+        if answer is None:
+            answer = request.answers[key] = _RETRY
+            self._unasked.setdefault(req_context.req_id, []).append(key)
+        return answer
+
+    def on_schedule_end(self, context: Any) -> None:
+        for req_id, keys in self._unasked.items():
+            self._ask(self._requests[req_id], keys)
+        self._unasked.clear()
+
+    def on_request_finished(self, req_context: ReqContext) -> None:
+        request = self._requests.pop(req_context.req_id, None)
+        self._unasked.pop(req_context.req_id, None)
+        for lookup_id in [lookup_id for lookup_id, (asker, _) in self._lookups.items() if asker is request]:
+            del self._lookups[lookup_id]
+            self._send({"op": "withdraw", "id": lookup_id})
+
+    def submit_store(self, job_metadata: TransferJob) -> None:
+        self._submit("store", job_metadata)
+
+    def submit_load(self, job_metadata: TransferJob) -> None:
+        self._submit("load", job_metadata)
+
+    def get_finished_jobs(self) -> list[JobResult]:
+        self._poll()
+        results, self._results = self._results, []
+        return results
+
+    def drain_jobs(self) -> None:
+        while self._jobs and self._keeper.child is not None:
+            self._keeper.child.wait()
+            self._poll()
+
+    def shutdown(self) -> None:
+        self.drain_jobs()
+        self._keeper.close()
+        self._close_rows()
+
+    @classmethod
+    def build_metric_definitions(cls, extra_config: Message) -> Message:
+        return metrics.definitions()
+
+    def get_stats(self) -> Any:
+        return self._metrics.take()
+
+    def _request(self, context: ReqContext) -> _Request:
+        request = self._requests.get(context.req_id)
+        if request is None:
+            request = self._requests[context.req_id] = _Request(context, next(self._ids))
+        return request
+
+    def _ask(self, request: _Request, keys: list[bytes]) -> None:
+        # A request's first lookup is its eviction hint too, and a hint runs from head to tail.
+        keys.sort(key=lambda key: request.context.get_offload_key_position(key) or 0)
+        lookup_id, chain, request.hinted = next(self._ids), 0 if request.hinted else request.chain, True
+        self._lookups[lookup_id] = request, keys
+        if not self._send({"op": "lookup", "id": lookup_id, "chain": chain} | self._name(keys, request.context)):
+            self._answer(lookup_id, [])
+
+    def _submit(self, op: str, job: TransferJob) -> None:
+        self._jobs[job.job_id] = job
+        chain = self._request(job.req_context).chain
+        message = {"op": op, "id": job.job_id, "chain": chain, "rows": job.chunk_ids.tolist()}
+        if not self._send(message | self._name(job.keys, job.req_context)):
+            self._finish(job.job_id, [])
+
+    def _name(self, keys: Collection[bytes], context: ReqContext) -> Message:
+        ends = [context.get_offload_key_position(key) or 1 for key in keys]
+        return {"keys": [key.hex() for key in keys], "positions": [(end - 1) // self._chunk_tokens for end in ends]}
+
+    def _send(self, message: Message) -> bool:
+        child = self._keeper.child
+        if child is None or not child.ready:
+            return False
+        child.send(message)
+        return True
+
+    def _poll(self) -> None:
+        child = self._keeper.child
+        if child is None:
+            self._keeper.adopt()
+            return
+        for report in child.receive():
+            for lookup in report.get("lookups", ()):
+                self._answer(lookup["id"], lookup["ok"])
+            for job in report.get("jobs", ()):
+                self._finish(job["id"], job["ok"], job.get("seconds"))
+            if "status" in report:
+                self._metrics.observe(report["status"])
+        if child.failure is None:
+            return
+        for lookup_id in list(self._lookups):
+            self._answer(lookup_id, [])
+        # vLLM reuses a job's rows once it has the result, so that waits until no process can write there.
+        if child.gone():
+            for job_id in list(self._jobs):
+                self._finish(job_id, [])
+            self._metrics.restarted()
+            self._keeper.replace()
+
+    def _answer(self, lookup_id: int, hits: list[bool]) -> None:
+        if lookup_id in self._lookups:
+            request, keys = self._lookups.pop(lookup_id)
+            for key, hit in itertools.zip_longest(keys, hits):
+                if request.answers[key] is _RETRY:
+                    request.answers[key] = _HIT if hit else _MISS
+
+    def _finish(self, job_id: int, outcomes: list[bool], seconds: float | None = None) -> None:
+        job = self._jobs.pop(job_id)
+        done = list(itertools.compress(job.keys, outcomes))
+        result = JobResult(
+            job_id, len(done) == len(job.keys), transfer_time=seconds, transfer_bytes=len(done) * self.block_size_bytes
+        )
+        if job.is_promotion and not result.success:
+            result.successful_keys = done
+            # A request that still saw a hit would ask for the same load for ever.
+            failed = set(job.keys).difference(done)
+            for request in self._requests.values():
+                request.answers.update(dict.fromkeys(request.answers.keys() & failed, _MISS))
+        self._results.append(result)
+
+    def _close_rows(self) -> None:
+        while self._fds:
+            os.close(self._fds.pop())
+
+
+def _settings(**sections: Message | None) -> list[str]:
+    """Spell the sections of kvhost's configuration as its flags."""
+    flags = []
+    for section, values in sections.items():
+        if not isinstance(values, dict | None):
+            raise TypeError(f"{section}: {values!r} is not a JSON object, as in kvhost's configuration")
+        for key, value in (values or {}).items():
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            flags.append(f"--set={section}.{key}={text}")
+    return flags

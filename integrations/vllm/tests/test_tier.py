@@ -1,0 +1,107 @@
+"""Starting, settings and metrics."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import prometheus_client
+import pytest
+import workloads
+from harness import Engine, Json, Shape, disk, kvhost
+from vllm.distributed.kv_transfer.kv_connector.v1.metrics import KVConnectorProm
+from vllm.v1.kv_offload.cpu import shared_offload_region
+from vllm.v1.kv_offload.tiering import base
+from vllm.v1.request import RequestStatus
+
+from kvhost_vllm import release
+
+MANUAL = Path(__file__).parents[3] / "docs/vllm.md"
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"model": {}}, "model.revision: is required"),
+        ({"connector": {"name": "nonesuch"}}, "nonesuch"),
+        ({"connector": {"name": "none"}}, "name a connector"),
+        ({"connector": {"job_timeout": "soon"}}, "connector.job_timeout"),
+        ({"connector": "mooncake"}, "not a JSON object"),
+        ({"conector": {}}, "conector"),
+        ({"silence_timeout": "5s"}, "silence_timeout"),
+    ],
+)
+def test_bad_entry_is_explained(model: Path, tmp_path: Path, entry: Json, message: str) -> None:
+    with pytest.raises(Exception, match=message):
+        Engine(model, [kvhost(disk(tmp_path)) | entry])
+
+
+def test_unknown_interface_is_refused(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.delattr(base, "TransferJob")
+    with pytest.raises(RuntimeError, match=f"has no .*TransferJob. Install vllm=={release.TESTED}"):
+        release.require_known_interface()
+
+
+def test_the_tested_release_is_installed() -> None:
+    assert release.installed() == release.TESTED
+    assert f"vllm=={release.TESTED}" in MANUAL.read_text()
+
+
+def test_the_manuals_value_stores_on_disk_alone(model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("KVHOST_MODEL_REVISION", "1")
+    value = json.loads(re.findall(r"--kv-transfer-config '(.*?)'", MANUAL.read_text(), re.DOTALL)[0])
+    sources: set[str] = set()
+
+    def note_sources(data: Json) -> None:
+        sources.update(source for source, _ in data["data"].get("vllm:kvhost_connector_stat", ()))
+
+    with Engine(model, value["kv_connector_extra_config"]["secondary_tiers"]) as engine:
+        engine.on_stats = note_sources
+        engine.run(workloads.documents(1))
+        engine.step_until(lambda: sources and engine.counters["stored_bytes"])
+    assert "disk" in sources
+    assert "memory" not in sources
+    assert any((tmp_path / "kvhost/kv").iterdir())
+
+
+def test_rows_in_several_files(model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    with Engine(model, [kvhost(disk(tmp_path))]) as engine:
+        engine.run(workloads.documents())
+    # vLLM splits a CPU tier of 2 GiB or more.
+    monkeypatch.setattr(shared_offload_region, "_MIN_SEGMENT_BYTES", 100_000)
+    # To reserve addresses it uses a call that conda's Python is built without. Any file does as well.
+    monkeypatch.setattr(os, "memfd_create", lambda name: os.open(tmp_path, os.O_TMPFILE | os.O_RDWR), raising=False)
+    with Engine(model, [kvhost(disk(tmp_path))]) as engine:
+        assert len(engine.manager.primary_tier._mmap_region._segments) > 2
+        outcome = engine.run(workloads.documents())
+    assert outcome.wrong_blocks == 0
+    assert outcome.hit_rate > 0.9
+
+
+def test_aborted_requests_leave_nothing_behind(model: Path, tmp_path: Path) -> None:
+    with Engine(model, [kvhost(disk(tmp_path))], Shape(concurrency=1)) as engine:
+        engine.run(workloads.documents())
+        for steps, document in enumerate(workloads.documents(6)):
+            name = engine.add(document)
+            for _ in range(steps):
+                engine.step()
+            engine.scheduler.finish_requests(name, RequestStatus.FINISHED_ABORTED)
+        assert engine.run(workloads.documents(6)).wrong_blocks == 0
+        assert not any([engine.tier._requests, engine.tier._unasked, engine.tier._lookups, engine.tier._jobs])
+
+
+def test_metrics_reach_prometheus(model: Path, tmp_path: Path) -> None:
+    labels = {"model_name": "m", "engine": "0"}
+
+    def sample(name: str) -> Any:
+        return prometheus_client.REGISTRY.get_sample_value(f"vllm:kvhost_{name}", labels)
+
+    with Engine(model, [kvhost(disk(tmp_path))]) as engine:
+        exporter = KVConnectorProm(engine.config, list(labels), {0: list(labels.values())})
+        engine.on_stats = exporter.observe
+        engine.run(workloads.documents(3))
+        engine.step_until(lambda: sample("stored_bytes_total") == 3 * 8 * engine.tier.block_size_bytes)
+    assert sample("up") == 1
+    assert b"vllm:kvhost_connector_stat" in prometheus_client.generate_latest()
