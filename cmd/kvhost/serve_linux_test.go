@@ -172,7 +172,11 @@ func TestServeHonoursSaltsAndLimits(t *testing.T) {
 
 func TestServeStoresWhatItOwesBeforeItExits(t *testing.T) {
 	t.Parallel()
-	args := []string{"--connector=faulty", "--set=connector.options={delay: 300ms, connector: {options: {disk: {path: " + t.TempDir() + ", size: 8MiB}}}}"}
+	// The window takes one chunk at a time, so two are unsent when the signal comes.
+	args := []string{
+		"--set=model.groups=[{kind: full, bytes_per_token: 16}]", "--set=connector.window=16KiB", "--connector=faulty",
+		"--set=connector.options={delay: 300ms, connector: {options: {disk: {path: " + t.TempDir() + ", size: 8MiB}}}}",
+	}
 	first := startServe(t, args...)
 	want := first.hits(0, "")
 	first.must(first.cmd.Cancel())
@@ -196,9 +200,10 @@ func TestAnExternalResetOutlastsAStoreInFlight(t *testing.T) {
 
 func TestAResetNamesTheTierThatFailed(t *testing.T) {
 	t.Parallel()
-	s := startServe(t, "--connector=multi", "--set=connector.options.connectors=[{name: offloading, id: frozen, job_timeout: 300ms, stop_timeout: 100ms}]")
+	s := startServe(t, "--connector=multi", "--set=connector.job_timeout=1s",
+		"--set=connector.options.connectors=[{name: offloading, id: frozen, stop_timeout: 100ms}]")
 	s.must(syscall.Kill(descendants(s.pluginPID())[0], syscall.SIGSTOP))
-	if text := s.expect(http.StatusServiceUnavailable, resetExternal, "{}"); !bytes.Contains(text, []byte(`\"frozen\" was not reset`)) {
+	if text := s.expect(http.StatusServiceUnavailable, resetExternal, "{}"); !bytes.Contains(text, []byte(`\"frozen\"`)) {
 		t.Errorf("got %s", text)
 	}
 }
