@@ -6,7 +6,7 @@ WHEEL_VENV := $(CACHE)/wheel-tools
 VLLM_BENCH_DIR ?= $(CACHE)
 
 # It sees the wheel as a user would have it, and no network: Mooncake listens on every interface.
-vllm-python = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/installed" HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_LOGGING_LEVEL=WARNING \
+vllm-python = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed" HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_LOGGING_LEVEL=WARNING \
 	VLLM_CACHE_ROOT="$(VLLM_ENV)/cache" MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
 	unshare --map-root-user --net "$(VLLM_ENV)/bin/python"
 
@@ -28,8 +28,8 @@ $(VLLM_ENV)/installed:
 	touch "$@"
 
 vllm-install: wheel $(VLLM_ENV)/installed
-	rm -rf dist/installed
-	"$(WHEEL_VENV)/bin/pip" install --quiet --disable-pip-version-check --no-index --target dist/installed dist/kvhost_vllm-*.whl
+	rm -rf dist/.installed
+	"$(WHEEL_VENV)/bin/pip" install --quiet --disable-pip-version-check --no-index --target dist/.installed dist/kvhost_vllm-*.whl
 
 test-vllm: vllm-install mooncake-install
 	$(vllm-python) -m pytest -rsP --show-capture=stdout integrations/vllm/tests $(PYTEST_FLAGS)
