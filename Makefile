@@ -29,8 +29,9 @@ build:
 test:
 	go test ./...
 
+# The simulation starts no goroutine, and would take most of the time.
 race:
-	go test -race -timeout 30m ./...
+	go test -race -timeout 30m -skip TestSimulation ./...
 
 lint: lint-go lint-python
 
