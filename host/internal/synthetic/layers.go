@@ -63,12 +63,25 @@ func (a *attention) audit(table *kv.Table, prefixes []uint64) (sum uint64, wrong
 	to := sdk.Tokens(len(prefixes))
 	for position := a.firstAttended(to); position < to; {
 		run, end := a.run(table, position, to)
-		if a.write(expected, prefixes[position:end]); !bytes.Equal(run, expected[:len(run)]) {
+		if !a.holds(run, prefixes[position:end], expected) {
 			wrong++
 		}
 		sum, position = sum+a.sum(run, position), end
 	}
 	return sum, wrong
+}
+
+// holds reports whether run is what write would make of it.
+func (a *attention) holds(run []byte, prefixes []uint64, scratch []byte) bool {
+	if a.BytesPerToken != wordBytes {
+		a.write(scratch, prefixes)
+		return bytes.Equal(run, scratch[:len(run)])
+	}
+	var differences uint64
+	for i, prefix := range prefixes {
+		differences |= binary.LittleEndian.Uint64(run[i*wordBytes:]) ^ prefix ^ a.salt
+	}
+	return differences == 0
 }
 
 func (a *attention) write(run []byte, prefixes []uint64) {
