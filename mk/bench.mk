@@ -15,4 +15,4 @@ bench-retention: build
 
 bench-connectors:
 	go test -p 1 -run '^$$' -bench 'Hits|OpenMillion' -benchtime 1x -timeout 30m ./plugins/offloading/...
-	go test -run '^$$' -bench Overhead -benchtime 3s -count 2 ./plugins/multi
+	go test -run '^$$' -bench Overhead -benchtime 2s -count 2 ./plugins/multi

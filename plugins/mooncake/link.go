@@ -162,16 +162,23 @@ func (l *link) call(ctx context.Context, r request) ([]status, error) {
 	if s == nil {
 		return nil, fmt.Errorf("%w: %w", sdk.ErrUnavailable, outage)
 	}
+	// Mooncake takes seconds to give up on a master, long after a lookup's deadline.
+	r.answered = l.noticeLostMaster
 	codes, err := s.call(ctx, r, s.callLimit)
 	if i := slices.IndexFunc(codes, status.lostMaster); i >= 0 {
+		return nil, codes[i].err()
+	}
+	return codes, err
+}
+
+func (l *link) noticeLostMaster(codes []status) {
+	if slices.ContainsFunc(codes, status.lostMaster) {
 		l.set(nil, errors.New("the master stopped answering"))
 		select {
 		case l.lost <- struct{}{}:
 		default:
 		}
-		return nil, codes[i].err()
 	}
-	return codes, err
 }
 
 func (l *link) state() (up *sidecar, outage error) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -160,6 +161,25 @@ func TestCancelledLookupSparesTheSidecar(t *testing.T) {
 	}
 	if awaitHit(t, c); isReaped(s) {
 		t.Errorf("the sidecar is gone: %v", s.Err())
+	}
+}
+
+func TestAbandonedLookupStillNoticesALostMaster(t *testing.T) {
+	c := scripted(t)
+	s, _ := c.link.state()
+	// A link that nobody maintains stays down once it has noticed.
+	l := &link{up: s, lost: make(chan struct{}, 1)}
+	if err := syscall.Kill(s.child.PID(), syscall.SIGSTOP); err != nil {
+		t.Fatal(err)
+	}
+	_, _ = l.call(cancelOnceSent(t, s), request{Op: "exists", Keys: c.names(c.cued(cueLostMaster))})
+	if err := syscall.Kill(s.child.PID(), syscall.SIGCONT); err != nil {
+		t.Fatal(err)
+	}
+	select {
+	case <-l.lost:
+	case <-time.After(30 * time.Second):
+		t.Error("the late reply was ignored")
 	}
 }
 

@@ -27,7 +27,7 @@ const (
 type options struct {
 	ConfigFile       sdk.Path  `json:"config_file" doc:"vLLM's Mooncake JSON file, which the other options override (default $MOONCAKE_CONFIG_PATH)"`
 	Master           string    `json:"master_server_address" doc:"host:port of the master, or its etcd:// address (default 127.0.0.1:50051)"`
-	MetadataServer   string    `json:"metadata_server" doc:"P2PHANDSHAKE (the default), or the metadata server's URL"`
+	MetadataServer   string    `json:"metadata_server" secret:"true" doc:"P2PHANDSHAKE (the default), or the metadata server's URL"`
 	Protocol         string    `json:"protocol" oneof:"tcp rdma" doc:"how values travel (default tcp; rdma with a config file)"`
 	DeviceName       string    `json:"device_name" doc:"RDMA devices, separated by commas (default: found by Mooncake)"`
 	LocalHostname    string    `json:"local_hostname" doc:"this machine's address for peers (default $MOONCAKE_REQUESTER_LOCAL_HOSTNAME, or the one that reaches the master)"`
@@ -104,7 +104,9 @@ func (o options) resolve(m machine) (s settings, warnings []string, err error) {
 
 func (s settings) validate(m machine) error {
 	var problems []error
-	if !s.electsMaster() && !isHostPort(s.Master) {
+	if strings.Contains(s.Master, "@") {
+		problems = append(problems, errors.New("master_server_address: it is logged, so it cannot hold a user or a password; remove them"))
+	} else if !s.electsMaster() && !isHostPort(s.Master) {
 		problems = append(problems, fmt.Errorf("master_server_address: %q is not an address; write one like 127.0.0.1:50051 or etcd://host:2379", s.Master))
 	}
 	if s.BufferBytes == 0 {

@@ -90,6 +90,7 @@ func TestResolveRefuses(t *testing.T) {
 		{options: map[string]any{"master_server_address": "localhost"}, want: `master_server_address: "localhost" is not an address`},
 		{options: map[string]any{"global_segment_size": "80GiB"}, want: "asks for 80GiB, but this machine has 64GiB"},
 		{options: map[string]any{"local_buffer_size": 0}, want: "local_buffer_size: must be above 0"},
+		{options: map[string]any{"master_server_address": "etcd://me:pw@b:2379"}, want: "cannot hold a user or a password"},
 		{options: map[string]any{"replicas": 0}, want: "replicas: must be at least 1"},
 		{options: map[string]any{"concurrency": 0}, want: "concurrency: must be from 1 to 64"},
 	} {

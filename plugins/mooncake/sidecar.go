@@ -52,6 +52,8 @@ type request struct {
 	Sizes    []int     `json:"sizes,omitempty"`
 	Pattern  string    `json:"pattern,omitempty"`
 	Settings *settings `json:"settings,omitempty"`
+	// answered, if set, sees the reply even if the caller has stopped waiting.
+	answered func([]status)
 }
 
 type reply struct {
@@ -174,7 +176,9 @@ func (s *sidecar) call(ctx context.Context, r request, limit time.Duration) ([]s
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		answer, err = s.exchange(l, r, limit)
+		if answer, err = s.exchange(l, r, limit); r.answered != nil {
+			r.answered(answer.Codes)
+		}
 	}()
 	select {
 	case <-ended:

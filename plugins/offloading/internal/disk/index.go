@@ -88,6 +88,15 @@ func (x *index) evict() (key sdk.Key, stamp int64, ok bool) {
 	return key, x.drop(key).stamp, ok
 }
 
+// shrink forgets files, and leaves them on disk, until it lists at most limit bytes.
+func (x *index) shrink(limit int64) {
+	for _, bytes := x.size(); bytes > limit; _, bytes = x.size() {
+		if _, _, ok := x.evict(); !ok {
+			return
+		}
+	}
+}
+
 func (x *index) forget(key sdk.Key) {
 	x.mu.Lock()
 	defer x.mu.Unlock()

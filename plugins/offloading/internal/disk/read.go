@@ -66,7 +66,11 @@ func (t *Tier) touch(v Visit, chunk sdk.Chunk) (fileBytes int64, ok bool) {
 	if used := v.stamp(chunk); used.After(stamp) && os.Chtimes(path, time.Time{}, used) == nil {
 		stamp = used
 	}
+	_, known := t.index.size()
 	t.index.use(v.rank, chunk, footprint(info.Size()), stamp.UnixNano())
+	// Nobody tells us of the files that other hosts evict. Once the index lists far
+	// more than can be there, it forgets as much as it learns.
+	t.index.shrink(max(known, 2*t.capacity))
 	return info.Size(), true
 }
 
