@@ -67,6 +67,12 @@ class Shape:
     cpu_rows: int = 128
     concurrency: int = 4
 
+    @property
+    def attention(self) -> Any:
+        return kv.AttentionSpec(
+            block_size=self.block_tokens, num_kv_heads=1, head_size=self.head_size, dtype=torch.float16
+        )
+
 
 @dataclass
 class Outcome:
@@ -86,33 +92,11 @@ class Engine:
         self, model: Path, tiers: list[Json], shape: Shape | None = None, adjust: Callable[[Any], None] | None = None
     ) -> None:
         self.shape = shape = shape or Shape()
-        spec = kv.AttentionSpec(
-            block_size=shape.block_tokens, num_kv_heads=1, head_size=shape.head_size, dtype=torch.float16
-        )
-        page, self._blocks_per_row = spec.page_size_bytes, shape.chunk_tokens // shape.block_tokens
-        extra = {
-            "spec_name": "TieringOffloadingSpec",
-            "block_size": shape.chunk_tokens,
-            "cpu_bytes_to_use": shape.cpu_rows * self._blocks_per_row * page,
-            "secondary_tiers": tiers,
-        }
-        self.config = _configure(model, shape, extra)
+        page, self._blocks_per_row = shape.attention.page_size_bytes, shape.chunk_tokens // shape.block_tokens
+        self.config = configure(model, shape, {"spec_name": "TieringOffloadingSpec", "secondary_tiers": tiers})
         if adjust:
             adjust(self.config)
-        layer = kv.KVCacheLayerConfig(kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params()), spec)
-        size = page * shape.gpu_blocks
-        self.scheduler = Scheduler(
-            vllm_config=self.config,
-            kv_cache_config=kv.KVCacheConfig(
-                num_blocks=shape.gpu_blocks,
-                kv_cache_tensors=[kv.KVCacheTensor(size=size, layers=["layer"], layer_stride=size, block_stride=page)],
-                kv_cache_groups=[kv.KVCacheGroup.from_layers({"layer": layer})],
-            ),
-            structured_output_manager=StructuredOutputManager(self.config),
-            block_size=shape.block_tokens,
-            hash_block_size=shape.block_tokens,
-            collect_stats=True,
-        )
+        self.scheduler = new_scheduler(self.config, shape)
         self.manager = self.scheduler.connector.connector_scheduler.manager
         self.rows = np.asarray(self.manager.primary_tier.get_kv_memoryview()).view(np.uint32)
         self._gpu = np.zeros((shape.gpu_blocks, page // 4), np.uint32)
@@ -123,7 +107,6 @@ class Engine:
         self.outcome = Outcome()
         self.counters: Counter[str] = Counter()
         self.on_stats: Callable[[Json], None] = lambda data: None
-        init_none_hash(sha256)
 
     def __enter__(self) -> Self:
         return self
@@ -209,17 +192,7 @@ class Engine:
             self._compute(self.scheduler.requests[name], tokens)
         for job_id in meta.store_jobs.keys() - early:
             self._store(meta.store_jobs[job_id])
-        running = [self.scheduler.requests[name] for name in plan.num_scheduled_tokens]
-        return ModelRunnerOutput(
-            req_ids=list(plan.num_scheduled_tokens),
-            sampled_token_ids=[[] if r.num_computed_tokens < r.num_tokens else [VOCAB - 1] for r in running],
-            kv_connector_output=KVConnectorOutput(
-                finished_recving={job.req_id for job in meta.load_jobs.values() if not job.sync} or None,
-                kv_connector_worker_meta=OffloadingWorkerMetadata(
-                    dict.fromkeys([*meta.load_jobs, *meta.store_jobs], 1)
-                ),
-            ),
-        )
+        return finished_step(self.scheduler, plan)
 
     def _compute(self, request: Any, tokens: int) -> None:
         """Check the blocks that a request did not compute itself, and fill those that it now does."""
@@ -246,7 +219,10 @@ class Engine:
         return blocks[gpu.block_indices[0] % per_row :][: len(gpu.block_ids)]
 
 
-def _configure(model: Path, shape: Shape, extra: Json) -> Any:
+def configure(model: Path, shape: Shape, extra: Json) -> Any:
+    """Return vLLM's settings, with extra added to those of its OffloadingConnector."""
+    row_bytes = shape.chunk_tokens // shape.block_tokens * shape.attention.page_size_bytes
+    extra = {"block_size": shape.chunk_tokens, "cpu_bytes_to_use": shape.cpu_rows * row_bytes} | extra
     settings = config.VllmConfig(
         model_config=config.ModelConfig(
             model=str(model), dtype="float16", skip_tokenizer_init=True, max_model_len=MAX_LEN
@@ -267,3 +243,38 @@ def _configure(model: Path, shape: Shape, extra: Json) -> Any:
     )
     settings.cache_config.num_gpu_blocks = shape.gpu_blocks
     return settings
+
+
+def new_scheduler(settings: Any, shape: Shape) -> Any:
+    init_none_hash(sha256)
+    spec = shape.attention
+    layer = kv.KVCacheLayerConfig(kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params()), spec)
+    page, size = spec.page_size_bytes, spec.page_size_bytes * shape.gpu_blocks
+    return Scheduler(
+        vllm_config=settings,
+        kv_cache_config=kv.KVCacheConfig(
+            num_blocks=shape.gpu_blocks,
+            kv_cache_tensors=[kv.KVCacheTensor(size=size, layers=["layer"], layer_stride=size, block_stride=page)],
+            kv_cache_groups=[kv.KVCacheGroup.from_layers({"layer": layer})],
+        ),
+        structured_output_manager=StructuredOutputManager(settings),
+        block_size=shape.block_tokens,
+        hash_block_size=shape.block_tokens,
+        collect_stats=True,
+    )
+
+
+def finished_step(scheduler: Any, plan: Any) -> Any:
+    """Return what a worker reports once it has done all of a step's computing and transfers."""
+    meta = plan.kv_connector_metadata
+    running = [scheduler.requests[name] for name in plan.num_scheduled_tokens]
+    jobs = dict.fromkeys([*meta.load_jobs, *meta.store_jobs], 1)
+    transfers = KVConnectorOutput(
+        finished_recving={job.req_id for job in meta.load_jobs.values() if not job.sync} or None,
+        kv_connector_worker_meta=OffloadingWorkerMetadata(jobs),
+    )
+    return ModelRunnerOutput(
+        req_ids=list(plan.num_scheduled_tokens),
+        sampled_token_ids=[[] if r.num_computed_tokens < r.num_tokens else [VOCAB - 1] for r in running],
+        kv_connector_output=transfers if jobs else None,
+    )

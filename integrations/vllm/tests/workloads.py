@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 TOKENS_PER_ID = 512
 CONVERSATION = Path(__file__).resolve().parents[4] / "shared/traces/mooncake-conversation.jsonl"
@@ -16,8 +17,12 @@ def documents(count: int = 48, chunks: int = 8, first: int = 0) -> list[list[int
 
 def conversation(count: int = 1000) -> Iterator[list[int]]:
     with CONVERSATION.open() as lines:
-        for row in map(json.loads, itertools.islice(lines, count)):
-            yield _tokens(row["hash_ids"])[: row["input_length"]]
+        yield from map(prompt, map(json.loads, itertools.islice(lines, count)))
+
+
+def prompt(record: dict[str, Any]) -> list[int]:
+    """Return the prompt that a line of a Mooncake trace stands for."""
+    return _tokens(record["hash_ids"])[: record["input_length"]]
 
 
 def _tokens(ids: range | list[int]) -> list[int]:
