@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -17,19 +16,32 @@ type (
 	Progress = replay.Progress
 )
 
-// ReplayOptions says what to replay.
-type ReplayOptions struct {
+// Workload says which requests to run, and when.
+type Workload struct {
 	// Trace holds Mooncake JSON Lines, gzipped or not; nil for the built-in chat
 	// workload. Errors call it TraceName.
 	Trace     io.Reader
 	TraceName string
-	// TokensPerID is how many tokens each of the trace's hash ids covers; 512 by default.
+	// TokensPerID is how many tokens each of the trace's hash ids covers. If it is
+	// 0, it is the power of two that fits the trace.
 	TokensPerID int
 	// Concurrency, if not 0, keeps that many requests in flight, in file order,
 	// instead of following timestamps.
 	Concurrency int
-	// Limit, if not 0, replays only the first requests.
+	// Limit, if not 0, takes only the first requests.
 	Limit int
+}
+
+func (w Workload) source() trace.Source {
+	if w.Trace == nil {
+		return trace.Chat(1)
+	}
+	return trace.NewReader(w.Trace, w.TraceName, w.TokensPerID)
+}
+
+// ReplayOptions says what to replay.
+type ReplayOptions struct {
+	Workload
 	// Progress, if set, is called a few times a second.
 	Progress func(Progress)
 }
@@ -43,12 +55,8 @@ func Replay(ctx context.Context, o Options, options ReplayOptions) (*Report, err
 		return nil, err
 	}
 	run := replay.Options{
-		Source: trace.Chat(1), TokensPerID: trace.DefaultTokensPerID,
-		Concurrency: options.Concurrency, Limit: options.Limit, Progress: options.Progress, Logger: target.Env.Logger,
-	}
-	if options.Trace != nil {
-		run.TokensPerID = cmp.Or(options.TokensPerID, trace.DefaultTokensPerID)
-		run.Source = trace.NewReader(options.Trace, options.TraceName, run.TokensPerID)
+		Source: options.source(), Concurrency: options.Concurrency, Limit: options.Limit,
+		Progress: options.Progress, Logger: target.Env.Logger,
 	}
 	r, err := replay.New(ctx, o.Config, layout, target, run)
 	if err != nil {

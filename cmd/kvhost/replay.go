@@ -12,7 +12,7 @@ import (
 )
 
 type replayFlags struct {
-	options    host.ReplayOptions
+	workload   workloadFlags
 	asJSON     bool
 	cpuProfile string
 }
@@ -34,51 +34,22 @@ it, a generated chat workload is replayed.`,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, a, args) },
 	}
 	flags := cmd.Flags()
-	flags.IntVar(&f.options.Concurrency, "concurrency", 0, "keep `N` requests in flight, in file order, instead of following timestamps")
-	flags.IntVar(&f.options.Limit, "limit", 0, "replay only the first `N` requests")
-	flags.IntVar(&f.options.TokensPerID, "tokens-per-id", 512, "`TOKENS` that each of the trace's hash ids stands for")
+	f.workload.addFlags(flags)
 	flags.BoolVar(&f.asJSON, "json", false, "print one JSON object")
 	flags.StringVar(&f.cpuProfile, "cpuprofile", "", "write the host's CPU profile to `FILE`")
 	return cmd
 }
 
-func (f *replayFlags) validate() error {
-	// An id has 64 bits, so it takes two tokens to tell any two apart.
-	const leastTokensPerID, mostTokensPerID, mostConcurrency = 2, 1 << 20, 1 << 16
-	var problems []error
-	if n := f.options.Concurrency; n < 0 || n > mostConcurrency {
-		problems = append(problems, fmt.Errorf("--concurrency: %d is out of range; use 1 to %d, or 0 to follow timestamps", n, mostConcurrency))
-	}
-	if n := f.options.Limit; n < 0 {
-		problems = append(problems, fmt.Errorf("--limit: %d is negative; use 0 for the whole trace", n))
-	}
-	if n := f.options.TokensPerID; n < leastTokensPerID || n > mostTokensPerID {
-		problems = append(problems, fmt.Errorf("--tokens-per-id: %d is out of range; use %d to %d", n, leastTokensPerID, mostTokensPerID))
-	}
-	return errors.Join(problems...)
-}
-
 func (f *replayFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	options, err := a.hostOptions()
-	if err = errors.Join(err, f.validate()); err != nil {
+	if err = errors.Join(err, f.workload.validate()); err != nil {
 		return inputError{err}
 	}
-	replay := f.options
-	switch {
-	case len(args) == 0:
-		if cmd.Flags().Changed("tokens-per-id") {
-			a.logger.Warn("--tokens-per-id is ignored without a TRACE")
-		}
-	case args[0] == "-":
-		replay.Trace, replay.TraceName = cmd.InOrStdin(), "standard input"
-	default:
-		file, err := os.Open(args[0])
-		if err != nil {
-			return inputError{err}
-		}
-		defer file.Close()
-		replay.Trace, replay.TraceName = file, args[0]
+	closeTrace, err := f.workload.open(cmd, a, args)
+	if err != nil {
+		return err
 	}
+	defer closeTrace()
 	if f.cpuProfile != "" {
 		stop, err := startProfile(f.cpuProfile)
 		if err != nil {
@@ -87,7 +58,7 @@ func (f *replayFlags) run(cmd *cobra.Command, a *app, args []string) error {
 		defer stop()
 	}
 
-	replay.Progress = func(p host.Progress) { a.stderr.show(describeProgress(p)) }
+	replay := host.ReplayOptions{Workload: f.workload.Workload, Progress: func(p host.Progress) { a.stderr.show(describeProgress(p)) }}
 	report, err := host.Replay(cmd.Context(), options, replay)
 	a.stderr.show("")
 	// Half a report on a bad trace could be taken for the whole.

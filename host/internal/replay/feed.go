@@ -48,7 +48,7 @@ func (r *Replay) startFeed(ctx context.Context) *feed {
 			// Prefill itself yields a token, so there is always one.
 			request := &sched.Request{PromptTokens: sdk.Tokens(record.InputLength), MaxTokens: sdk.Tokens(max(record.OutputLength, 1))}
 			if r.scheduler.Fits(request.PromptTokens, request.MaxTokens) == nil {
-				tokens := slices.Grow(record.Tokens(r.options.TokensPerID), int(request.MaxTokens))
+				tokens := slices.Grow(record.Tokens(), int(request.MaxTokens))
 				request.Sequence = r.layout.NewSequence(tokens, kv.Scope{})
 			}
 			select {

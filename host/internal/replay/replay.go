@@ -23,8 +23,7 @@ import (
 
 // Options says what to replay.
 type Options struct {
-	Source      trace.Source
-	TokensPerID int
+	Source trace.Source
 	// Concurrency, if not 0, keeps that many requests in flight instead of
 	// following timestamps. Limit, if not 0, ends the trace early.
 	Concurrency, Limit int

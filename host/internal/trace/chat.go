@@ -16,7 +16,7 @@ const (
 	systemPromptIDs = 2
 )
 
-// Chat generates multi-turn conversations in ids of [DefaultTokensPerID]. All
+// Chat generates multi-turn conversations in ids of 512 tokens. All
 // start with one system prompt and go on with a document of their own; each turn
 // resends the history with the last answer and a new question. Together they hold
 // about two million distinct tokens. One seed always gives the same records.
@@ -51,15 +51,17 @@ func (g *chat) conversation(turns int) {
 	for id := range uint64(systemPromptIDs) {
 		ids = append(ids, id)
 	}
-	length := systemPromptIDs*DefaultTokensPerID + g.between(4_000, 20_000)
+	length := systemPromptIDs*mooncakeTokensPerID + g.between(4_000, 20_000)
 	arrival := g.pause()
 	for range turns {
-		for len(ids)*DefaultTokensPerID < length {
+		for len(ids)*mooncakeTokensPerID < length {
 			ids = append(ids, g.nextID)
 			g.nextID++
 		}
 		answer := g.between(20, 300)
-		g.records = append(g.records, Record{Timestamp: arrival, InputLength: length, OutputLength: answer, HashIDs: slices.Clone(ids)})
+		g.records = append(g.records, Record{
+			Timestamp: arrival, InputLength: length, OutputLength: answer, HashIDs: slices.Clone(ids), TokensPerID: mooncakeTokensPerID,
+		})
 		// The ids stay as they are: a partial last one grows, as its text would.
 		length += answer + g.between(20, 600)
 		arrival += 10*time.Second + g.pause()

@@ -21,7 +21,7 @@ var errMissing = errors.New("is missing")
 
 // parseRecord reads one line. Keys match in any letter case and unknown ones are
 // skipped. An error comes with the field at fault, if there is one.
-func parseRecord(text []byte, tokensPerID int) (r Record, field string, err error) {
+func parseRecord(text []byte) (r Record, field string, err error) {
 	var raw struct {
 		Timestamp    json.RawMessage `json:"timestamp"`
 		InputLength  json.RawMessage `json:"input_length"`
@@ -45,10 +45,6 @@ func parseRecord(text []byte, tokensPerID int) (r Record, field string, err erro
 	}
 	if r.HashIDs, err = parseIDs(raw.HashIDs); err != nil {
 		return r, "hash_ids", err
-	}
-	if need := (r.InputLength-1)/tokensPerID + 1; len(r.HashIDs) != need {
-		return r, "hash_ids", fmt.Errorf("has %d ids, but %d tokens need %d at %d tokens an id; if this trace's ids are of another size, set --tokens-per-id",
-			len(r.HashIDs), r.InputLength, need, tokensPerID)
 	}
 	return r, "", nil
 }

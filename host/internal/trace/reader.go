@@ -34,15 +34,15 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // NewReader streams the records of r, which may be gzipped, and in UTF-16 if it
 // has a byte order mark. Every error but io.EOF is an [*Error] that calls r by
-// name. tokensPerID must be positive.
+// name. If tokensPerID is 0, the trace shows it.
 func NewReader(r io.Reader, name string, tokensPerID int) Source {
-	return &reader{input: r, name: name, tokensPerID: tokensPerID}
+	return &reader{input: r, name: name, ids: idSize{tokens: tokensPerID}}
 }
 
 type reader struct {
-	input       io.Reader
-	name        string
-	tokensPerID int
+	input io.Reader
+	name  string
+	ids   idSize
 	// lines is made by the first Next, because sniffing the input may block.
 	lines *bufio.Reader
 	line  int
@@ -64,11 +64,14 @@ func (r *reader) Next() (Record, error) {
 		case len(text) == 0:
 			continue
 		}
-		record, field, err := parseRecord(text, r.tokensPerID)
+		record, field, err := parseRecord(text)
 		if err != nil {
 			return Record{}, &Error{r.name, r.line, field, err}
 		}
 		record.Line = r.line
+		if record.TokensPerID, err = r.ids.of(record); err != nil {
+			return Record{}, &Error{r.name, r.line, "hash_ids", err}
+		}
 		return record, nil
 	}
 }

@@ -4,8 +4,8 @@ package trace
 
 import "time"
 
-// DefaultTokensPerID is how many tokens each hash id stands for in Mooncake's traces.
-const DefaultTokensPerID = 512
+// mooncakeTokensPerID is how many tokens each hash id stands for in Mooncake's traces.
+const mooncakeTokensPerID = 512
 
 // Record is one request. A trace holds no text, only which prompts start alike.
 type Record struct {
@@ -15,8 +15,10 @@ type Record struct {
 	Timestamp time.Duration
 	// InputLength is at least 1; OutputLength may be 0.
 	InputLength, OutputLength int
-	// HashIDs name the prompt's successive runs of tokens. The last may be partial.
-	HashIDs []uint64
+	// HashIDs name the prompt's successive runs of TokensPerID tokens. The last may
+	// be partial. Records with several ids all have the same TokensPerID.
+	HashIDs     []uint64
+	TokensPerID int
 }
 
 // Source yields records in order.
@@ -28,11 +30,11 @@ type Source interface {
 // Tokens makes up a prompt of InputLength tokens. Equal leading ids give equal
 // prefixes, and different ids differ within their first two tokens. The ids must
 // cover the prompt, as they do in every record from a Source.
-func (r Record) Tokens(tokensPerID int) []uint32 {
+func (r Record) Tokens() []uint32 {
 	tokens := make([]uint32, r.InputLength)
-	for start := 0; start < len(tokens); start += tokensPerID {
-		id := r.HashIDs[start/tokensPerID]
-		run := tokens[start:min(start+tokensPerID, len(tokens))]
+	for start := 0; start < len(tokens); start += r.TokensPerID {
+		id := r.HashIDs[start/r.TokensPerID]
+		run := tokens[start:min(start+r.TokensPerID, len(tokens))]
 		// The id's two halves take turns, each moved on by an odd stride.
 		const stride = 0x9e3779b1
 		this, next := uint32(id), uint32(id>>32)

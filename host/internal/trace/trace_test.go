@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"reflect"
@@ -21,7 +22,7 @@ const sample = `{"timestamp": 0, "input_length": 513, "output_length": 7, "hash_
 {"timestamp": 1.5, "input_length": 512, "output_length": 0, "hash_ids": [3]}
 `
 
-var sampleRecords = []Record{{1, 0, 513, 7, []uint64{0, math.MaxUint64}}, {2, 1500 * time.Microsecond, 512, 0, []uint64{3}}}
+var sampleRecords = []Record{{1, 0, 513, 7, []uint64{0, math.MaxUint64}, 512}, {2, 1500 * time.Microsecond, 512, 0, []uint64{3}, 512}}
 
 func drain(source Source) (records []Record, err error) {
 	for {
@@ -37,7 +38,7 @@ func drain(source Source) (records []Record, err error) {
 }
 
 func read(text string) ([]Record, error) {
-	return drain(NewReader(strings.NewReader(text), "t.jsonl", DefaultTokensPerID))
+	return drain(NewReader(strings.NewReader(text), "t.jsonl", 0))
 }
 
 func gzipped(text string) string {
@@ -86,12 +87,39 @@ func TestBadLinesAreLocated(t *testing.T) {
 		`output_length: "null" is not`:        with("2", "null"),
 		`hash_ids: "3" is not a list`:         with("[3]", "3"),
 		`hash_ids: id 2, "x", is not`:         with("3", `3, "x"`),
-		"hash_ids: has 0 ids":                 with("3", ""),
+		"hash_ids: is empty":                  with("3", ""),
 		"hash_ids: has 2 ids":                 with("3", "3, 4"),
 	} {
 		records, err := read(good + "\n\n" + line + "\n" + good)
 		if len(records) != 1 || !errors.As(err, new(*Error)) || !strings.HasPrefix(err.Error(), "t.jsonl: line 3: "+want) {
 			t.Errorf("got %d records and %v, want one and %s", len(records), err, want)
+		}
+	}
+}
+
+func TestTheSizeOfIDs(t *testing.T) {
+	for _, c := range []struct {
+		given int
+		// lines holds each line's tokens and ids.
+		lines [][2]int
+		want  string
+	}{
+		{0, [][2]int{{9, 1}, {17, 2}, {1600, 100}, {16, 1}}, "16"},
+		{0, [][2]int{{64, 1}, {128, 2}}, "64"},
+		{0, [][2]int{{3000, 1}, {4097, 2}}, "4096"},
+		{100, [][2]int{{150, 2}, {1000, 10}}, "100"},
+		{0, [][2]int{{150, 2}, {1000, 10}}, "line 2: hash_ids: has 10 ids, but 1000 tokens need 8 at 128 tokens an id, as on line 1;"},
+		{0, [][2]int{{1000, 10}}, "no other power of two fits"},
+		{0, [][2]int{{500, 1}, {32, 2}}, "line 2: hash_ids: has 2 ids, but 32 tokens need 1 at 512"},
+		{512, [][2]int{{32, 2}}, "mend the line or --tokens-per-id"},
+	} {
+		var text strings.Builder
+		for _, line := range c.lines {
+			fmt.Fprintf(&text, `{"timestamp": 0, "input_length": %d, "output_length": 1, "hash_ids": [0%s]}`+"\n", line[0], strings.Repeat(",0", line[1]-1))
+		}
+		records, err := drain(NewReader(strings.NewReader(text.String()), "t", c.given))
+		if err != nil && (len(c.want) < 5 || !strings.Contains(err.Error(), c.want)) || err == nil && fmt.Sprint(records[len(records)-1].TokensPerID) != c.want {
+			t.Errorf("%v: got %v, %v; want %s", c.lines, records, err, c.want)
 		}
 	}
 }
@@ -107,7 +135,7 @@ func TestCutGzipIsNeverTakenForTheEnd(t *testing.T) {
 
 func TestRecordsArriveBeforeTheInputEnds(t *testing.T) {
 	broken := errors.New("broken")
-	records, err := drain(NewReader(io.MultiReader(strings.NewReader(sample+`{"time`), iotest.ErrReader(broken)), "t", DefaultTokensPerID))
+	records, err := drain(NewReader(io.MultiReader(strings.NewReader(sample+`{"time`), iotest.ErrReader(broken)), "t", 0))
 	if !reflect.DeepEqual(records, sampleRecords) || !errors.Is(err, broken) {
 		t.Errorf("got %v, %v", records, err)
 	}
@@ -120,7 +148,7 @@ func TestPromptsShareExactlyTheirCommonIDs(t *testing.T) {
 		id := rapid.Uint64().Draw(t, "id")
 		prompt := func(last uint64) []uint32 {
 			length := len(common)*perID + rapid.IntRange(2, perID).Draw(t, "tail")
-			return Record{InputLength: length, HashIDs: append(slices.Clone(common), last)}.Tokens(perID)
+			return Record{InputLength: length, HashIDs: append(slices.Clone(common), last), TokensPerID: perID}.Tokens()
 		}
 		a, same, other := prompt(id), prompt(id), prompt(id^1<<rapid.IntRange(0, 63).Draw(t, "bit"))
 		if n := min(len(a), len(same)); !slices.Equal(a[:n], same[:n]) {
@@ -141,7 +169,7 @@ func TestChat(t *testing.T) {
 	}
 	distinct, total := map[uint64]bool{}, 0
 	for i, r := range records {
-		if r.Line != i+1 || r.HashIDs[0] != 0 || len(r.HashIDs) != (r.InputLength-1)/DefaultTokensPerID+1 || i > 0 && r.Timestamp < records[i-1].Timestamp {
+		if r.Line != i+1 || r.HashIDs[0] != 0 || len(r.HashIDs) != (r.InputLength-1)/mooncakeTokensPerID+1 || i > 0 && r.Timestamp < records[i-1].Timestamp {
 			t.Fatalf("bad record %+v", r)
 		}
 		total += len(r.HashIDs)
@@ -149,7 +177,7 @@ func TestChat(t *testing.T) {
 			distinct[id] = true
 		}
 	}
-	const defaultPoolIDs = 524_288 / DefaultTokensPerID
+	const defaultPoolIDs = 524_288 / mooncakeTokensPerID
 	if len(distinct) < 3*defaultPoolIDs || total < 3*len(distinct) {
 		t.Errorf("%d ids, %d distinct; want several pools' worth, each used several times", total, len(distinct))
 	}
@@ -164,7 +192,7 @@ func FuzzReader(f *testing.F) {
 			t.Errorf("an error without a place: %v", err)
 		}
 		for _, r := range records {
-			if r.Timestamp < 0 || r.OutputLength < 0 || len(r.Tokens(DefaultTokensPerID)) == 0 {
+			if r.Timestamp < 0 || r.OutputLength < 0 || len(r.Tokens()) == 0 {
 				t.Errorf("accepted %+v", r)
 			}
 		}
