@@ -59,3 +59,15 @@ func (m *Memory) Block(group int, block Block) []byte {
 	size := m.layout.Groups[group].BlockBytes
 	return m.pools[group][int(block)*size:][:size:size]
 }
+
+// Prefetch reads both ends of each block. Small blocks lie scattered, and nothing
+// waits for these reads, so their cache misses overlap instead of adding up.
+//
+//go:noinline
+func (m *Memory) Prefetch(group int, blocks []Block) (ignored byte) {
+	pool, size := m.pools[group], m.layout.Groups[group].BlockBytes
+	for _, block := range blocks {
+		ignored += pool[int(block)*size] + pool[int(block+1)*size-1]
+	}
+	return ignored
+}

@@ -6,7 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
-	"slices"
+	"unsafe"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/sdk"
@@ -74,13 +74,20 @@ func (s *Sequence) Append(token Token) {
 }
 
 func (s *Sequence) extend() {
+	// A batch is long enough to spread the cost of a call, and stays in cache.
+	const batchTokens = 1024
 	unit := int(s.layout.fingerprintTokens)
-	for end := (len(s.fingerprints) + 1) * unit; end <= len(s.Tokens); end += unit {
-		padded := (unit*tokenBytes + aes.BlockSize - 1) / aes.BlockSize * aes.BlockSize
-		text := s.encode(s.Tokens[end-unit:end], padded)
+	padded := (unit*tokenBytes + aes.BlockSize - 1) / aes.BlockSize * aes.BlockSize
+	for next := len(s.fingerprints) * unit; next+unit <= len(s.Tokens); {
+		text := s.scratch[:0]
+		for limit := min(next+batchTokens, len(s.Tokens)-unit); next <= limit; next += unit {
+			text = append(appendTokens(text, s.Tokens[next:next+unit]), make([]byte, padded-unit*tokenBytes)...)
+		}
 		s.mac.CryptBlocks(text, text)
-		last := text[padded-aes.BlockSize:]
-		s.fingerprints = append(s.fingerprints, Fingerprint{binary.LittleEndian.Uint64(last), binary.LittleEndian.Uint64(last[8:])})
+		for s.scratch = text; len(text) > 0; text = text[padded:] {
+			last := text[padded-aes.BlockSize:]
+			s.fingerprints = append(s.fingerprints, Fingerprint{binary.LittleEndian.Uint64(last), binary.LittleEndian.Uint64(last[8:])})
+		}
 	}
 	for end := sdk.Tokens(len(s.chain)) * s.layout.ChunkTokens; end <= s.Len(); end += s.layout.ChunkTokens {
 		s.chain = append(s.chain, s.link(end))
@@ -92,19 +99,20 @@ func (s *Sequence) extend() {
 func (s *Sequence) link(end sdk.Tokens) digest {
 	chunk := s.layout.ChunkOf(end)
 	tokens := s.Tokens[s.layout.ChunkEnd(chunk-1):end]
-	text := s.encode(tokens, len(tokens)*tokenBytes+sha256.Size)
-	copy(text[len(tokens)*tokenBytes:], s.chain[chunk][:])
-	return sha256.Sum256(text)
+	s.scratch = append(appendTokens(s.scratch[:0], tokens), s.chain[chunk][:]...)
+	return sha256.Sum256(s.scratch)
 }
 
-// encode returns tokens as bytes, padded with zeros to a length, in a reused buffer.
-func (s *Sequence) encode(tokens []Token, length int) []byte {
-	text := slices.Grow(s.scratch[:0], length)[:length]
-	for i, token := range tokens {
-		binary.LittleEndian.PutUint32(text[i*tokenBytes:], token)
+var littleEndian = binary.NativeEndian.Uint16([]byte{1, 0}) == 1
+
+// appendTokens appends tokens in little-endian order, which is mostly how they lie.
+func appendTokens(text []byte, tokens []Token) []byte {
+	if littleEndian {
+		return append(text, unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(tokens))), len(tokens)*tokenBytes)...)
 	}
-	clear(text[len(tokens)*tokenBytes:])
-	s.scratch = text
+	for _, token := range tokens {
+		text = binary.LittleEndian.AppendUint32(text, token)
+	}
 	return text
 }
 

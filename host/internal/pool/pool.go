@@ -4,6 +4,7 @@ package pool
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/kvhost/kvhost/host/internal/kv"
 	"github.com/kvhost/kvhost/sdk"
@@ -12,28 +13,31 @@ import (
 // Pool hands out blocks. A block that nobody holds is free; if it was published
 // it can still be found until it is allocated again, least recently used first.
 type Pool struct {
-	// blocks[kv.NoBlock] is the head of the circular free list.
 	blocks []block
+	queue  queue
 	// buckets is the prefix index. Chaining through the blocks themselves costs a
 	// fraction of a map, and the index changes for every block computed.
 	buckets   []kv.Block
 	free      sdk.Blocks
 	discarded []kv.Block
+	// prefetched keeps the compiler from dropping the reads of Prefetch.
+	prefetched int32
 }
 
 type block struct {
 	fingerprint  kv.Fingerprint
 	holders      int32
-	prev, next   kv.Block
+	place        uint32 // in the queue, while it is free
 	nextInBucket kv.Block
 	published    bool
 }
 
 // New returns a pool of n free blocks.
 func New(n sdk.Blocks) *Pool {
-	p := &Pool{blocks: make([]block, n+1), buckets: make([]kv.Block, 2<<bits.Len(uint(n)))}
-	for b := kv.Block(n); b > kv.NoBlock; b-- {
-		p.insertFree(b, kv.NoBlock)
+	twice := 2 << bits.Len(uint(max(n, 1)-1))
+	p := &Pool{blocks: make([]block, n+1), queue: queue{ring: make([]kv.Block, twice)}, buckets: make([]kv.Block, 2*twice), free: n}
+	for b := range kv.Block(n) {
+		p.pushBack(b + 1)
 	}
 	return p
 }
@@ -50,12 +54,23 @@ func (p *Pool) Holders(b kv.Block) int { return int(p.blocks[b].holders) }
 // Private reports whether a block's one holder is the only one who can ever see it.
 func (p *Pool) Private(b kv.Block) bool { return p.blocks[b].holders == 1 && !p.blocks[b].published }
 
-// Allocate returns a private block. The caller has checked that one is free.
-func (p *Pool) Allocate() kv.Block {
-	b := p.blocks[kv.NoBlock].next
-	p.Hold(b)
-	p.unpublish(b)
-	return b
+// Allocate appends n private blocks. The caller has checked that they are free.
+func (p *Pool) Allocate(into []kv.Block, n sdk.Blocks) []kv.Block {
+	if n > p.free {
+		panic("pool: allocating more than is free")
+	}
+	first := len(into)
+	for range n {
+		b := p.popFront()
+		p.Prefetch(p.blocks[b].fingerprint)
+		into = append(into, b)
+	}
+	for _, b := range into[first:] {
+		p.blocks[b].holders = 1
+		p.unpublish(b)
+	}
+	p.free -= n
+	return into
 }
 
 // Hold adds a holder to a block.
@@ -65,7 +80,7 @@ func (p *Pool) Hold(b kv.Block) {
 	}
 	held := &p.blocks[b]
 	if held.holders++; held.holders == 1 {
-		p.blocks[held.prev].next, p.blocks[held.next].prev = held.next, held.prev
+		*p.queue.at(held.place) = kv.NoBlock
 		p.free--
 	}
 }
@@ -73,27 +88,24 @@ func (p *Pool) Hold(b kv.Block) {
 // Release drops one holder of each block, last first, so that a prefix's tail is
 // reused before its head.
 func (p *Pool) Release(blocks ...kv.Block) {
-	for i := len(blocks) - 1; i >= 0; i-- {
-		b := blocks[i]
+	for _, b := range blocks {
+		p.prefetched += p.blocks[b].holders
+	}
+	for _, b := range slices.Backward(blocks) {
 		released := &p.blocks[b]
 		switch released.holders--; {
 		case released.holders < 0:
 			panic("pool: releasing a free block")
 		case released.holders > 0:
 		case released.published:
-			p.insertFree(b, p.blocks[kv.NoBlock].prev)
+			p.pushBack(b)
+			p.free++
 		default:
-			p.insertFree(b, kv.NoBlock)
+			p.pushFront(b)
+			p.free++
 			p.discarded = append(p.discarded, b)
 		}
 	}
-}
-
-func (p *Pool) insertFree(b, after kv.Block) {
-	before := p.blocks[after].next
-	p.blocks[b].prev, p.blocks[b].next = after, before
-	p.blocks[after].next, p.blocks[before].prev = b, b
-	p.free++
 }
 
 // TakeDiscarded appends the blocks that were freed unpublished since the last call.
@@ -118,6 +130,13 @@ func (p *Pool) Find(fingerprint kv.Fingerprint) kv.Block {
 		b = p.blocks[b].nextInBucket
 	}
 	return b
+}
+
+// Prefetch reads the part of the index that a fingerprint leads to. Nothing waits
+// for the result, so the cache misses of many calls in a row overlap, which those
+// of Find and Publish cannot.
+func (p *Pool) Prefetch(fingerprint kv.Fingerprint) {
+	p.prefetched += p.blocks[*p.bucket(fingerprint)].holders
 }
 
 // UnpublishAll empties the prefix index.

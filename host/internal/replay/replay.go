@@ -49,11 +49,11 @@ type Replay struct {
 	engine    *synthetic.Engine
 	link      *link.Link // nil without a connector
 
-	clock        time.Duration
-	inFlight     map[*kv.Sequence]*arrival
-	outputs      outputDigest
-	firstTokens  latencies
-	lastProgress time.Time
+	clock              time.Duration
+	inFlight           map[*kv.Sequence]*arrival
+	outputs            outputDigest
+	firstTokens, steps latencies
+	lastProgress       time.Time
 }
 
 // New builds a replay and starts its connector, if the configuration has one.
@@ -135,7 +135,9 @@ var errStalled = errors.New("the scheduler has requests but nothing to run and n
 // step runs one step, and the connector's work before and after it.
 func (r *Replay) step(ctx context.Context) error {
 	cost, loaded := r.config.Replay, r.scheduler.Counts.LoadedTokens
+	started := time.Now()
 	step := r.scheduler.Schedule()
+	planning := time.Since(started)
 	r.engine.Release(step)
 	r.advance(float64(r.scheduler.Counts.LoadedTokens-loaded) * cost.LoadTokenMicros)
 	if len(step.Work) == 0 && r.ledger.Idle() && r.scheduler.Unfinished() > 0 {
@@ -148,7 +150,11 @@ func (r *Replay) step(ctx context.Context) error {
 			tokens += step.Work[i].To - step.Work[i].From
 		}
 		r.advance(cost.StepMicros + float64(tokens)*cost.TokenMicros)
-		for _, request := range r.scheduler.Complete(r.engine.Run(step)) {
+		output := r.engine.Run(step)
+		started = time.Now()
+		sampled := r.scheduler.Complete(output)
+		r.steps.add(planning + time.Since(started))
+		for _, request := range sampled {
 			if len(request.Output()) == 1 {
 				r.firstTokens.add(r.clock - r.inFlight[request.Sequence].at)
 			}

@@ -48,7 +48,9 @@ type Report struct {
 	ModelledTTFT    Latency `json:"modelled_ttft_seconds"`
 	ModelledSeconds float64 `json:"modelled_seconds"`
 	WallSeconds     float64 `json:"wall_seconds"`
-	Interrupted     bool    `json:"interrupted"`
+	// WallStep is the time that the scheduler takes to plan and to complete a step.
+	WallStep    Latency `json:"wall_step_seconds"`
+	Interrupted bool    `json:"interrupted"`
 }
 
 // GroupReport is the KV bytes of one cache group that crossed the window.
@@ -103,6 +105,7 @@ func (r *Replay) finish(ctx context.Context) *Report {
 	report.WrongKVBlocks, report.LeakedBlocks = r.engine.WrongBlocks, int64(r.pools.Held())
 	report.OutputDigest = r.outputs.String()
 	report.ModelledTTFT, report.ModelledSeconds = r.firstTokens.summary(), r.clock.Seconds()
+	report.WallStep = r.steps.summary()
 	return report
 }
 

@@ -51,7 +51,7 @@ type latencies struct {
 const bucketRatio = 1.01
 
 func (l *latencies) add(latency time.Duration) {
-	bucket := int(math.Round(math.Log(max(float64(latency.Microseconds()), 1)) / math.Log(bucketRatio)))
+	bucket := int(math.Round(math.Log(max(float64(latency.Nanoseconds()), 1)) / math.Log(bucketRatio)))
 	for len(l.buckets) <= bucket {
 		l.buckets = append(l.buckets, 0)
 	}
@@ -69,7 +69,7 @@ func (l *latencies) summary() Latency {
 		for left := int(math.Ceil(q*float64(l.count))) - l.buckets[0]; left > 0; left -= l.buckets[bucket] {
 			bucket++
 		}
-		return math.Round(math.Pow(bucketRatio, float64(bucket))) / 1e6
+		return math.Round(math.Pow(bucketRatio, float64(bucket))) / 1e9
 	}
-	return Latency{Mean: math.Round(l.total/float64(l.count)*1e6) / 1e6, P50: quantile(0.5), P99: quantile(0.99)}
+	return Latency{Mean: math.Round(l.total/float64(l.count)*1e9) / 1e9, P50: quantile(0.5), P99: quantile(0.99)}
 }

@@ -66,8 +66,8 @@ func (s *Scheduler) grow(r *Request, to sdk.Tokens) bool {
 		}
 	}
 	for group, p := range s.pools {
-		for range s.lacking(r, group, to) {
-			r.tables[group].Blocks = append(r.tables[group].Blocks, p.Allocate())
+		if n := s.lacking(r, group, to); n > 0 {
+			r.tables[group].Blocks = p.Allocate(r.tables[group].Blocks, n)
 		}
 	}
 	return true
@@ -97,7 +97,11 @@ func (s *Scheduler) publish(r *Request, from sdk.Tokens) {
 			}
 			continue
 		}
-		for _, i := g.Resume(from); g.End(i) <= r.computed; i++ {
+		_, first := g.Resume(from)
+		for i := first; g.End(i) <= r.computed; i++ {
+			p.Prefetch(r.Sequence.Fingerprint(group, i))
+		}
+		for i := first; g.End(i) <= r.computed; i++ {
 			if r.retained.blocks[group].Has(i) {
 				p.Publish(table.At(i), r.Sequence.Fingerprint(group, i))
 			}

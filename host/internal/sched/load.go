@@ -25,6 +25,13 @@ func (s *Scheduler) startLoad(r *Request, target hit) {
 	var planned []plannedChunk
 	for group := range r.tables {
 		table := &r.tables[group]
+		var lacking sdk.Blocks
+		for _, block := range table.Blocks {
+			if block == kv.NoBlock {
+				lacking++
+			}
+		}
+		fresh := s.pools[group].Allocate(make([]kv.Block, 0, lacking), lacking)
 		var lastEnd sdk.Tokens
 		for i := table.First; i < table.End(); i++ {
 			if table.At(i) != kv.NoBlock {
@@ -34,7 +41,8 @@ func (s *Scheduler) startLoad(r *Request, target hit) {
 				chunk, first := s.newChunk(r, group, end)
 				planned, lastEnd = append(planned, plannedChunk{chunk, first}), end
 			}
-			chunk, block := planned[len(planned)-1], s.pools[group].Allocate()
+			chunk, block := planned[len(planned)-1], fresh[0]
+			fresh = fresh[1:]
 			table.Blocks[i-table.First], chunk.Blocks[i-chunk.first] = block, block
 		}
 	}

@@ -42,9 +42,11 @@ type group interface {
 	// advance writes the KV of those tokens and updates the running sum. It returns
 	// the sum over what the last of them attends to.
 	advance(table *kv.Table, from sdk.Tokens, prefixes []uint64, sum *uint64) uint64
-	// audit reads the KV that the token after a whole prefix attends to. It returns
-	// its sum, and how many of its blocks are not as advance writes them.
-	audit(table *kv.Table, prefixes []uint64) (sum uint64, wrong int64)
+	// read returns the sum over the KV that the token at a position attends to.
+	read(table *kv.Table, position sdk.Tokens) uint64
+	// audit returns how many of the blocks that the token after a whole prefix
+	// attends to are not as advance writes them.
+	audit(table *kv.Table, prefixes []uint64) (wrong int64)
 }
 
 type progress struct {
@@ -56,9 +58,9 @@ type progress struct {
 func New(model config.Model, layout *kv.Layout, memory *kv.Memory) *Engine {
 	e := &Engine{model: model, memory: memory, active: map[*kv.Sequence]*progress{}}
 	for index, g := range layout.Groups {
-		base := layer{Group: g, memory: memory, index: index, salt: mix(uint64(index) + 1)}
+		base := layer{Group: g, memory: memory, index: index, salt: mix(uint64(index) + 1), expected: make([]byte, g.BlockBytes)}
 		if g.Kind == sdk.Recurrent {
-			e.groups = append(e.groups, &recurrent{layer: base})
+			e.groups = append(e.groups, &recurrent{base})
 		} else {
 			e.groups = append(e.groups, &attention{base})
 		}
@@ -70,12 +72,12 @@ func New(model config.Model, layout *kv.Layout, memory *kv.Memory) *Engine {
 // It must run before anything else writes to the step's blocks.
 func (e *Engine) Release(step *kv.Step) {
 	for _, retired := range step.Retired {
-		rebuilt, wrong := e.audit(retired.Sequence, retired.Tables, retired.To)
-		// A block that changed and then left its window shows only in the sums.
-		if wrong == 0 && !slices.Equal(rebuilt.sums, e.active[retired.Sequence].sums) {
-			wrong = 1
+		// Reading the sums again costs a fraction of an audit, which only has to count.
+		// It finds nothing if a block changed and then left its window.
+		if !slices.Equal(e.read(retired.Tables, retired.To), e.active[retired.Sequence].sums) {
+			_, wrong := e.audit(retired.Sequence, retired.Tables, retired.To)
+			e.WrongBlocks += max(wrong, 1)
 		}
-		e.WrongBlocks += wrong
 		delete(e.active, retired.Sequence)
 	}
 	for group, blocks := range step.Discarded {
@@ -96,8 +98,8 @@ func (e *Engine) Run(step *kv.Step) []kv.Token {
 		work := &step.Work[i]
 		p := e.active[work.Sequence]
 		if p == nil {
-			var wrong int64
-			p, wrong = e.audit(work.Sequence, work.Tables, work.From)
+			prefix, wrong := e.audit(work.Sequence, work.Tables, work.From)
+			p = &progress{prefix: prefix, sums: e.read(work.Tables, work.From)}
 			e.active[work.Sequence], e.WrongBlocks = p, e.WrongBlocks+wrong
 		}
 		p.prefix = e.hashPrefixes(p.prefix, work.Sequence.Tokens[work.From:work.To])
@@ -110,18 +112,26 @@ func (e *Engine) Run(step *kv.Step) []kv.Token {
 	return e.tokens
 }
 
-// audit rebuilds a sequence's progress at a position from the pools.
-func (e *Engine) audit(sequence *kv.Sequence, tables []kv.Table, position sdk.Tokens) (p *progress, wrong int64) {
-	var weights uint64
-	for _, text := range []string{e.model.Name, e.model.Revision, sequence.Scope.Adapter} {
-		weights = xxh3.HashStringSeed(text, weights)
-	}
-	p = &progress{prefix: e.hashPrefixes(weights, sequence.Tokens[:position])}
+// read rebuilds the running sums at a position from the pools.
+func (e *Engine) read(tables []kv.Table, position sdk.Tokens) []uint64 {
+	sums := make([]uint64, len(e.groups))
 	for g, group := range e.groups {
-		sum, bad := group.audit(&tables[g], e.prefixes)
-		p.sums, wrong = append(p.sums, sum), wrong+bad
+		sums[g] = group.read(&tables[g], position)
 	}
-	return p, wrong
+	return sums
+}
+
+// audit returns the hash of a sequence's tokens before a position, and how many of
+// the blocks that it needs there do not hold what those tokens compute.
+func (e *Engine) audit(sequence *kv.Sequence, tables []kv.Table, position sdk.Tokens) (prefix uint64, wrong int64) {
+	for _, text := range []string{e.model.Name, e.model.Revision, sequence.Scope.Adapter} {
+		prefix = xxh3.HashStringSeed(text, prefix)
+	}
+	prefix = e.hashPrefixes(prefix, sequence.Tokens[:position])
+	for g, group := range e.groups {
+		wrong += group.audit(&tables[g], e.prefixes)
+	}
+	return prefix, wrong
 }
 
 // hashPrefixes fills e.prefixes, and returns the last of them.

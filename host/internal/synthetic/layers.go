@@ -3,7 +3,7 @@ package synthetic
 import (
 	"bytes"
 	"encoding/binary"
-	"slices"
+	"iter"
 
 	"github.com/kvhost/kvhost/host/internal/kv"
 	"github.com/kvhost/kvhost/sdk"
@@ -16,6 +16,8 @@ type layer struct {
 	memory *kv.Memory
 	index  int
 	salt   uint64
+	// expected is a block's worth of room for audits.
+	expected []byte
 }
 
 // attention is a full or sliding-window group: some bytes for every token.
@@ -29,80 +31,85 @@ func (a *attention) firstAttended(position sdk.Tokens) sdk.Tokens {
 	return max(position-a.Window+1, 0)
 }
 
-// run returns the bytes of the tokens from a position to the end of its block, or
-// to limit if that comes first, and the position after them.
-func (a *attention) run(table *kv.Table, from, limit sdk.Tokens) ([]byte, sdk.Tokens) {
-	i := sdk.Blocks(from / a.Span)
-	start, end := a.End(i-1), min(a.End(i), limit)
-	block := a.memory.Block(a.index, table.At(i))
-	return block[int(from-start)*a.BytesPerToken : int(end-start)*a.BytesPerToken], end
+// runs yields the bytes of the tokens [from, to), a block's share at a time, each
+// with the position of its first token.
+func (a *attention) runs(table *kv.Table, from, to sdk.Tokens) iter.Seq2[sdk.Tokens, []byte] {
+	return func(yield func(sdk.Tokens, []byte) bool) {
+		const batch = 64
+		first := sdk.Blocks(from / a.Span)
+		for i := first; from < to; i++ {
+			start, end := a.End(i-1), min(a.End(i), to)
+			if (i-first)%batch == 0 && end < to {
+				a.memory.Prefetch(a.index, table.Blocks[i-table.First:min(i+batch, a.Covering(to))-table.First])
+			}
+			block := a.memory.Block(a.index, table.At(i))
+			if !yield(from, block[int(from-start)*a.BytesPerToken:int(end-start)*a.BytesPerToken]) {
+				return
+			}
+			from = end
+		}
+	}
 }
 
 func (a *attention) advance(table *kv.Table, from sdk.Tokens, prefixes []uint64, sum *uint64) uint64 {
 	to := from + sdk.Tokens(len(prefixes))
-	for position := from; position < to; {
-		run, end := a.run(table, position, to)
-		a.write(run, prefixes[position-from:end-from])
-		*sum, position = *sum+a.sum(run, position), end
+	for position, run := range a.runs(table, from, to) {
+		*sum += a.write(run, position, prefixes[position-from:])
+	}
+	if a.Kind == sdk.Full {
+		return *sum
 	}
 	attended := *sum - a.sumRange(table, a.firstAttended(from), a.firstAttended(to-1))
 	*sum = attended - a.sumRange(table, a.firstAttended(to-1), a.firstAttended(to))
 	return attended
 }
 
+func (a *attention) read(table *kv.Table, position sdk.Tokens) uint64 {
+	return a.sumRange(table, a.firstAttended(position), position)
+}
+
 func (a *attention) sumRange(table *kv.Table, from, to sdk.Tokens) (sum uint64) {
-	for from < to {
-		run, end := a.run(table, from, to)
-		sum, from = sum+a.sum(run, from), end
+	for position, run := range a.runs(table, from, to) {
+		sum += a.sum(run, position)
 	}
 	return sum
 }
 
-func (a *attention) audit(table *kv.Table, prefixes []uint64) (sum uint64, wrong int64) {
-	expected := make([]byte, a.BlockBytes)
+func (a *attention) audit(table *kv.Table, prefixes []uint64) (wrong int64) {
 	to := sdk.Tokens(len(prefixes))
-	for position := a.firstAttended(to); position < to; {
-		run, end := a.run(table, position, to)
-		if !a.holds(run, prefixes[position:end], expected) {
+	for position, run := range a.runs(table, a.firstAttended(to), to) {
+		expected := a.expected[:len(run)]
+		if a.write(expected, position, prefixes[position:]); !bytes.Equal(run, expected) {
 			wrong++
 		}
-		sum, position = sum+a.sum(run, position), end
 	}
-	return sum, wrong
+	return wrong
 }
 
-// holds reports whether run is what write would make of it.
-func (a *attention) holds(run []byte, prefixes []uint64, scratch []byte) bool {
-	if a.BytesPerToken != wordBytes {
-		a.write(scratch, prefixes)
-		return bytes.Equal(run, scratch[:len(run)])
-	}
-	var differences uint64
-	for i, prefix := range prefixes {
-		differences |= binary.LittleEndian.Uint64(run[i*wordBytes:]) ^ prefix ^ a.salt
-	}
-	return differences == 0
-}
-
-func (a *attention) write(run []byte, prefixes []uint64) {
+// write fills a run from its tokens' prefixes, and returns its sum.
+func (a *attention) write(run []byte, position sdk.Tokens, prefixes []uint64) (sum uint64) {
 	size, salt := a.BytesPerToken, a.salt
-	if size == wordBytes { // The default, and most of a replay's work.
-		for i, prefix := range prefixes {
-			binary.LittleEndian.PutUint64(run[i*wordBytes:], prefix^salt)
+	if size != wordBytes {
+		for i := range len(run) / size {
+			fill(run[i*size:][:size], prefixes[i]^salt)
 		}
-		return
+		return a.sum(run, position)
 	}
-	for i, prefix := range prefixes {
-		fill(run[i*size:][:size], prefix^salt)
+	// The default size, and most of a replay's work.
+	weight := 2*uint64(position) + 1
+	for i, prefix := range prefixes[:len(run)/wordBytes] {
+		binary.LittleEndian.PutUint64(run[i*wordBytes:][:wordBytes], prefix^salt)
+		sum, weight = sum+(prefix^salt)*weight, weight+2
 	}
+	return sum
 }
 
 // sum weighs each token by its position, so that misplaced bytes show too.
 func (a *attention) sum(run []byte, position sdk.Tokens) (sum uint64) {
 	size, weight := a.BytesPerToken, 2*uint64(position)+1
 	if size == wordBytes {
-		for ; len(run) >= wordBytes; run, weight = run[wordBytes:], weight+2 {
-			sum += binary.LittleEndian.Uint64(run) * weight
+		for i := 0; i <= len(run)-wordBytes; i, weight = i+wordBytes, weight+2 {
+			sum += binary.LittleEndian.Uint64(run[i:i+wordBytes]) * weight
 		}
 		return sum
 	}
@@ -114,10 +121,7 @@ func (a *attention) sum(run []byte, position sdk.Tokens) (sum uint64) {
 
 // recurrent is a group with one state. Each token rewrites one word of it from
 // that word's old value, so a wrong state never recovers.
-type recurrent struct {
-	layer
-	expected []byte
-}
+type recurrent struct{ layer }
 
 func (r *recurrent) advance(table *kv.Table, from sdk.Tokens, prefixes []uint64, sum *uint64) uint64 {
 	state := r.memory.Block(r.index, table.Blocks[len(table.Blocks)-1])
@@ -131,18 +135,22 @@ func (r *recurrent) advance(table *kv.Table, from sdk.Tokens, prefixes []uint64,
 	return *sum
 }
 
-func (r *recurrent) audit(table *kv.Table, prefixes []uint64) (sum uint64, wrong int64) {
+func (r *recurrent) read(table *kv.Table, position sdk.Tokens) uint64 {
+	if position == 0 {
+		return 0
+	}
+	return sumWords(r.memory.Block(r.index, table.Blocks[0]))
+}
+
+func (r *recurrent) audit(table *kv.Table, prefixes []uint64) (wrong int64) {
 	if len(prefixes) == 0 {
-		return 0, 0
+		return 0
 	}
-	r.expected = slices.Grow(r.expected[:0], r.BlockBytes)[:r.BlockBytes]
 	fill(r.expected, r.salt)
-	absorb(r.expected, 0, prefixes)
-	state := r.memory.Block(r.index, table.Blocks[0])
-	if !bytes.Equal(state, r.expected) {
-		wrong = 1
+	if absorb(r.expected, 0, prefixes); !bytes.Equal(r.memory.Block(r.index, table.Blocks[0]), r.expected) {
+		return 1
 	}
-	return sumWords(state), wrong
+	return 0
 }
 
 // absorb advances a state, and returns the change in its sumWords.
