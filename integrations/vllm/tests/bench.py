@@ -1,55 +1,56 @@
-"""Measures our tier beside vLLM's own fs tier, on the same disk and in turns.
+"""Measures our tier beside vLLM's own fs tier, on the same disk and in turns."""
 
-usage: bench.py DIRECTORY
-"""
-
+import argparse
 import hashlib
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import workloads
 from harness import Engine, Json, Shape, disk, kvhost, write_model
-from vllm.v1.kv_offload.base import ReqContext, make_offload_key
+from vllm.v1.kv_offload.base import ReqContext, ScheduleEndContext, make_offload_key
 from vllm.v1.kv_offload.tiering.base import JobResult, TransferJob
 
-ROUNDS = 3
-# 256 rows of 2 MiB, in jobs of 8.
-LARGE, JOB_ROWS, ROWS_IN_FLIGHT = Shape(head_size=1024, gpu_blocks=2, cpu_rows=256), 8, 64
+Figures = dict[str, float]
+
+TIERS: dict[str, Callable[[Path], Json]] = {
+    "fs": lambda directory: {"type": "fs", "root_dir": str(directory)},
+    "kvhost": lambda directory: kvhost(disk(directory)),
+}
+# Qwen3-8B's KV. A job is one prompt, and the CPU tier holds JOBS of them.
+TOKEN_BYTES, JOB_TOKENS, JOBS = 144 << 10, 1024, 8
+# vLLM's default, and the manual's.
+CHUNK_TOKENS = 16, 256
+JOBS_AT_ONCE = 1, 4
+GPU_SECONDS = 0.005
 
 
-def bandwidth(model: Path, tier: Json, promote: bool) -> float:
-    """Move every row once and return MB/s. A store includes the shutdown that flushes it."""
-    with Engine(model, [tier], LARGE) as engine:
-        rows, context = engine.rows, ReqContext("bench")
-        pattern = np.random.default_rng(1).integers(1 << 32, size=rows.shape, dtype=np.uint32)
-        rows[:] = 0 if promote else pattern
-        submit = engine.tier.submit_load if promote else engine.tier.submit_store
-        results: list[JobResult] = []
-        start = time.perf_counter()
-        for first in range(0, len(rows), JOB_ROWS):
-            ids = np.arange(first, first + JOB_ROWS, dtype=np.int32)
-            keys = [make_offload_key(hashlib.sha256(row.tobytes()).digest(), 0) for row in ids]
-            submit(TransferJob(first, keys, ids, promote, context))
-            while first + JOB_ROWS - len(results) * JOB_ROWS >= ROWS_IN_FLIGHT:
-                time.sleep(0.001)
-                results += engine.tier.get_finished_jobs()
-        engine.tier.drain_jobs()
-        seconds = time.perf_counter() - start
-        results += engine.tier.get_finished_jobs()
-        assert len(results) * JOB_ROWS == len(rows) and all(result.success for result in results)
-        assert np.array_equal(rows, pattern)
-        del rows
-        start = time.perf_counter()
-    if not promote:
+def transfer(engine: Engine, salt: str, jobs: int, at_once: int, *, load: bool) -> float:
+    """Move the rows of the first jobs, polling as an idle engine does. Return MB/s, to or from the device."""
+    tier, job_rows = engine.tier, len(engine.rows) // JOBS
+    waiting = []
+    for job in reversed(range(jobs)):
+        rows = np.arange(job * job_rows, (job + 1) * job_rows, dtype=np.int32)
+        keys = [make_offload_key(hashlib.sha256(f"{salt} {row}".encode()).digest(), 0) for row in rows]
+        waiting.append(TransferJob(job, keys, rows, load, ReqContext(f"{salt} {job}")))
+    results: list[JobResult] = []
+    start = time.perf_counter()
+    while len(results) < jobs:
+        while waiting and jobs - len(waiting) - len(results) < at_once:
+            (tier.submit_load if load else tier.submit_store)(waiting.pop())
+        tier.on_schedule_end(ScheduleEndContext((), ()))
+        time.sleep(0.001)
+        results += tier.get_finished_jobs()
+    if not load:
         os.sync()
-        seconds += time.perf_counter() - start
-    return float(pattern.nbytes / seconds / 1e6)
+    seconds = time.perf_counter() - start
+    assert all(result.success for result in results)
+    return jobs * JOB_TOKENS * TOKEN_BYTES / seconds / 1e6
 
 
 def evict_from_page_cache(directory: Path) -> None:
@@ -59,36 +60,69 @@ def evict_from_page_cache(directory: Path) -> None:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def measure(model: Path, name: str, directory: Path) -> dict[str, float]:
-    tiers = {"none": [], "fs": [{"type": "fs", "root_dir": str(directory)}], "kvhost": [kvhost(disk(directory))]}[name]
+def bandwidth(model: Path, tier: Json, directory: Path, chunk_tokens: int) -> Figures:
+    cpu_rows = JOBS * JOB_TOKENS // chunk_tokens
+    shape = Shape(chunk_tokens, chunk_tokens, head_size=TOKEN_BYTES // 4, gpu_blocks=2, cpu_rows=cpu_rows)
     figures = {}
-    if tiers:
-        figures["store MB/s"] = bandwidth(model, tiers[0], promote=False)
-        evict_from_page_cache(directory)
-        figures["load MB/s"] = bandwidth(model, tiers[0], promote=True)
-    with Engine(model, tiers) as engine:
+    with Engine(model, [tier], shape) as engine:
+        noise = np.random.default_rng(1).integers(1 << 32, size=engine.rows.shape[1], dtype=np.uint32)
+        for row in range(cpu_rows):
+            np.add(noise, row, out=engine.rows[row])
+        # A server runs for days, so what only the first transfers pay is left out.
+        transfer(engine, "warm-up", 2, 2, load=False)
+        transfer(engine, "warm-up", 2, 2, load=True)
+        for at_once in JOBS_AT_ONCE:
+            case = f"{chunk_tokens}-token chunks, {at_once} at once, MB/s"
+            figures[f"store, {case}"] = transfer(engine, case, JOBS, at_once, load=False)
+            evict_from_page_cache(directory)
+            engine.rows[:] = 0
+            figures[f"load, {case}"] = transfer(engine, case, JOBS, at_once, load=True)
+            assert all(np.array_equal(engine.rows[row], noise + row) for row in range(cpu_rows))
+    return figures
+
+
+def scheduling(model: Path, tier: Json, gpu_seconds: float) -> Figures:
+    """Half of the requests store their prompt, and the other half load one."""
+    with Engine(model, [tier], Shape(gpu_seconds=gpu_seconds)) as engine:
         outcome = engine.run(workloads.documents(200) * 2)
     assert outcome.wrong_blocks == 0
-    return figures | {
-        "hits %": 100 * outcome.hit_rate,
-        "steps": len(outcome.step_seconds),
-        "mean step µs": statistics.mean(outcome.step_seconds) * 1e6,
-        "scheduler µs a request": sum(outcome.step_seconds) / outcome.finished * 1e6,
+    case, steps = f"{gpu_seconds * 1e3:.0f} ms GPU", outcome.step_seconds
+    return {
+        f"{case}, hits, %": 100 * outcome.hit_rate,
+        f"{case}, steps": len(steps),
+        f"{case}, mean step, µs": statistics.mean(steps) * 1e6,
+        f"{case}, 99th percentile step, µs": statistics.quantiles(steps, n=100)[-1] * 1e6,
+        f"{case}, scheduler time for a request, µs": sum(steps) / outcome.finished * 1e6,
     }
 
 
-def main(parent: str) -> None:
-    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; medians of {ROUNDS} rounds")
-    figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for name in ["none", "fs", "kvhost"] * ROUNDS:
-        with tempfile.TemporaryDirectory(dir=parent) as model, tempfile.TemporaryDirectory(dir=parent) as directory:
-            for figure, value in measure(write_model(Path(model)), name, Path(directory)).items():
-                figures[figure][name].append(value)
-    for figure, by_tier in figures.items():
-        medians = {name: statistics.median(values) for name, values in by_tier.items()}
-        cells = "".join(f"{name:>8} {value:<9.0f}" for name, value in medians.items())
-        print(f"{figure:<24}{cells:>54} kvhost/fs {medians['kvhost'] / medians['fs']:.2f}")
+def measure(parent: Path, name: str, part: str, setting: float) -> Figures:
+    with tempfile.TemporaryDirectory(dir=parent) as model_dir, tempfile.TemporaryDirectory(dir=parent) as kv_dir:
+        model, tier = write_model(Path(model_dir)), TIERS[name](Path(kv_dir))
+        os.sync()
+        if part == "bandwidth":
+            return bandwidth(model, tier, Path(kv_dir), int(setting))
+        return scheduling(model, tier, setting)
+
+
+def main() -> None:
+    parts = {"bandwidth": CHUNK_TOKENS, "scheduling": (GPU_SECONDS, 0)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", type=Path, help="on the disk that is to be measured")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=parts)
+    args = parser.parse_args()
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; medians of {args.rounds} rounds")
+    for part in [args.only] if args.only else parts:
+        for setting in parts[part]:
+            rounds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+            for name in [*TIERS] * args.rounds:
+                for figure, value in measure(args.directory, name, part, setting).items():
+                    rounds[figure][name].append(value)
+            for figure, values in rounds.items():
+                fs, ours = (statistics.median(values[name]) for name in TIERS)
+                print(f"{figure:<46} fs {fs:6.0f}   kvhost {ours:6.0f}   kvhost/fs {ours / fs:.2f}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -66,6 +66,8 @@ class Shape:
     gpu_blocks: int = 128
     cpu_rows: int = 128
     concurrency: int = 4
+    # How long the stand-in GPU keeps the scheduler waiting in each step.
+    gpu_seconds: float = 0.0
 
     @property
     def attention(self) -> Any:
@@ -164,6 +166,8 @@ class Engine:
         spent = time.perf_counter() - start
         self.outcome.hit_tokens += sum(request.num_computed_tokens for request in plan.scheduled_new_reqs)
         result = self._work(plan)
+        if self.shape.gpu_seconds:
+            time.sleep(self.shape.gpu_seconds)
         start = time.perf_counter()
         outputs = self.scheduler.update_from_output(plan, result)
         self.outcome.step_seconds.append(spent + time.perf_counter() - start)
