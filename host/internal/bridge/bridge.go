@@ -28,7 +28,6 @@ type Bridge struct {
 	spec   sdk.Spec
 	// rows only counts the ledger's holds: the engine does the allocating.
 	rows    *pool.Pool
-	unmap   func() error
 	ledger  *ledger.Ledger
 	link    *link.Link
 	reports *json.Encoder
@@ -46,22 +45,23 @@ type query struct {
 	keys int
 }
 
-// Open maps the rows and starts the connector. The layout is that of [Hello.Configure].
+// Open maps the rows, for as long as the process lives, and starts the connector. The
+// layout is that of [Hello.Configure].
 func Open(ctx context.Context, hello Hello, layout *kv.Layout, target link.Target, reports io.Writer) (*Bridge, error) {
-	memory, unmap, err := mapRows(hello)
+	memory, err := mapRows(hello)
 	if err != nil {
 		return nil, err
 	}
 	pools := pool.NewSet(layout)
 	b := &Bridge{
-		layout: layout, spec: target.Spec, rows: pools[0], unmap: unmap, reports: json.NewEncoder(reports),
+		layout: layout, spec: target.Spec, rows: pools[0], reports: json.NewEncoder(reports),
 		ledger: ledger.New(target.LedgerConfig(storeShare), layout, pools), queries: map[int64]query{}, pinged: true,
 	}
 	if err = b.reports.Encode(report{Busy: b.spec.StartTimeout.Seconds()}); err == nil {
 		b.link, err = link.Open(ctx, target, b.ledger, layout.MemoryOver(memory))
 	}
 	if err != nil {
-		return nil, errors.Join(err, unmap())
+		return nil, err
 	}
 	return b, nil
 }
@@ -79,28 +79,32 @@ func (b *Bridge) Serve(ctx context.Context, requests *json.Decoder) error {
 	}
 	_ = b.reports.Encode(report{Busy: b.spec.StopTimeout.Seconds()}) // The engine may be gone.
 	err := context.Cause(ctx)
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = nil
 	}
-	return errors.Join(err, b.link.Close(), b.unmap())
+	return errors.Join(err, b.link.Close())
 }
 
 func (b *Bridge) receive(ctx context.Context, requests *json.Decoder) error {
 	for {
-		var r request
-		if err := requests.Decode(&r); err != nil {
+		var step []request
+		if err := requests.Decode(&step); err != nil {
 			return err
 		}
-		if err := b.check(r); err != nil {
-			return fmt.Errorf("%s %d: %w", r.Op, r.ID, err)
-		}
-		keys := make([]sdk.Key, len(r.Keys))
-		for i, name := range r.Keys {
-			keys[i] = b.layout.WrapKey(name)
+		for i, r := range step {
+			if err := b.check(r); err != nil {
+				return fmt.Errorf("%s %d: %w", r.Op, r.ID, err)
+			}
+			for _, name := range r.Keys {
+				step[i].wrapped = append(step[i].wrapped, b.layout.WrapKey(name))
+			}
 		}
 		b.link.Do(func() {
-			if ctx.Err() == nil {
-				b.handle(ctx, r, keys)
+			if ctx.Err() != nil {
+				return
+			}
+			for _, r := range step {
+				b.handle(ctx, r)
 			}
 		})
 	}
@@ -117,25 +121,30 @@ func (b *Bridge) check(r request) error {
 	return nil
 }
 
-func (b *Bridge) handle(ctx context.Context, r request, keys []sdk.Key) {
+func (b *Bridge) handle(ctx context.Context, r request) {
 	switch r.Op {
 	case "lookup":
-		chunks := make([]sdk.Chunk, len(keys))
-		for i, key := range keys {
+		chunks := make([]sdk.Chunk, len(r.wrapped))
+		for i, key := range r.wrapped {
 			chunks[i] = sdk.Chunk{Key: key, Position: r.Positions[i]}
 		}
-		b.queries[r.ID] = query{b.ledger.Ask(chunks, r.Chain), len(keys)}
+		b.queries[r.ID] = query{b.ledger.Ask(chunks, r.Chain), len(chunks)}
 	case "withdraw":
-		b.ledger.Withdraw(b.queries[r.ID].Query)
-		delete(b.queries, r.ID)
+		b.forget(r.ID)
 	case "store":
-		b.jobs = append(b.jobs, b.store(r, keys))
+		b.jobs = append(b.jobs, b.store(r))
 	case "load":
-		b.jobs = append(b.jobs, b.load(r, keys))
+		b.jobs = append(b.jobs, b.load(r))
 	case "ping":
 		b.pinged = true
 		b.gatherStats(ctx)
 	}
+}
+
+// forget ends a lookup. The ledger keeps even an answered one's misses until then.
+func (b *Bridge) forget(id int64) {
+	b.ledger.Withdraw(b.queries[id].Query)
+	delete(b.queries, id)
 }
 
 // report tells the engine what has ended, if anything has.
@@ -148,7 +157,7 @@ func (b *Bridge) report() error {
 				hits[i] = q.Hit(i)
 			}
 			r.Lookups = append(r.Lookups, answer{ID: id, OK: hits})
-			delete(b.queries, id)
+			b.forget(id)
 		}
 	}
 	b.jobs = slices.DeleteFunc(b.jobs, func(j *job) bool {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/kvhost/kvhost/host/internal/kv"
 	"github.com/kvhost/kvhost/host/internal/ledger"
-	"github.com/kvhost/kvhost/sdk"
 )
 
 // job is one store or load of the engine's, which keeps its rows for it until it ends.
@@ -20,16 +19,16 @@ type job struct {
 	storing bool
 }
 
-func newJob(r request, keys []sdk.Key) *job {
-	j := &job{id: r.ID, started: time.Now(), chunks: make([]ledger.Chunk, len(keys)), ok: make([]bool, len(keys))}
-	for i, key := range keys {
+func newJob(r request) *job {
+	j := &job{id: r.ID, started: time.Now(), chunks: make([]ledger.Chunk, len(r.Rows)), ok: make([]bool, len(r.Rows))}
+	for i, key := range r.wrapped {
 		j.chunks[i] = ledger.Chunk{Key: key, Position: r.Positions[i], Blocks: []kv.Block{kv.NoBlock + 1 + kv.Block(r.Rows[i])}}
 	}
 	return j
 }
 
-func (b *Bridge) store(r request, keys []sdk.Key) *job {
-	j := newJob(r, keys)
+func (b *Bridge) store(r request) *job {
+	j := newJob(r)
 	for i := range j.chunks {
 		// A consumer's stores do nothing, which is no failure.
 		j.chunks[i].Accepted, j.ok[i] = &j.ok[i], !b.spec.Role.Stores()
@@ -40,9 +39,9 @@ func (b *Bridge) store(r request, keys []sdk.Key) *job {
 	return j
 }
 
-func (b *Bridge) load(r request, keys []sdk.Key) *job {
-	j := newJob(r, keys)
-	if len(keys) > 0 && b.ledger.CanLoad() {
+func (b *Bridge) load(r request) *job {
+	j := newJob(r)
+	if len(j.chunks) > 0 && b.ledger.CanLoad() {
 		j.load = b.ledger.Load(j.chunks)
 		j.ok = j.load.Verified
 	}

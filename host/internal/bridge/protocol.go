@@ -2,8 +2,8 @@ package bridge
 
 import "github.com/kvhost/kvhost/sdk"
 
-// The engine writes a Hello and then requests, and reads reports, all as JSON
-// Lines. The other end is integrations/vllm, which ships with this binary.
+// The engine writes a Hello and then each step's list of requests, and reads reports,
+// all as JSON Lines. The other end is integrations/vllm, which ships with this binary.
 
 // Hello describes the engine's rows.
 type Hello struct {
@@ -16,10 +16,11 @@ type Hello struct {
 	Segments []Segment `json:"segments"`
 }
 
-// Segment is a file that this process has inherited.
+// Segment is a range of a file that this process has inherited.
 type Segment struct {
-	FD    int `json:"fd"`
-	Bytes int `json:"bytes"`
+	FD     int   `json:"fd"`
+	Offset int64 `json:"offset"`
+	Bytes  int   `json:"bytes"`
 }
 
 type request struct {
@@ -32,6 +33,9 @@ type request struct {
 	Keys      []string     `json:"keys"`
 	Positions []sdk.Chunks `json:"positions"`
 	Rows      []int        `json:"rows"`
+
+	// wrapped are Keys as the connector knows them.
+	wrapped []sdk.Key
 }
 
 type report struct {

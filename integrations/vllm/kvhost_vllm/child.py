@@ -15,6 +15,10 @@ _PING_SECONDS = 0.5
 _EXEC_SECONDS = 60.0
 
 
+def _line(value: Message | list[Message]) -> bytes:
+    return json.dumps(value).encode() + b"\n"
+
+
 class Child:
     def __init__(self, command: Sequence[str], fds: Sequence[int], hello: Message, silence_timeout: float) -> None:
         self._socket, theirs = socket.socketpair()
@@ -26,19 +30,30 @@ class Child:
         self._socket.setblocking(False)
         self._readable = select.poll()
         self._readable.register(self._socket, select.POLLIN)
-        self._inbox, self._outbox = bytearray(), bytearray()
+        self._inbox, self._outbox = bytearray(), bytearray(_line(hello))
+        self._queued: list[Message] = []
         self._silence_timeout = silence_timeout
         self._answer_by: float | None = time.monotonic() + _EXEC_SECONDS
         self._next_ping = 0.0
-        self._stopping = False
         self.ready = False
         # Why it was given up. It may still write to the rows until it is `gone`.
         self.failure: str | None = None
-        self.send(hello)
+        self._write()
 
-    def send(self, message: Message) -> None:
-        self._outbox += json.dumps(message).encode() + b"\n"
-        self._flush()
+    def queue(self, message: Message) -> None:
+        self._queued.append(message)
+
+    def flush(self) -> None:
+        """Send what is queued. Waking kvhost costs more than all else here, so a step does it once."""
+        now, was_full = time.monotonic(), bool(self._outbox)
+        if self._answer_by is None and now >= self._next_ping:
+            self._answer_by, self._next_ping = now + self._silence_timeout, now + _PING_SECONDS
+            self._queued.append({"op": "ping"})
+        if self._queued:
+            self._outbox += _line(self._queued)
+            self._queued.clear()
+        if self._write() and was_full:
+            self._extend_patience(now)
 
     def receive(self) -> list[Message]:
         """Return the reports that have come, and kill the process if it has stopped answering."""
@@ -46,49 +61,60 @@ class Child:
             return []
         # The time is read first, so that a pause of our own is never taken for its silence.
         now = time.monotonic()
-        self._flush()
-        reports = self._read() if self._readable.poll(0) else []
+        reports = []
+        if self._readable.poll(0):
+            reports = self._read()
+            self._extend_patience(now)
         for report in reports:
             busy = report.get("busy")
             self._answer_by = now + busy + self._silence_timeout if busy else None
             self.ready = not busy and self.failure is None
             if "error" in report:
                 self._give_up(report["error"])
-        if self._answer_by is not None:
-            if now > self._answer_by:
+        if self._answer_by is not None and now > self._answer_by:
+            # After a long step, room in a socket that was full is its answer.
+            if self._write():
+                self._extend_patience(now)
+            else:
                 self._give_up("it stopped answering")
-        elif now >= self._next_ping or self._stopping:
-            self._answer_by, self._next_ping = now + self._silence_timeout, now + _PING_SECONDS
-            self.send({"op": "ping"})
         return reports
 
     def gone(self) -> bool:
         return self.failure is not None and self._process.poll() is not None
 
     def wait(self) -> None:
-        """Pause until there may be news."""
+        """Send what is queued, and pause until there may be news."""
         if self.failure is None:
+            self.flush()
             self._readable.poll(1 if self._outbox else 20)
         else:
             self._process.wait()
 
     def close(self) -> None:
         """Let the connector flush, and end the process."""
-        self._stopping = True
         self._socket.shutdown(socket.SHUT_WR)
         while not self.gone():
             self.wait()
             self.receive()
         self._socket.close()
 
-    def _flush(self) -> None:
-        if self._outbox and not self._stopping:
-            try:
-                del self._outbox[: self._socket.send(self._outbox, socket.MSG_NOSIGNAL)]
-            except BlockingIOError:
-                pass
-            except OSError:
-                self._outbox.clear()  # It has ended, and the next read finds out why.
+    def _extend_patience(self, now: float) -> None:
+        """A long message takes many steps to cross the socket, and a ping or its answer waits behind it."""
+        if self._answer_by is not None:
+            self._answer_by = max(self._answer_by, now + self._silence_timeout)
+
+    def _write(self) -> bool:
+        """Return whether the socket took anything."""
+        if not self._outbox:
+            return False
+        try:
+            del self._outbox[: self._socket.send(self._outbox, socket.MSG_NOSIGNAL)]
+        except BlockingIOError:
+            return False
+        except OSError:
+            self._outbox.clear()  # It is ending, and a read will find out why.
+            return False
+        return True
 
     def _read(self) -> list[Message]:
         try:

@@ -1,11 +1,13 @@
 """What kvhost must know of the engine, and vLLM does not tell a tier."""
 
 import dataclasses
+import functools
 import inspect
 import json
-import os
+import re
 from typing import Any
 
+from vllm import envs
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
@@ -13,8 +15,24 @@ from kvhost_vllm import release
 
 # These tell one engine from another, and change no byte.
 _PLACEMENT = ("rank", "data_parallel_index", "data_parallel_size", "data_parallel_rank_local")
-# These change a row and not the compiled graph.
-_UNCOMPILED = ("kv_sharing_fast_prefill", "swa_bounded_replay", "mamba_page_size_padded", "skip_page_size_padded")
+_PLACEMENT_VARIABLE = re.compile(r"_(HOST|HOSTNAME|PORT|IP|PATH|DIR|HOME|PREFIX|TIMEOUT|DP|RAY|NIC|MOONCAKE|USAGE)_")
+# These change a row, and are not among the compile factors that are used below.
+_UNCOMPILED = (
+    "additional_config",
+    "load_config.load_format",
+    "mamba_config.backend",
+    "cache_config.kv_sharing_fast_prefill",
+    "cache_config.swa_bounded_replay",
+    "cache_config.mamba_page_size_padded",
+    "cache_config.skip_page_size_padded",
+    "speculative_config.method",
+    "speculative_config.attention_backend",
+    "speculative_config.kv_cache_dtype",
+    "model_config.multimodal_config.mm_processor_kwargs",
+    "model_config.multimodal_config.media_io_kwargs",
+    "model_config.multimodal_config.video_pruning_rate",
+    "model_config.multimodal_config.video_pruning_method",
+)
 
 
 def calling_config() -> VllmConfig:
@@ -44,24 +62,24 @@ def identity(config: VllmConfig, spec: Any, row_bytes: int) -> str:
     described = {
         "vllm": release.installed(),
         "models": [model.compile_factors() for model in _models(config)],
-        "load_format": config.load_config.load_format,
         "cache": config.cache_config.compile_factors(),
-        "cache_extras": [getattr(config.cache_config, name, None) for name in _UNCOMPILED],
         "attention": config.attention_config.compile_factors(),
+        "variables": {k: v for k, v in envs.compile_factors().items() if not _PLACEMENT_VARIABLE.search(f"_{k}_")},
+        "uncompiled": {path: _setting(config, path) for path in _UNCOMPILED},
         # Where no attention backend is named, the device decides.
         "device": [current_platform.device_type, current_platform.get_device_capability()],
         "layout": layout,
         "row_bytes": row_bytes,
     }
-    return json.dumps(described, sort_keys=True)
+    return json.dumps(described, sort_keys=True, default=str)
 
 
-def open_rows(spec: Any) -> list[tuple[int, int]]:
-    """Open the files behind the CPU tier, and return each one's descriptor and size."""
-    segments = getattr(getattr(spec, "_scheduler_mmap", None), "_segments", None)
-    if not segments:
-        raise release.unknown_interface("the files of its CPU tier cannot be found")
-    return [(os.open(path, os.O_RDWR), size) for path, _, size in segments]
+def _setting(config: VllmConfig, path: str) -> Any:
+    """Return the value at a dotted path, or None if a section on the way is not in use."""
+    try:
+        return functools.reduce(lambda part, name: part and getattr(part, name), path.split("."), config)
+    except AttributeError as error:
+        raise release.unknown_interface(f"its configuration has no {path}") from error
 
 
 def _models(config: VllmConfig) -> list[Any]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vllm.v1.kv_offload.base import LookupResult, Medium, ReqContext
+from vllm.v1.kv_offload.base import Locality, LookupResult, Medium, ReqContext
 from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, TransferJob
 
-from kvhost_vllm import engine, metrics
+from kvhost_vllm import engine, metrics, rows
 from kvhost_vllm.child import Child, Message
 from kvhost_vllm.keeper import Keeper
 
@@ -42,11 +42,13 @@ class KVHostTier(SecondaryTierManager):
         cache: Message | None = None,
         connector: Message | None = None,
         executable: str = _BUNDLED,
+        locality: str | None = None,
         log_level: str = "warn",
         silence_timeout: float = 5.0,
         **common: Any,
     ) -> None:
         super().__init__(offloading_spec, primary_kv_view, tier_type, **common)
+        self.locality = Locality(locality) if locality is not None else None
         if not isinstance(silence_timeout, int | float) or silence_timeout <= 0:
             raise ValueError(f"silence_timeout: {silence_timeout!r} is not a positive number of seconds")
         command = [executable, "bridge", f"--log-level={log_level}", *([f"--config={config}"] if config else [])]
@@ -57,9 +59,8 @@ class KVHostTier(SecondaryTierManager):
             "revision": engine.revision(vllm_config),
             "row_bytes": self.block_size_bytes,
         }
-        segments = engine.open_rows(offloading_spec)
-        hello["segments"] = [{"fd": fd, "bytes": size} for fd, size in segments]
-        self._fds = [fd for fd, _ in segments]
+        hello["segments"] = segments = rows.open_segments(primary_kv_view)
+        self._fds = [segment["fd"] for segment in segments]
         try:
             self._keeper = Keeper(lambda: Child(command, self._fds, hello, silence_timeout))
         except BaseException:
@@ -86,6 +87,8 @@ class KVHostTier(SecondaryTierManager):
         for req_id, keys in self._unasked.items():
             self._ask(self._requests[req_id], keys)
         self._unasked.clear()
+        if self._keeper.child is not None:
+            self._keeper.child.flush()
 
     def on_request_finished(self, req_context: ReqContext) -> None:
         request = self._requests.pop(req_context.req_id, None)
@@ -151,7 +154,7 @@ class KVHostTier(SecondaryTierManager):
         child = self._keeper.child
         if child is None or not child.ready:
             return False
-        child.send(message)
+        child.queue(message)
         return True
 
     def _poll(self) -> None:
@@ -166,7 +169,7 @@ class KVHostTier(SecondaryTierManager):
                 self._finish(job["id"], job["ok"], job.get("seconds"))
             if "status" in report:
                 self._metrics.observe(report["status"])
-        if child.failure is None:
+        if child.ready:
             return
         for lookup_id in list(self._lookups):
             self._answer(lookup_id, [])
@@ -181,7 +184,7 @@ class KVHostTier(SecondaryTierManager):
         if lookup_id in self._lookups:
             request, keys = self._lookups.pop(lookup_id)
             for key, hit in itertools.zip_longest(keys, hits):
-                if request.answers[key] is _RETRY:
+                if request.answers.get(key) is _RETRY:
                     request.answers[key] = _HIT if hit else _MISS
 
     def _finish(self, job_id: int, outcomes: list[bool], seconds: float | None = None) -> None:
@@ -196,6 +199,11 @@ class KVHostTier(SecondaryTierManager):
             failed = set(job.keys).difference(done)
             for request in self._requests.values():
                 request.answers.update(dict.fromkeys(request.answers.keys() & failed, _MISS))
+        elif not job.is_promotion and (owner := self._requests.get(job.req_context.req_id)):
+            # If it is preempted, it will want what it missed and then stored itself.
+            for key in done:
+                if owner.answers.get(key) is _MISS:
+                    del owner.answers[key]
         self._results.append(result)
 
     def _close_rows(self) -> None:

@@ -1,14 +1,22 @@
 """Whatever happens to the plugin or to kvhost, every request finishes with right bytes."""
 
+import contextlib
+import multiprocessing
+import select
 import signal
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import psutil
 import pytest
 import workloads
-from harness import Engine, Json, disk, kvhost
+from harness import PATIENCE_SECONDS, Engine, Json, disk, kvhost
+from vllm.v1.kv_offload.base import LookupResult, ReqContext
+
+from kvhost_vllm import child
 
 DOCUMENTS = workloads.documents()
 
@@ -23,7 +31,7 @@ def warm(model: Path, tmp_path: Path) -> Iterator[Json]:
 
 
 def bridges() -> list[Any]:
-    return [child for child in psutil.Process().children() if child.name() == "kvhost"]
+    return [process for process in psutil.Process().children() if process.name() == "kvhost"]
 
 
 @pytest.mark.parametrize("during", ["load", "store"])
@@ -93,3 +101,58 @@ def test_reset_drains_a_frozen_kvhost(model: Path, warm: Json) -> None:
         assert not bridge.is_running(), "the result came while kvhost could still write to the rows"
         assert [(result.job_id, result.success) for result in engine.tier.get_finished_jobs()] == [(*submitted, False)]
         assert engine.tier.get_finished_jobs() == []
+
+
+def test_lookups_miss_while_kvhost_is_stopping(model: Path, tmp_path: Path) -> None:
+    patient = dict.fromkeys(["lookup_timeout", "stop_timeout"], "1m")
+    with Engine(model, [kvhost(disk(tmp_path) | patient)]) as engine:
+        (bridge,), context = bridges(), ReqContext("waiting")
+        (plugin,) = bridge.children()
+        plugin.suspend()
+        engine.tier.lookup(b"key", context)
+        engine.step()
+        bridge.terminate()
+        engine.step_until(lambda: engine.tier.lookup(b"key", context) is LookupResult.MISS)
+        assert plugin.is_running(), "the lookup waited for the connector's end"
+        plugin.resume()
+
+
+def test_long_lookup_over_slow_steps_is_no_silence(model: Path, warm: Json, monkeypatch: pytest.MonkeyPatch) -> None:
+    with Engine(model, [kvhost(warm, silence_timeout=3)]) as engine, monkeypatch.context() as patch:
+        kvhost_process, context, now = engine.tier._keeper.child, ReqContext("long"), time.monotonic()
+        patch.setattr(child, "time", SimpleNamespace(monotonic=lambda: now))
+        for n in range(200_000):
+            engine.tier.lookup(n.to_bytes(36), context)
+        engine.step()
+        assert kvhost_process._outbox
+        while kvhost_process._outbox and kvhost_process.failure is None:
+            select.select([], [kvhost_process._socket], [], PATIENCE_SECONDS)
+            now += 2
+            engine.step()
+        assert kvhost_process.failure is None
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_nothing_outlives_a_killed_vllm(model: Path, tmp_path: Path) -> None:
+    processes = multiprocessing.get_context("fork")  # It spares importing vLLM again.
+    ours, theirs = processes.Pipe()
+
+    def serve() -> None:
+        with Engine(model, [kvhost(disk(tmp_path))]) as engine:
+            theirs.send(engine.manager.primary_tier._mmap_region.mmap_path)
+            signal.pause()
+
+    vllm = processes.Process(target=serve)
+    vllm.start()
+    theirs.close()
+    Path(ours.recv()).unlink()  # A killed vLLM leaves its rows in /dev/shm.
+    below = psutil.Process(vllm.pid).children(recursive=True)
+    vllm.kill()
+    vllm.join()
+    assert len(below) >= 2
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    for process in below:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, f"{process} outlived vLLM"
+                time.sleep(0.01)

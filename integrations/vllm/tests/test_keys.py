@@ -10,6 +10,7 @@ import vllm
 import workloads
 from harness import Engine, Json, Shape, disk, kvhost, write_model
 from huggingface_hub import ResolvedRevision
+from vllm.config import MultiModalConfig
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
 DOCUMENT = workloads.documents(1)
@@ -29,10 +30,12 @@ def hits(model: Path, tier: Json, shape: Shape | None = None, adjust: Callable[[
         return engine.run(DOCUMENT).hit_tokens
 
 
-def test_capacity_and_placement_change_nothing(model: Path, store: Json) -> None:
+def test_capacity_and_placement_change_nothing(model: Path, store: Json, monkeypatch: pytest.MonkeyPatch) -> None:
     def another_replica(config: Any) -> None:
         config.parallel_config.data_parallel_index = 3
 
+    for name in ("VLLM_DP_RANK", "VLLM_NIXL_SIDE_CHANNEL_PORT", "VLLM_LOOPBACK_IP", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.setenv(name, "3")
     shape = Shape(gpu_blocks=64, cpu_rows=32, concurrency=2)
     assert hits(model, kvhost(store), shape, another_replica) == len(DOCUMENT[0]) - 1
 
@@ -52,6 +55,27 @@ def test_capacity_and_placement_change_nothing(model: Path, store: Json) -> None
 )
 def test_setting_misses(model: Path, store: Json, section: str, name: str, value: object) -> None:
     assert hits(model, kvhost(store), adjust=lambda config: setattr(getattr(config, section), name, value)) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("VLLM_ROCM_SHUFFLE_KV_CACHE_LAYOUT", "1"), ("VLLM_SSM_CONV_STATE_LAYOUT", "DS")]
+)
+def test_variable_misses(model: Path, store: Json, monkeypatch: pytest.MonkeyPatch, name: str, value: str) -> None:
+    monkeypatch.setenv(name, value)
+    assert hits(model, kvhost(store)) == 0
+
+
+def test_platform_plugins_setting_misses(model: Path, store: Json) -> None:
+    assert hits(model, kvhost(store), adjust=lambda config: config.additional_config.update(kv_layout="nz")) == 0
+
+
+def test_image_processing_misses(model: Path, tmp_path: Path) -> None:
+    def processed(normalize: bool) -> Callable[[Any], None]:
+        images = MultiModalConfig(mm_processor_kwargs={"do_normalize": normalize})
+        return lambda config: setattr(config.model_config, "multimodal_config", images)
+
+    tier = kvhost(disk(tmp_path))
+    assert [hits(model, tier, adjust=processed(how)) > 0 for how in (True, True, False)] == [False, True, False]
 
 
 @pytest.mark.parametrize(

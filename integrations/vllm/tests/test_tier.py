@@ -6,16 +6,18 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import prometheus_client
 import pytest
 import workloads
 from harness import Engine, Json, Shape, disk, kvhost
 from vllm.distributed.kv_transfer.kv_connector.v1.metrics import KVConnectorProm
+from vllm.v1.kv_offload.base import LookupResult, ReqContext
 from vllm.v1.kv_offload.cpu import shared_offload_region
 from vllm.v1.kv_offload.tiering import base
 from vllm.v1.request import RequestStatus
 
-from kvhost_vllm import release
+from kvhost_vllm import release, rows
 
 MANUAL = Path(__file__).parents[3] / "docs/vllm.md"
 
@@ -35,6 +37,16 @@ MANUAL = Path(__file__).parents[3] / "docs/vllm.md"
 def test_bad_entry_is_explained(model: Path, tmp_path: Path, entry: Json, message: str) -> None:
     with pytest.raises(Exception, match=message):
         Engine(model, [kvhost(disk(tmp_path)) | entry])
+
+
+def test_vllms_own_keys_for_a_tier_are_taken(model: Path, tmp_path: Path) -> None:
+    with Engine(model, [kvhost(disk(tmp_path), locality="REMOTE", access_mode="read")]) as engine:
+        assert (engine.tier.locality.name, engine.tier.access_mode.name) == ("REMOTE", "READ")
+
+
+def test_rows_that_cannot_be_shared_are_refused() -> None:
+    with pytest.raises(RuntimeError, match="CPU tier is not in files"):
+        rows.open_segments(memoryview(bytearray(1 << 20)))
 
 
 def test_unknown_interface_is_refused(monkeypatch: pytest.MonkeyPatch) -> None:
@@ -90,6 +102,34 @@ def test_aborted_requests_leave_nothing_behind(model: Path, tmp_path: Path) -> N
             engine.scheduler.finish_requests(name, RequestStatus.FINISHED_ABORTED)
         assert engine.run(workloads.documents(6)).wrong_blocks == 0
         assert not any([engine.tier._requests, engine.tier._unasked, engine.tier._lookups, engine.tier._jobs])
+
+
+def test_a_request_finds_what_it_stored_after_a_miss(model: Path, tmp_path: Path) -> None:
+    with Engine(model, [kvhost(disk(tmp_path))]) as engine:
+        tier, context = engine.tier, ReqContext("preempted")
+
+        def answer() -> Any:
+            engine.step_until(lambda: tier.lookup(b"key", context) is not LookupResult.RETRY)
+            return tier.lookup(b"key", context)
+
+        assert answer() is LookupResult.MISS
+        tier.submit_store(base.TransferJob(1, [b"key"], np.array([0]), False, context))
+        tier.drain_jobs()
+        assert [result.success for result in tier.get_finished_jobs()] == [True]
+        assert answer() is LookupResult.HIT
+
+
+def test_a_failed_load_names_the_keys_that_did_load(model: Path, tmp_path: Path) -> None:
+    with Engine(model, [kvhost(disk(tmp_path))]) as engine:
+        tier, context = engine.tier, ReqContext("partial")
+        engine.rows[:5] = np.arange(5)[:, None]
+        tier.submit_store(base.TransferJob(1, [b"a", b"b"], np.array([0, 1]), False, context))
+        tier.drain_jobs()
+        tier.submit_load(base.TransferJob(2, [b"a", b"b", b"absent"], np.array([3, 2, 4]), True, context))
+        tier.drain_jobs()
+        _, load = tier.get_finished_jobs()
+        assert (load.job_id, load.success, load.successful_keys) == (2, False, [b"a", b"b"])
+        assert (engine.rows[:5] == [[0], [1], [1], [0], [4]]).all()
 
 
 def test_metrics_reach_prometheus(model: Path, tmp_path: Path) -> None:

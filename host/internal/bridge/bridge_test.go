@@ -1,9 +1,13 @@
 package bridge
 
 import (
+	"encoding/json"
+	"io"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/kv"
@@ -12,10 +16,7 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-var (
-	twoKeys = []sdk.Key{{1}, {2}}
-	twoRows = request{Positions: []sdk.Chunks{0, 1}, Rows: []int{0, 1}}
-)
+var twoRows = request{wrapped: []sdk.Key{{1}, {2}}, Positions: []sdk.Chunks{0, 1}, Rows: []int{0, 1}}
 
 // unlinked returns a bridge whose window takes two rows each way, one to a call.
 func unlinked(t *testing.T) *Bridge {
@@ -29,12 +30,12 @@ func unlinked(t *testing.T) *Bridge {
 	pools := pool.NewSet(layout)
 	books := ledger.New(ledger.Config{Role: sdk.Both, WindowBytes: 6 * row, JobTimeout: time.Second, StoreShare: storeShare}, layout, pools)
 	books.Up()
-	return &Bridge{layout: layout, spec: sdk.Spec{Role: sdk.Both}, rows: pools[0], ledger: books}
+	return &Bridge{layout: layout, spec: sdk.Spec{Role: sdk.Both}, rows: pools[0], ledger: books, queries: map[int64]query{}, reports: json.NewEncoder(io.Discard)}
 }
 
 func TestFailedLoadEndsOnlyAfterItsCopies(t *testing.T) {
 	b := unlinked(t)
-	j := b.load(twoRows, twoKeys)
+	j := b.load(twoRows)
 	calls := b.ledger.Flush().Calls
 	b.ledger.Replied(calls[0].ID, []sdk.Result{{Outcome: sdk.Loaded}}, nil)
 	b.ledger.Replied(calls[1].ID, nil, sdk.ErrFull)
@@ -49,7 +50,7 @@ func TestFailedLoadEndsOnlyAfterItsCopies(t *testing.T) {
 
 func TestStoreEndsWithTheConnectorsAnswers(t *testing.T) {
 	b := unlinked(t)
-	j := b.store(twoRows, twoKeys)
+	j := b.store(twoRows)
 	for _, order := range b.ledger.Flush().Copies {
 		b.ledger.Copied(order.ID, nil)
 	}
@@ -62,4 +63,19 @@ func TestStoreEndsWithTheConnectorsAnswers(t *testing.T) {
 	if want := []bool{true, false}; !b.ended(j) || !slices.Equal(j.ok, want) {
 		t.Errorf("ended %v with %v; want true with %v", b.ended(j), j.ok, want)
 	}
+}
+
+func TestAnsweredLookupIsForgotten(t *testing.T) {
+	b, lookup := unlinked(t), twoRows
+	lookup.Op = "lookup"
+	b.handle(t.Context(), lookup)
+	asked := weak.Make(b.queries[lookup.ID].Query)
+	b.ledger.Replied(b.ledger.Flush().Calls[0].ID, []sdk.Result{{Outcome: sdk.Miss}, {Outcome: sdk.Miss}}, nil)
+	if err := b.report(); err != nil {
+		t.Fatal(err)
+	}
+	if runtime.GC(); asked.Value() != nil {
+		t.Error("a lookup whose keys are never stored is kept for ever")
+	}
+	runtime.KeepAlive(b)
 }
