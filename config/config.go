@@ -2,6 +2,7 @@
 package config
 
 import (
+	"slices"
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -13,13 +14,19 @@ type Config struct {
 	Cache     Cache
 	Scheduler Scheduler
 	Connector Connector
+	Llama     Llama
 	Server    Server
 	Replay    Replay
+
+	// unset lists the keys of [modelDefaults] that no source gave.
+	unset []string
 }
 
-// Model says whose KV is cached. All of it is part of every key.
+// Model says whose KV is cached. All but its Path is part of every key.
 type Model struct {
 	Name string
+	// Path is a GGUF file to serve with llama.cpp, instead of the synthetic engine.
+	Path string
 	// Revision is anything that changes with the weights.
 	Revision string
 	// Groups are the synthetic engine's cache groups; there is at least one.
@@ -91,6 +98,20 @@ const None = "none"
 // Enabled reports whether there is a connector to start.
 func (c Connector) Enabled() bool { return c.Name != None || c.Path != "" || c.Attach != "" }
 
+// Llama configures the llama.cpp engine.
+type Llama struct {
+	// Path is the kvhost-llama program. If empty, it is beside kvhost or on PATH.
+	Path string
+	// Threads 0 means one for each CPU.
+	Threads int
+	// GPULayers -1 means all.
+	GPULayers int
+	// KVType is ggml's name for the type of cached keys and values.
+	KVType string
+	// StartTimeout bounds loading the model, and StepTimeout each step.
+	StartTimeout, StepTimeout time.Duration
+}
+
 // Server is the address and the limits of `kvhost serve`.
 type Server struct {
 	Listen string
@@ -115,3 +136,10 @@ type Replay struct {
 	// LoadTokenMicros is the cost of loading one token's KV; 2 by default.
 	LoadTokenMicros float64
 }
+
+// modelDefaults are the keys whose defaults a real model decides.
+var modelDefaults = []string{"model.name", "cache.blocks", "scheduler.max_model_len", "scheduler.max_num_seqs", "scheduler.max_num_batched_tokens"}
+
+// LeftToModel reports whether a key is to be derived from the model at Model.Path,
+// since its default depends on the model and no source gave it.
+func (c Config) LeftToModel(key string) bool { return slices.Contains(c.unset, key) }

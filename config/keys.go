@@ -24,7 +24,8 @@ func listKeys() (all []key) {
 	for section := range reflect.TypeFor[settings]().Fields() {
 		for _, field := range reflect.VisibleFields(section.Type) {
 			if !field.Anonymous {
-				all = append(all, key{section.Tag.Get("json"), field.Tag.Get("json"), field.Type.Kind()})
+				name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+				all = append(all, key{section.Tag.Get("json"), name, field.Type.Kind()})
 			}
 		}
 	}

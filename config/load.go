@@ -49,6 +49,11 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 
 	config = merged.settings.config()
 	config.Connector.Dir = merged.optionsDir(workDir)
+	for _, key := range modelDefaults {
+		if _, given := merged.winner(key); !given && config.Model.Path != "" {
+			config.unset = append(config.unset, key)
+		}
+	}
 	for _, p := range validate(merged.settings) {
 		// A value that could not be read has been reported, and says nothing more.
 		if source := merged.source(p.key); !l.reported(source, p.key) {

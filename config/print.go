@@ -32,9 +32,10 @@ func (c Config) WriteYAML(w io.Writer, connector map[string]any) error {
 		Cache     cacheSettings     `json:"cache"`
 		Scheduler schedulerSettings `json:"scheduler"`
 		Connector map[string]any    `json:"connector"`
+		Llama     any               `json:"llama,omitempty"`
 		Server    any               `json:"server"`
 		Replay    replaySettings    `json:"replay"`
-	}{c.Model.settings(), c.Cache.settings(), schedulerSettings(c.Scheduler), section, c.Server.printable(), replaySettings(c.Replay)})
+	}{c.Model.settings(), c.Cache.settings(), schedulerSettings(c.Scheduler), section, c.printableLlama(), c.Server.printable(), replaySettings(c.Replay)})
 	if err != nil {
 		return err
 	}
@@ -74,7 +75,7 @@ func restyle(node *yaml.Node) {
 }
 
 func (m Model) settings() modelSettings {
-	s := modelSettings{Name: m.Name, Revision: m.Revision}
+	s := modelSettings{Name: m.Name, Path: sdk.Path(m.Path), Revision: m.Revision}
 	for _, g := range m.Groups {
 		s.Groups = append(s.Groups, groupSettings{
 			Kind: g.Kind, BlockTokens: unlessZero(g.BlockTokens), Window: unlessZero(g.Window),
@@ -86,6 +87,19 @@ func (m Model) settings() modelSettings {
 
 func (c Cache) settings() cacheSettings {
 	return cacheSettings{c.Namespace, c.BlockTokens, c.Blocks, c.ChunkTokens, retention(c.Retention), c.OffloadPromptOnly}
+}
+
+// printableLlama is nil if there is no model to apply it to, and nothing was set.
+func (c Config) printableLlama() any {
+	l := c.Llama
+	if c.Model.Path == "" && l == Default().Llama {
+		return nil
+	}
+	return struct {
+		llamaSettings
+		StartTimeout string `json:"start_timeout"`
+		StepTimeout  string `json:"step_timeout"`
+	}{llamaSettings{Path: sdk.Path(l.Path), Threads: l.Threads, GPULayers: l.GPULayers, KVType: l.KVType}, l.StartTimeout.String(), l.StepTimeout.String()}
 }
 
 // hiddenKey is printed in place of the API key.

@@ -18,12 +18,14 @@ type settings struct {
 	Cache     cacheSettings     `json:"cache"`
 	Scheduler schedulerSettings `json:"scheduler"`
 	Connector connectorSettings `json:"connector"`
+	Llama     llamaSettings     `json:"llama"`
 	Server    serverSettings    `json:"server"`
 	Replay    replaySettings    `json:"replay"`
 }
 
 type modelSettings struct {
 	Name     string          `json:"name"`
+	Path     sdk.Path        `json:"path,omitempty"`
 	Revision string          `json:"revision"`
 	Groups   []groupSettings `json:"groups"`
 }
@@ -59,6 +61,15 @@ type connectorSettings struct {
 	PluginDirs []sdk.Path `json:"plugin_dirs"`
 }
 
+type llamaSettings struct {
+	Path         sdk.Path      `json:"path,omitempty"`
+	Threads      int           `json:"threads"`
+	GPULayers    int           `json:"gpu_layers"`
+	KVType       string        `json:"kv_type" oneof:"f16 bf16 f32 q8_0 q4_0"`
+	StartTimeout time.Duration `json:"start_timeout"`
+	StepTimeout  time.Duration `json:"step_timeout"`
+}
+
 type serverSettings struct {
 	Listen       string        `json:"listen"`
 	APIKey       string        `json:"api_key"`
@@ -85,6 +96,7 @@ func defaultSettings() settings {
 		Model:     modelSettings{Name: "demo", Groups: []groupSettings{{Kind: sdk.Full}}},
 		Cache:     cacheSettings{Namespace: "default", BlockTokens: 16, Blocks: 32768, ChunkTokens: 256, OffloadPromptOnly: true},
 		Scheduler: schedulerSettings{MaxNumSeqs: 64, MaxNumBatchedTokens: 8192, MaxModelLen: 131072, LoadFailurePolicy: Recompute},
+		Llama:     llamaSettings{GPULayers: -1, KVType: "f16", StartTimeout: 10 * time.Minute, StepTimeout: 5 * time.Minute},
 		Server:    serverSettings{Listen: "127.0.0.1:8000", MaxBody: 16 << 20, MaxQueued: 1024, DrainTimeout: 20 * time.Second, StallTimeout: time.Minute},
 		Replay:    replaySettings{StepMicros: 10_000, TokenMicros: 20, LoadTokenMicros: 2},
 	}
@@ -97,15 +109,19 @@ func Default() Config { return defaultSettings().config() }
 // config fills in the defaults that depend on other settings.
 func (s settings) config() Config {
 	c := Config{
-		Model: Model{Name: s.Model.Name, Revision: s.Model.Revision},
+		Model: Model{Name: s.Model.Name, Path: string(s.Model.Path), Revision: s.Model.Revision},
 		Cache: Cache{
 			Namespace: s.Cache.Namespace, BlockTokens: s.Cache.BlockTokens, Blocks: s.Cache.Blocks, ChunkTokens: s.Cache.ChunkTokens,
 			Retention: sdk.Retention(s.Cache.Retention), OffloadPromptOnly: s.Cache.OffloadPromptOnly,
 		},
 		Scheduler: Scheduler(s.Scheduler),
 		Connector: s.Connector.connector(),
-		Server:    Server(s.Server),
-		Replay:    Replay(s.Replay),
+		Llama: Llama{
+			Path: string(s.Llama.Path), Threads: s.Llama.Threads, GPULayers: s.Llama.GPULayers, KVType: s.Llama.KVType,
+			StartTimeout: s.Llama.StartTimeout, StepTimeout: s.Llama.StepTimeout,
+		},
+		Server: Server(s.Server),
+		Replay: Replay(s.Replay),
 	}
 	for _, group := range s.Model.Groups {
 		c.Model.Groups = append(c.Model.Groups, group.group(c.Cache))

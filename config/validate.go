@@ -23,6 +23,8 @@ const (
 	maxBytesPerToken = 16 << 20
 	maxChunkBytes    = 1 << 30
 	maxPoolBytes     = 1 << 40
+	maxThreads       = 512
+	maxLayers        = 1 << 16
 	maxQueued        = 1 << 16
 	maxBodyBytes     = 1 << 30
 	maxWait          = 24 * time.Hour
@@ -66,6 +68,7 @@ func validate(s settings) []problem {
 	inRange(v, "scheduler.max_num_batched_tokens", c.Scheduler.MaxNumBatchedTokens, 1, maxTokens)
 	inRange(v, "scheduler.max_model_len", c.Scheduler.MaxModelLen, 2, maxTokens)
 	v.connector(c.Connector)
+	v.llama(c.Llama)
 	v.server(c.Server)
 	inRange(v, "replay.step_micros", c.Replay.StepMicros, 0, maxMicros)
 	inRange(v, "replay.token_micros", c.Replay.TokenMicros, 0, maxMicros)
@@ -155,6 +158,13 @@ func (v *validator) connector(c Connector) {
 	if digest, err := hex.DecodeString(c.SHA256); c.SHA256 != "" && (err != nil || len(digest) != 32) {
 		v.fail("connector.sha256", "must be 64 hexadecimal digits, as sha256sum prints them")
 	}
+}
+
+func (v *validator) llama(l Llama) {
+	inRange(v, "llama.threads", l.Threads, 0, maxThreads)
+	inRange(v, "llama.gpu_layers", l.GPULayers, -1, maxLayers)
+	inRange(v, "llama.start_timeout", l.StartTimeout, time.Millisecond, maxWait)
+	inRange(v, "llama.step_timeout", l.StepTimeout, time.Millisecond, maxWait)
 }
 
 func (v *validator) server(s Server) {
