@@ -18,6 +18,8 @@ type Work struct {
 	Sequence *Sequence
 	Tables   []Table
 	From, To sdk.Tokens
+	// Snapshot is set if the recurrent state at To will be read from its block.
+	Snapshot bool
 }
 
 // Samples reports whether the work reaches the last token, and so yields the next.

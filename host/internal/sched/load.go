@@ -96,8 +96,7 @@ func (s *Scheduler) finishLoad(r *Request) {
 		r.lookup.chunks.Forget(lost) // So that they are stored again.
 	}
 	if faulted && s.limits.LoadFailurePolicy == config.Fail {
-		r.Err = ErrLoadFailed
-		s.end(r, Failed)
+		s.Fail(r, ErrLoadFailed)
 		return
 	}
 

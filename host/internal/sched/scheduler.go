@@ -30,6 +30,9 @@ type Counts struct {
 // Scheduler decides what runs in each step.
 type Scheduler struct {
 	Counts Counts
+	// FixedSplits is for engines whose rounding depends on how a prompt is split
+	// into steps. It is set before the first request is added.
+	FixedSplits bool
 
 	limits config.Scheduler
 	layout *kv.Layout
@@ -85,8 +88,8 @@ func (s *Scheduler) Fits(prompt, output sdk.Tokens) error {
 func (s *Scheduler) Add(r *Request) {
 	s.Counts.Requests++
 	r.chain = uint64(s.Counts.Requests)
-	if r.Err = s.Fits(r.PromptTokens, r.MaxTokens); r.Err != nil {
-		s.end(r, Failed)
+	if err := s.Fits(r.PromptTokens, r.MaxTokens); err != nil {
+		s.Fail(r, err)
 		return
 	}
 	s.waiting = append(s.waiting, r)
@@ -96,6 +99,14 @@ func (s *Scheduler) Add(r *Request) {
 func (s *Scheduler) Abort(r *Request) {
 	if r.State < Finished {
 		s.end(r, Aborted)
+	}
+}
+
+// Fail ends a request in any state, with an error.
+func (s *Scheduler) Fail(r *Request, err error) {
+	if r.State < Finished {
+		r.Err = err
+		s.end(r, Failed)
 	}
 }
 
@@ -135,8 +146,8 @@ func (s *Scheduler) TakeEnded() []*Request {
 	return ended
 }
 
-// Schedule plans a step. If the step has work, Complete must follow. If it has
-// none, nothing changes before the next event or the ledger's next deadline.
+// Schedule plans a step. If the step has work, Complete or Retract must follow. If
+// it has none, nothing changes before the next event or the ledger's next deadline.
 func (s *Scheduler) Schedule() *kv.Step {
 	s.step.Work, s.scheduled, s.budget = s.step.Work[:0], s.scheduled[:0], s.limits.MaxNumBatchedTokens
 
@@ -181,13 +192,27 @@ func (s *Scheduler) continueRunning() (roomy bool) {
 // schedule gives a request its share of the step, if there are blocks for it.
 func (s *Scheduler) schedule(r *Request) bool {
 	to := r.retained.nextSnapshot(r.computed, min(r.Sequence.Len(), r.computed+s.budget))
+	if s.FixedSplits {
+		to = min(to, s.nextSplit(r))
+	}
 	if !s.grow(r, to) {
 		return false
 	}
 	s.budget -= to - r.computed
 	s.scheduled = append(s.scheduled, r)
-	s.step.Work = append(s.step.Work, kv.Work{Sequence: r.Sequence, Tables: r.tables, From: r.computed, To: to})
+	s.step.Work = append(s.step.Work, kv.Work{Sequence: r.Sequence, Tables: r.tables, From: r.computed, To: to, Snapshot: r.retained.isSnapshot(to)})
 	return true
+}
+
+// nextSplit returns the next position at which a repeat of the prompt could resume:
+// the end of a chunk, or the last block before its final token. If every step ends
+// there, the same steps follow whichever cache served how much.
+func (s *Scheduler) nextSplit(r *Request) sdk.Tokens {
+	split := s.layout.ChunkEnd(s.layout.WholeChunks(r.computed))
+	if last := kv.RoundDown(r.PromptTokens-1, s.layout.Grid); r.computed < last {
+		return min(split, last)
+	}
+	return split
 }
 
 // Complete takes the step's results: for each work that samples, the token at its
@@ -214,6 +239,14 @@ func (s *Scheduler) Complete(tokens []kv.Token) (sampled []*Request) {
 		}
 	}
 	return sampled
+}
+
+// Retract stands in for Complete when the engine has lost the step and all that it
+// held. The batch goes back to the queue, and resumes from the prefix cache.
+func (s *Scheduler) Retract() {
+	for len(s.running) > 0 {
+		s.requeue(s.running[len(s.running)-1])
+	}
 }
 
 func (s *Scheduler) preempt(r *Request) {

@@ -27,6 +27,7 @@ import (
 //	abort NAME..., finish NAME
 //	reset, pause, resume  empty the prefix cache; stop and start using the connector
 //	schedule, flush, complete    the parts of a step; complete flushes too
+//	retract               the engine loses the step, instead of completing it
 //	step [N]              all three
 //	reply ID [FAULT] [at=CHUNK]  the connector ends a call; see the faults in world_test.go
 //	copy                  the host's pending copies end
@@ -113,6 +114,8 @@ func (s *script) execute(words []string) {
 	case "complete":
 		s.complete(s.step)
 		s.showFlush()
+	case "retract":
+		s.scheduler.Retract()
 	case "step":
 		for range s.number(append(args, "1")[0]) {
 			for _, part := range []string{"schedule", "flush", "complete"} {
@@ -181,7 +184,7 @@ func (s *script) host(options map[string]string) {
 			c.Connector.Window, c.Model.Groups[0].BytesPerToken = 0, 400
 		case "share":
 			share = float64(s.number(value)) / 100
-		case "groups":
+		case "groups", "splits":
 		default:
 			s.t.Fatalf("unknown setting %q", key)
 		}
@@ -199,6 +202,7 @@ func (s *script) host(options map[string]string) {
 		}
 	}
 	s.world, s.names = newWorld(c, share, store), nil
+	s.scheduler.FixedSplits = options["splits"] == "fixed"
 }
 
 func (s *script) addNamed(name, segments string, options map[string]string) {

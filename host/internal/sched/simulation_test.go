@@ -113,6 +113,7 @@ func simulate(seed uint64) (w *world, err error) {
 	var history []*sched.Request
 	for _, trouble := range []float64{pick(random, 0, 0.1), pick(random, 0, 0.05, 0.2, 0.6)} {
 		w = newWorld(c, pick(random, 0.1, 0.5, 100), store)
+		w.scheduler.FixedSplits = random.IntN(3) == 0
 		s := simulation{world: w, random: random, trouble: trouble, overdue: map[ledger.ID]time.Time{}, hung: map[ledger.ID]bool{}}
 		if err := s.run(history); err != nil {
 			return w, err
@@ -151,7 +152,11 @@ func (s *simulation) step() error {
 		return errors.New("requests wait, with no event or deadline to wake them")
 	}
 	s.talk()
-	s.complete(step)
+	if s.chance(0.05) {
+		s.scheduler.Retract()
+	} else {
+		s.complete(step)
+	}
 	s.talk()
 	elapsed := time.Millisecond
 	if len(step.Work) == 0 && len(s.hung) > 0 || s.chance(0.05) {

@@ -72,6 +72,9 @@ func New(model config.Model, layout *kv.Layout, memory *kv.Memory) *Engine {
 // It must run before anything else writes to the step's blocks.
 func (e *Engine) Release(step *kv.Step) {
 	for _, retired := range step.Retired {
+		if e.active[retired.Sequence] == nil {
+			continue // Its first step was retracted.
+		}
 		// Reading the sums again costs a fraction of an audit, which only has to count.
 		// It finds nothing if a block changed and then left its window.
 		if !slices.Equal(e.read(retired.Tables, retired.To), e.active[retired.Sequence].sums) {
