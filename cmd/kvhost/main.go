@@ -52,6 +52,7 @@ Settings come from, weakest first: --config, KVHOST_* variables,
 	root.AddCommand(
 		serveCommand(a),
 		replayCommand(a),
+		planCommand(a),
 		checkCommand(a),
 		purgeCommand(a),
 		conformCommand(a),

@@ -1,0 +1,122 @@
+// Package hfconfig works out a model's cache groups from its Hugging Face config.json.
+package hfconfig
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+const (
+	maxFileBytes  = 16 << 20
+	maxGroupBytes = 1 << 30
+)
+
+// Load reads a config.json, or the one in a directory. The groups are summed over
+// the layers, and have no BlockTokens. kvDtype, unless it is empty or "auto", is
+// the type of attention's cache instead of the model's own.
+func Load(path, kvDtype string) (config.Model, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		path = filepath.Join(path, "config.json")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return config.Model{}, fmt.Errorf("%w; give the path of a model's config.json, or of its directory", err)
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return config.Model{}, err
+	}
+	model, err := parse(text, kvDtype)
+	if err != nil {
+		return config.Model{}, fmt.Errorf("%s: %w", path, err)
+	}
+	model.Name = cmp.Or(model.Name, path)
+	return model, nil
+}
+
+func parse(text []byte, kvDtype string) (config.Model, error) {
+	switch {
+	case bytes.HasPrefix(text, []byte("GGUF")):
+		return config.Model{}, errors.New("is a GGUF file; give the original model's config.json, or --bytes-per-token")
+	case len(text) > maxFileBytes:
+		return config.Model{}, fmt.Errorf("is larger than the limit of %v, so it is no config.json", sdk.Size(maxFileBytes))
+	}
+	top, err := decode(text)
+	if err != nil {
+		return config.Model{}, err
+	}
+	model := config.Model{Name: cmp.Or(top.text("_name_or_path"), top.text("model_type"))}
+	f := languageModel(top)
+	types := f.dtypes(top, kvDtype)
+	for i, kind := range f.layerKinds() {
+		for _, cache := range f.layer(i).caches(kind, types) {
+			model.Groups = add(model.Groups, cache)
+		}
+	}
+	if len(model.Groups) == 0 {
+		f.unsupported("no layer keeps a cache")
+	}
+	for _, g := range model.Groups {
+		if size := g.BytesPerToken + g.StateBytes; size < 1 || size > maxGroupBytes {
+			f.unsupported(fmt.Sprintf("its %s layers would keep %d bytes, which cannot be right", g.Kind, size))
+		}
+	}
+	return model, *f.problem
+}
+
+// add counts one layer's cache into the group of its kind and window.
+func add(groups []config.Group, layer config.Group) []config.Group {
+	i := slices.IndexFunc(groups, func(g config.Group) bool { return g.Kind == layer.Kind && g.Window == layer.Window })
+	if i < 0 {
+		groups = append(groups, layer)
+		slices.SortStableFunc(groups, func(a, b config.Group) int { return cmp.Compare(a.Kind, b.Kind) })
+		return groups
+	}
+	groups[i].BytesPerToken += layer.BytesPerToken
+	groups[i].StateBytes += layer.StateBytes
+	return groups
+}
+
+// familyDefaults are what transformers assumes for keys that a file leaves out.
+// Multimodal checkpoints leave out every key that has its default.
+var familyDefaults = map[string]map[string]any{
+	"llama":       {"num_hidden_layers": 32, "num_attention_heads": 32, "hidden_size": 4096},
+	"mistral":     {"num_hidden_layers": 32, "num_attention_heads": 32, "hidden_size": 4096, "num_key_value_heads": 8, "sliding_window": 4096},
+	"qwen2":       {"num_hidden_layers": 32, "num_attention_heads": 32, "hidden_size": 4096, "use_sliding_window": false},
+	"gemma":       {"head_dim": 256},
+	"gemma2":      {"head_dim": 256, "sliding_window": 4096, "sliding_window_pattern": 2},
+	"gemma3_text": {"num_hidden_layers": 26, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "sliding_window": 4096, "sliding_window_pattern": 6},
+	"cohere2":     {"sliding_window_pattern": 4},
+	"gpt_oss":     {"sliding_window_pattern": 2},
+	"falcon":      {"multi_query": true},
+	"gpt_bigcode": {"multi_query": true},
+	"nemotron_h":  {"mamba_ssm_cache_dtype": "float32"},
+}
+
+// languageModel finds the decoder's settings, which a multimodal model nests.
+func languageModel(f fields) fields {
+	for _, key := range []string{"thinker_config", "text_config", "llm_config", "language_config"} {
+		if f.has(key) {
+			return languageModel(f.object(key))
+		}
+	}
+	for key, value := range familyDefaults[f.text("model_type")] {
+		if _, given := f.values[key]; !given {
+			f.values[key] = value
+		}
+	}
+	if f.flag("is_encoder_decoder") {
+		f.unsupported("an encoder-decoder model has no prefix cache")
+	}
+	return f
+}

@@ -1,0 +1,186 @@
+package plan
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/kvhost/kvhost/host/internal/kv"
+	"github.com/kvhost/kvhost/host/internal/pool"
+	"github.com/kvhost/kvhost/host/internal/sched"
+	"github.com/kvhost/kvhost/host/internal/trace"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// miniBlock is the tokens of a block in the miniature: two, so that a prompt can
+// end inside one.
+const miniBlock = 2
+
+// maxBlocks bounds the ids of a trace and the blocks of its miniature, at 30 bytes
+// or so for each.
+const maxBlocks = 1 << 28
+
+// workload is a trace in miniature. What is hit depends on which blocks are equal,
+// not on how long they are, so each grain of true tokens becomes one miniBlock.
+type workload struct {
+	records []trace.Record
+	grain   sdk.Tokens
+	// nextUse has an entry for each whole block of each prompt, in order: the entry
+	// at which it is next used, if that use can be a hit, or else never.
+	nextUse []int32
+
+	// These describe the true trace. Skipped requests count nowhere else.
+	tokensPerID, skipped                       int
+	promptTokens, outputTokens, distinctTokens int64
+}
+
+func readWorkload(ctx context.Context, o Options, layout *kv.Layout) (*workload, error) {
+	w := &workload{}
+	// The source may block, and an interrupt must not wait for it.
+	read := make(chan error, 1)
+	go func() { read <- w.read(ctx, o, layout) }()
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case err := <-read:
+		if err != nil {
+			return nil, err
+		}
+	}
+	w.grain = w.chooseGrain(layout)
+	if w.promptTokens/int64(w.grain) > maxBlocks {
+		return nil, tooLong(o)
+	}
+	w.shrink(layout.Grid)
+	return w, nil
+}
+
+func tooLong(o Options) error {
+	return fmt.Errorf("%s: has more than the %d blocks that a plan can hold; take a part of it with --limit", o.TraceName, maxBlocks)
+}
+
+// read keeps the requests that a replay would run.
+func (w *workload) read(ctx context.Context, o Options, layout *kv.Layout) error {
+	scheduler := sched.New(o.Config, layout, pool.Set{}, nil)
+	var firstRefusal error
+	for ids := 0; ctx.Err() == nil && (o.Limit == 0 || len(w.records)+w.skipped < o.Limit); {
+		r, err := o.Source.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		r.OutputLength = max(r.OutputLength, 1)
+		if err := scheduler.Fits(sdk.Tokens(r.InputLength), sdk.Tokens(r.OutputLength)); err != nil {
+			if w.skipped++; w.skipped == 1 {
+				firstRefusal = fmt.Errorf("line %d: %w", r.Line, err)
+			}
+			continue
+		}
+		if ids += len(r.HashIDs); ids > maxBlocks {
+			return tooLong(o)
+		}
+		if len(r.HashIDs) > 1 || w.tokensPerID == 0 {
+			w.tokensPerID = r.TokensPerID
+		}
+		w.records = append(w.records, r)
+		w.promptTokens += int64(r.InputLength)
+		w.outputTokens += int64(r.OutputLength)
+	}
+	switch {
+	case len(w.records) == 0 && w.skipped == 0:
+		return fmt.Errorf("%s: holds no requests", o.TraceName)
+	case len(w.records) == 0:
+		return fmt.Errorf("%s: no request can run; %w", o.TraceName, firstRefusal)
+	case w.skipped > 0:
+		o.Logger.Warn("requests that cannot run are left out", "requests", w.skipped, "first", firstRefusal)
+	}
+	return nil
+}
+
+// chooseGrain returns the longest block that keeps apart all that the cache tells
+// apart: chunks, ids, windows and tails. Only a prompt's last block is blurred, so
+// the grain is also a small part of the mean prompt.
+func (w *workload) chooseGrain(layout *kv.Layout) sdk.Tokens {
+	const leastBlocksInPrompt = 32
+	if layout.KeepsTails {
+		return layout.Grid
+	}
+	meanPrompt := sdk.Tokens(w.promptTokens / int64(len(w.records)))
+	for grain := min(layout.ChunkTokens, kv.RoundDown(meanPrompt/leastBlocksInPrompt, layout.Grid)); grain > layout.Grid; grain -= layout.Grid {
+		divides := layout.ChunkTokens%grain == 0 && sdk.Tokens(w.tokensPerID)%grain == 0
+		for _, g := range layout.Groups {
+			divides = divides && roundUp(max(g.Window-1, 0), layout.Grid)%grain == 0
+		}
+		if divides {
+			return grain
+		}
+	}
+	return layout.Grid
+}
+
+const never = -1
+
+// shrink turns the records into their miniatures, and notes when each block returns.
+func (w *workload) shrink(grid sdk.Tokens) {
+	grain, lastUse := int(w.grain), map[uint64]int32{}
+	for i, r := range w.records {
+		names, whole := blockNames(r, grain), r.InputLength/grain
+		// A prompt's last token is always computed, and with it its block of the true
+		// grid. That is the miniature's last block only if the two are as long.
+		length := whole * miniBlock
+		if r.InputLength%grain != 0 || w.grain > grid {
+			length++
+		}
+		for j, name := range names[:whole] {
+			if last, seen := lastUse[name]; seen && (j+1)*miniBlock < length {
+				w.nextUse[last] = int32(len(w.nextUse))
+			}
+			lastUse[name], w.nextUse = int32(len(w.nextUse)), append(w.nextUse, never)
+		}
+		output := max((r.InputLength+r.OutputLength)*miniBlock/grain-length, 1)
+		w.records[i] = trace.Record{Line: r.Line, Timestamp: r.Timestamp, InputLength: length, OutputLength: output, HashIDs: names, TokensPerID: miniBlock}
+	}
+	w.distinctTokens = int64(len(lastUse)) * int64(grain)
+}
+
+// blockNames names each whole block of a prompt after all the ids up to its end,
+// and then whatever is left.
+func blockNames(r trace.Record, grain int) []uint64 {
+	names := make([]uint64, r.InputLength/grain+1)
+	var name uint64
+	for block := range names {
+		end := min((block+1)*grain, r.InputLength)
+		for _, id := range r.HashIDs[min(block*grain, end-1)/r.TokensPerID : (end-1)/r.TokensPerID+1] {
+			var text [8]byte
+			binary.LittleEndian.PutUint64(text[:], id)
+			name = xxh3.HashSeed(text[:], name)
+		}
+		names[block] = name
+	}
+	return names
+}
+
+func (w *workload) trueTokens(miniature int64) int64 { return miniature / miniBlock * int64(w.grain) }
+
+func (w *workload) ratio(hitTokens int64) float64 {
+	return float64(hitTokens) / float64(w.promptTokens)
+}
+
+func (w *workload) source() trace.Source { return &cursor{w.records} }
+
+type cursor struct{ records []trace.Record }
+
+func (c *cursor) Next() (next trace.Record, err error) {
+	if len(c.records) == 0 {
+		return next, io.EOF
+	}
+	next, c.records = c.records[0], c.records[1:]
+	return next, nil
+}
+
+func roundUp(n, unit sdk.Tokens) sdk.Tokens { return kv.RoundDown(n+unit-1, unit) }

@@ -1,0 +1,85 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/hfconfig"
+	"github.com/kvhost/kvhost/host/internal/plan"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// PlanReport is the result of a plan. Its JSON form is what `plan --json` prints.
+type PlanReport = plan.Report
+
+// PlanOptions says what to sweep.
+type PlanOptions struct {
+	Workload
+	// ModelConfig is a Hugging Face config.json, whose attention KVDtype may give
+	// another type. It or BytesPerToken, if set, replaces the configured groups.
+	ModelConfig, KVDtype string
+	BytesPerToken        sdk.Size
+	// Sizes are bytes, such as 64GiB, or tokens, such as 4M. Without any they follow
+	// from the trace.
+	Sizes []string
+	// Policies are values of offloading's eviction option.
+	Policies []string
+	// Progress, if set, is called from several goroutines as the work gets done.
+	Progress func(done, total int)
+}
+
+// Plan sweeps sizes and eviction policies of offloading's memory tier over a trace.
+// It leaves the configured connector and its stores alone.
+func Plan(ctx context.Context, o Options, options PlanOptions) (*PlanReport, error) {
+	sweep := plan.Options{
+		Config: o.Config, Source: options.source(), TraceName: options.TraceName, Concurrency: options.Concurrency, Limit: options.Limit,
+		Policies: options.Policies, Discovery: o.Discovery, Logger: cmp.Or(o.Logger, hclog.NewNullLogger()), Progress: options.Progress,
+	}
+	var err error
+	if sweep.Config.Model, sweep.InBytes, err = options.model(o.Config); err != nil {
+		return nil, inputError{err}
+	}
+	for _, text := range options.Sizes {
+		size, err := plan.ParseSize(text)
+		if err != nil {
+			return nil, inputError{fmt.Errorf("--sizes: %w", err)}
+		}
+		sweep.Sizes = append(sweep.Sizes, size)
+	}
+	report, err := plan.Run(ctx, sweep)
+	if err != nil && !errors.Is(err, plan.ErrFault) {
+		err = startError(ctx, err)
+	}
+	return report, err
+}
+
+// model returns the model to plan for, and whether its sizes were given by anyone.
+func (p PlanOptions) model(c config.Config) (model config.Model, sized bool, err error) {
+	switch {
+	case p.ModelConfig != "":
+		if err := hfconfig.CheckKVDtype(p.KVDtype); err != nil {
+			return model, false, fmt.Errorf("--kv-cache-dtype: %w", err)
+		}
+		if model, err = hfconfig.Load(p.ModelConfig, p.KVDtype); err != nil {
+			return model, false, fmt.Errorf("--model: %w", err)
+		}
+	case p.BytesPerToken > 0:
+		model.Groups = []config.Group{{Kind: sdk.Full, BytesPerToken: int(p.BytesPerToken)}}
+	default:
+		standIn := config.Default().Model.Groups
+		standIn[0].BlockTokens = c.Cache.BlockTokens
+		return c.Model, !slices.Equal(c.Model.Groups, standIn), nil
+	}
+	for i, g := range model.Groups {
+		if model.Groups[i].BlockTokens = c.Cache.BlockTokens; g.Kind == sdk.Recurrent {
+			model.Groups[i].BlockTokens = c.Cache.ChunkTokens
+		}
+	}
+	return model, true, nil
+}
