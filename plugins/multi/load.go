@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvhost/kvhost/plugins/internal/fence"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
@@ -18,7 +19,7 @@ func (m *multi) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, err
 		// The host checks every load again; a check here only buys another try.
 		verify: len(m.children) > 1,
 		gaps:   map[*child]gaps{},
-		fence:  &m.fence, mark: m.fence.mark(),
+		fence:  &m.fence, mark: m.fence.Mark(),
 	}
 	var errs []error
 	for _, c := range m.children {
@@ -41,8 +42,8 @@ type loadJob struct {
 	deadline time.Time
 	verify   bool
 	gaps     map[*child]gaps
-	fence    *fence
-	mark     uint64
+	fence    *fence.Fence
+	mark     fence.Mark
 }
 
 // gaps lists, by index, the chunks that a child lacked and those that it had wrong.
@@ -110,6 +111,6 @@ func (j *loadJob) repair(ctx context.Context, c *child) error {
 	}
 	slices.Sort(refill)
 	var err error
-	j.fence.pass(j.mark, func() { err = c.refill(ctx, pick(j.chunks, refill)) })
+	j.fence.Pass(j.mark, func() { err = c.refill(ctx, pick(j.chunks, refill)) })
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kvhost/kvhost/plugins/internal/fence"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -21,7 +22,7 @@ type multi struct {
 	children []*child
 	// jobBudget is how long a call other than a lookup may take in all.
 	jobBudget time.Duration
-	fence     fence
+	fence     fence.Fence
 }
 
 // Store offers the chunks to every child, and ends when the slowest is done with the slots.
@@ -56,8 +57,8 @@ func (m *multi) Delete(ctx context.Context, keys []sdk.Key) error {
 	for i, key := range keys {
 		chunks[i] = sdk.Chunk{Key: key, Position: sdk.Chunks(i)}
 	}
-	m.fence.raise()
-	defer m.fence.lower()
+	m.fence.Raise()
+	defer m.fence.Lower()
 	return errors.Join(each(m.children, func(_ int, c *child) error { return c.delete(ctx, chunks, c.spec.JobTimeout) })...)
 }
 
@@ -73,8 +74,8 @@ func (m *multi) Hint(chain sdk.Chain) {
 func (m *multi) Reset(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, m.jobBudget)
 	defer cancel()
-	m.fence.raise()
-	defer m.fence.lower()
+	m.fence.Raise()
+	defer m.fence.Lower()
 	return errors.Join(each(m.children, func(_ int, c *child) error { return c.reset(ctx, m.jobBudget) })...)
 }
 

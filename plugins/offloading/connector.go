@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kvhost/kvhost/plugins/internal/fence"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/memory"
 	"github.com/kvhost/kvhost/sdk"
@@ -21,9 +22,8 @@ type connector struct {
 	// The disk gets half of the host's time-outs, so that an answer is in time.
 	lookupPatience, resetPatience time.Duration
 
-	// dropping is held by deletes and resets, and shared by loads and stores, so
-	// that a value on its way from one tier to the other cannot outlive them.
-	dropping sync.RWMutex
+	// dropping is up during deletes and resets, and bars promotions.
+	dropping fence.Fence
 }
 
 // flushing is the connector with a disk tier. Without one it is no Flusher,
@@ -66,34 +66,52 @@ func (c *connector) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outco
 }
 
 func (c *connector) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
-	c.dropping.RLock()
-	defer c.dropping.RUnlock()
 	r := c.requests.of(chunks)
-	results := make([]sdk.Result, len(chunks))
-	for i, chunk := range chunks {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if outcome, source := c.load(ctx, r, chunk); outcome == sdk.Loaded {
-			results[i] = sdk.Result{Outcome: outcome, Source: source}
-		} else {
-			results[i].Outcome = outcome
-		}
+	results := slices.Repeat([]sdk.Result{{Outcome: sdk.Missing}}, len(chunks))
+	for i := 0; c.memory != nil && i < len(chunks) && ctx.Err() == nil; i++ {
+		results[i] = result(c.memory.Load(r.memory, chunks[i]), memory.Source)
 	}
-	return results, nil
+	if c.disk != nil {
+		c.loadMissing(ctx, r, chunks, results)
+	}
+	return results, ctx.Err()
 }
 
-func (c *connector) load(ctx context.Context, r *request, chunk sdk.Chunk) (_ sdk.Outcome, source string) {
-	if c.memory != nil {
-		if outcome := c.memory.Load(r.memory, chunk); outcome != sdk.Missing || c.disk == nil {
-			return outcome, memory.Source
+// loadMissing reads side by side, since a device is fast only with a queue. It
+// then promotes in order, so that the same calls always evict the same chunks.
+func (c *connector) loadMissing(ctx context.Context, r *request, chunks []sdk.Chunk, results []sdk.Result) {
+	mark := c.dropping.Mark()
+	missing := make(chan int, len(chunks))
+	for i := range chunks {
+		if results[i].Outcome == sdk.Missing {
+			missing <- i
 		}
 	}
-	outcome := c.disk.Load(ctx, chunk)
-	if outcome == sdk.Loaded {
-		c.keep(r, chunk).Release()
+	close(missing)
+	var readers sync.WaitGroup
+	for range min(len(missing), readersPerLoad) {
+		readers.Go(func() {
+			for i := range missing {
+				if ctx.Err() == nil {
+					results[i] = result(c.disk.Load(ctx, chunks[i]), disk.Source)
+				}
+			}
+		})
 	}
-	return outcome, disk.Source
+	readers.Wait()
+	for i, chunk := range chunks {
+		if results[i].Source == disk.Source && ctx.Err() == nil {
+			c.dropping.Pass(mark, func() { c.keep(r, chunk).Release() })
+		}
+	}
+}
+
+// result names the source of a chunk only if it was loaded.
+func result(outcome sdk.Outcome, source string) sdk.Result {
+	if outcome != sdk.Loaded {
+		source = ""
+	}
+	return sdk.Result{Outcome: outcome, Source: source}
 }
 
 // keep offers a chunk to the memory tier, and returns its copy pinned, or nil.
@@ -105,8 +123,6 @@ func (c *connector) keep(r *request, chunk sdk.Chunk) *memory.Value {
 }
 
 func (c *connector) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
-	c.dropping.RLock()
-	defer c.dropping.RUnlock()
 	r := c.requests.of(chunks)
 	// The disk is written from memory after the call if the backlog has room,
 	// and otherwise from the window at once, which slows the host's stores.
@@ -149,9 +165,12 @@ func (c *connector) Reset(ctx context.Context) error {
 	return c.drop(ctx, func() { c.memory.Reset() }, func() error { return c.disk.Reset(ctx, c.resetPatience) })
 }
 
+// drop lets no value on its way between the tiers outlive it, and holds up no other
+// call. A store joins the backlog before it pins a value, so once memory has let
+// go, any old value that is bound for the disk is in a batch that is waited for.
 func (c *connector) drop(ctx context.Context, fromMemory func(), fromDisk func() error) error {
-	c.dropping.Lock()
-	defer c.dropping.Unlock()
+	c.dropping.Raise()
+	defer c.dropping.Lower()
 	if c.memory != nil {
 		fromMemory()
 	}

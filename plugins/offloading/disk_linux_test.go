@@ -8,7 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -262,4 +264,28 @@ func TestStartRemovesOnlyAbandonedFiles(t *testing.T) {
 		_, err := os.Stat(path)
 		want(t, path+" stays", err == nil, stays)
 	}
+}
+
+func TestADeleteThatWaitsForTheDiskHoldsUpNothing(t *testing.T) {
+	h := start(t, settings{"disk": diskOf(t.TempDir(), 8)})
+	a := prompt("a", 2)
+	h.serve(a)
+	c := h.Connector.(flushing)
+	unwritten := c.backlog.reserve(prompt("slow", 1))
+	drain := sync.OnceFunc(func() { c.backlog.release(unwritten) })
+	defer drain()
+
+	deleted := make(chan error, 1)
+	go func() { deleted <- h.Delete(t.Context(), []sdk.Key{a[1].Key}) }()
+	eventually(t, "the delete to begin", func() bool { return h.stat("memory", "chunks") == 1 })
+	giveUp := time.AfterFunc(20*time.Second, drain)
+	want(t, "load meanwhile", h.load(a), "md")
+	outcomes, err := h.Store(t.Context(), prompt("b", 1))
+	must(t, err)
+	want(t, "store meanwhile", draw(outcomes), "#")
+	want(t, "both ended before the backlog drained", giveUp.Stop(), true)
+
+	drain()
+	must(t, <-deleted)
+	want(t, "the load brought nothing back", h.load(a), "m.")
 }

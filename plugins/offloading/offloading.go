@@ -34,8 +34,12 @@ type diskOptions struct {
 
 var defaults = options{Memory: 1 << 30, Eviction: "adaptive", StoreThreshold: 1, Disk: diskOptions{Size: 10 << 30}}
 
-// concurrency is how many loads and stores run at once.
-const concurrency = 4
+const (
+	// concurrency is how many loads and stores run at once.
+	concurrency = 4
+	// readersPerLoad is how many files one load reads at once.
+	readersPerLoad = 4
+)
 
 func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	env.MaxValueBytes = max(env.MaxValueBytes, 1)

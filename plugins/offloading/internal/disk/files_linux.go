@@ -2,6 +2,7 @@ package disk
 
 import (
 	"errors"
+	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -28,15 +29,22 @@ func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(er
 
 func checkWritable(dir string) error { return unix.Access(dir, unix.R_OK|unix.W_OK|unix.X_OK) }
 
-// writeAll gathers parts in as few system calls as it can, and consumes the list.
-func writeAll(file *os.File, parts [][]byte) error {
+func readAll(file *os.File, parts [][]byte) error { return moveAll("read", unix.Readv, file, parts) }
+
+func writeAll(file *os.File, parts [][]byte) error { return moveAll("write", unix.Writev, file, parts) }
+
+// moveAll reads or writes parts in as few system calls as it can, and consumes the list.
+func moveAll(op string, move func(fd int, parts [][]byte) (int, error), file *os.File, parts [][]byte) error {
 	const maxParts = 1024 // IOV_MAX
 	for len(parts) > 0 {
-		n, err := unix.Writev(int(file.Fd()), parts[:min(len(parts), maxParts)])
+		n, err := move(int(file.Fd()), parts[:min(len(parts), maxParts)])
 		if errors.Is(err, unix.EINTR) {
 			continue
-		} else if err != nil {
-			return &os.PathError{Op: "write", Path: file.Name(), Err: err}
+		} else if err == nil && n == 0 {
+			err = io.ErrUnexpectedEOF
+		}
+		if err != nil {
+			return &os.PathError{Op: op, Path: file.Name(), Err: err}
 		}
 		for ; len(parts) > 0 && n >= len(parts[0]); parts = parts[1:] {
 			n -= len(parts[0])

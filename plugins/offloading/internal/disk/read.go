@@ -101,17 +101,21 @@ func (t *Tier) read(chunk sdk.Chunk) error {
 	if err != nil {
 		return err
 	}
-	trailer := make([]byte, t.trailerBytes())
-	valueBytes := info.Size() - t.trailerBytes()
-	if _, err := file.ReadAt(trailer, valueBytes); err != nil {
+	valueBytes, trailer := info.Size()-t.trailerBytes(), make([]byte, t.trailerBytes())
+	fits := valueBytes == int64(len(chunk.Value))
+	if fits {
+		// One read, since a second would wait for the device again.
+		err = readAll(file, [][]byte{chunk.Value, trailer})
+	} else {
+		_, err = file.ReadAt(trailer, valueBytes)
+	}
+	switch {
+	case err != nil:
 		return err
-	}
-	if !bytes.Equal(trailer, t.trailer(chunk.Key, valueBytes)) {
+	case !bytes.Equal(trailer, t.trailer(chunk.Key, valueBytes)):
 		return fmt.Errorf("%s is not a whole chunk", file.Name())
-	}
-	if valueBytes != int64(len(chunk.Value)) {
+	case !fits:
 		return errOtherLength
 	}
-	_, err = file.ReadAt(chunk.Value, 0)
-	return err
+	return nil
 }

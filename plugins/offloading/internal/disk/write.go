@@ -41,8 +41,11 @@ func (t *Tier) Store(ctx context.Context, v Visit, chunk sdk.Chunk, parts ...[]b
 		return sdk.Stored
 	}
 	t.index.forget(chunk.Key)
-	if errors.Is(err, errNoRoom) {
+	switch {
+	case errors.Is(err, errNoRoom):
 		return sdk.Declined
+	case d.file != nil && errors.Is(err, fs.ErrNotExist):
+		return sdk.Stored // A reset took the draft, as it would have taken the file.
 	}
 	t.failed(&t.writeErrors, err)
 	return sdk.Failed
