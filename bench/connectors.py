@@ -1,0 +1,178 @@
+"""Prints each connector's bandwidth beside its peer, measured in the same run.
+
+connectors.py KVHOST memory
+connectors.py KVHOST multi
+connectors.py KVHOST disk DIRECTORY
+connectors.py KVHOST mooncake VENV    (in a network namespace of its own)
+"""
+
+import json
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+KIB, MIB = 1 << 10, 1 << 20
+HERE = Path(__file__).parent
+JOBS = 4
+TURNS = 3
+
+# Bytes a second, by what was done.
+Rates = dict[str, float]
+Spec = dict[str, Any]
+Side = Callable[[int], Rates]
+
+
+def output_of(*command: object) -> Any:
+    words = [str(word) for word in command]
+    return json.loads(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def bench(kvhost: str, connector: Spec, size: int, *flags: object) -> Rates:
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as config:
+        json.dump({"connector": connector}, config)
+        config.flush()
+        common = ["--config", config.name, "--sizes", size, "--jobs", JOBS, "--json"]
+        (row,) = output_of(kvhost, "bench", *common, *flags)["sizes"]
+    if row["loaded_share"] < 1:
+        sys.exit(f"{connector['name']} gave back only a part of the working set")
+    return {what: row[f"{what}_bytes_per_second"] for what in ("copy", "store", "load")}
+
+
+def heading(peer: str) -> None:
+    print(f"\n| Chunk | What | kvhost, GB/s | {peer}, GB/s | Ratio | Range |")
+    print("|---|---|---|---|---|---|")
+
+
+def report(size: int, turns: Sequence[tuple[Rates, Rates]]) -> None:
+    """Prints medians over the turns. A ratio is taken within a turn."""
+    chunk = f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB"
+    for what in turns[0][1]:
+        ours = statistics.median(mine[what] for mine, _ in turns) / 1e9
+        peer = statistics.median(theirs[what] for _, theirs in turns) / 1e9
+        ratios = [mine[what] / theirs[what] for mine, theirs in turns]
+        print(
+            f"| {chunk} | {what} | {ours:.2f} | {peer:.2f} "
+            f"| {statistics.median(ratios):.0%} "
+            f"| {min(ratios):.0%} to {max(ratios):.0%} |",
+            flush=True,
+        )
+
+
+def compare(name: str, sizes: Sequence[int], ours: Side, peer: Side) -> None:
+    """The sides take turns, so that a machine that drifts favours neither."""
+    heading(name)
+    for size in sizes:
+        report(size, [(ours(size), peer(size)) for _ in range(TURNS)])
+
+
+def transfers(rates: Rates) -> Rates:
+    return {"store": rates["store"], "load": rates["load"]}
+
+
+MEMORY: Spec = {"name": "offloading", "options": {"memory": "2GiB"}}
+
+
+def memory(kvhost: str) -> None:
+    heading("One-thread copy")
+    for size in 64 * KIB, 2 * MIB, 16 * MIB:
+        runs = [
+            bench(kvhost, MEMORY, size, "--working-set", "1GiB", "--rounds", 3)
+            for _ in range(TURNS)
+        ]
+        report(size, [(r, {"store": r["copy"], "load": r["copy"]}) for r in runs])
+
+
+def multi(kvhost: str) -> None:
+    joined = {"name": "multi", "options": {"connectors": [MEMORY]}}
+    compare(
+        "The child alone",
+        [4 * KIB, 64 * KIB, 2 * MIB],
+        lambda size: bench(kvhost, joined, size, "--rounds", 9),
+        lambda size: transfers(bench(kvhost, MEMORY, size, "--rounds", 9)),
+    )
+
+
+DISK_BYTES = 512 * MIB
+
+
+def uncache(directory: str) -> None:
+    """Writes a directory's files out and drops them, alone, from the page cache."""
+    subprocess.run(["sync", "--file-system", directory], check=True)
+    for path in filter(Path.is_file, Path(directory).rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def fio(directory: str, size: int) -> Rates:
+    """Buffered and unsynced like the tier, but with one long file for each job."""
+
+    def run(mode: str, *warm_up: str) -> float:
+        report = output_of(
+            *("fio", f"--directory={scratch}", "--output-format=json"),
+            *(f"--rw={mode}", f"--bs={size}", f"--size={DISK_BYTES // JOBS}"),
+            *(f"--numjobs={JOBS}", "--group_reporting", "--ioengine=psync"),
+            *("--invalidate=0", "--fallocate=none", *warm_up),
+            *("--name=timed", "--stonewall"),
+        )
+        return float(report["jobs"][-1][mode]["bw_bytes"])
+
+    with tempfile.TemporaryDirectory(dir=directory) as scratch:
+        store = run("write", "--name=warm-up", "--unlink=1")
+        uncache(scratch)
+        return {"store": store, "cold load": run("read")}
+
+
+def disk(kvhost: str, directory: str) -> None:
+    def tier(size: int) -> Rates:
+        with tempfile.TemporaryDirectory(dir=directory) as scratch:
+            options = {"memory": 0, "disk": {"path": str(Path(scratch).resolve())}}
+            spec = {"name": "offloading", "job_timeout": "2m", "options": options}
+            flags = ("--working-set", DISK_BYTES, "--rounds", 1)
+            drop = shlex.join([sys.executable, __file__, kvhost, "uncache", scratch])
+            rates = bench(kvhost, spec, size, *flags, "--before-loads", drop)
+        return {"store": rates["store"], "cold load": rates["load"]}
+
+    compare("fio", [2 * MIB, 16 * MIB], tier, lambda size: fio(directory, size))
+
+
+def mooncake(kvhost: str, venv: str) -> None:
+    port, working_set, rounds = 50051, 256 * MIB, 3
+    master, python = f"127.0.0.1:{port}", f"{venv}/bin/python"
+    options = {"master_server_address": master, "python": python}
+    spec = {"name": "mooncake", "options": options}
+    start = [str(HERE / "../plugins/mooncake/local-store.sh"), venv, str(port), "1GB"]
+    with subprocess.Popen(start, stdout=subprocess.PIPE) as cluster:
+        try:
+            # It prints a configuration once it is up.
+            if not (cluster.stdout and cluster.stdout.readline()):
+                sys.exit("Mooncake did not start")
+            flags = ("--working-set", working_set, "--rounds", rounds)
+            peer = (python, HERE / "mooncake_peer.py", master, working_set, rounds)
+            compare(
+                "The wheel's client",
+                [64 * KIB, 2 * MIB, 16 * MIB],
+                lambda size: bench(kvhost, spec, size, *flags),
+                lambda size: output_of(*peer, size),
+            )
+        finally:
+            cluster.terminate()
+
+
+FIGURES: dict[str, Callable[..., None]] = {
+    "memory": memory,
+    "multi": multi,
+    "disk": disk,
+    "mooncake": mooncake,
+    "uncache": lambda _, directory: uncache(directory),
+}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3 or sys.argv[2] not in FIGURES:
+        sys.exit(__doc__)
+    FIGURES[sys.argv[2]](sys.argv[1], *sys.argv[3:])

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kvhost/kvhost/host"
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/supervise"
+)
+
+type benchFlags struct {
+	options     host.BenchOptions
+	sizes       []string
+	beforeLoads string
+	asJSON      bool
+}
+
+func benchCommand(a *app) *cobra.Command {
+	var f benchFlags
+	cmd := &cobra.Command{
+		Use:   "bench [PLUGIN]",
+		Short: "Time a connector's stores, loads and lookups",
+		Long: `Measures a connector by chunk size, beside a one-thread copy of the same memory.
+Stores are sealed and flushed, and loads are verified. PLUGIN is a name, or a path
+with a slash; without it, the configured connector is timed. Options come from
+the configuration.
+
+It works in a random namespace and deletes what it stores. On a shared store its
+values may evict those of others.`,
+		Example: `  kvhost bench
+  kvhost bench ./kvhost-connector-mine --sizes 512KiB,8MiB --json`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				a.selectConnector("PLUGIN", args[0])
+			}
+			return f.run(cmd, a)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.sizes, "sizes", []string{"4KiB", "64KiB", "2MiB", "16MiB"}, "`SIZES` of chunk, joined with commas")
+	flags.TextVar(&f.options.WorkingSet, "working-set", sdk.Size(256<<20), "`SIZE` that a round stores and then loads")
+	flags.IntVar(&f.options.Rounds, "rounds", 5, "time `N` rounds, after one that warms up")
+	flags.IntVar(&f.options.Jobs, "jobs", 4, "keep `N` jobs in flight")
+	flags.TextVar(&f.options.JobSize, "job-size", sdk.Size(32<<20), "most `SIZE` that one job carries")
+	flags.StringVar(&f.beforeLoads, "before-loads", "", "run a shell `COMMAND` before each round's loads, as to empty a cache")
+	flags.BoolVar(&f.asJSON, "json", false, "print one JSON object")
+	return cmd
+}
+
+func (f *benchFlags) parse() (host.BenchOptions, error) {
+	const mostRounds, mostJobs = 1000, 256
+	o := f.options
+	var problems []error
+	check := func(ok bool, format string, args ...any) {
+		if !ok {
+			problems = append(problems, fmt.Errorf(format, args...))
+		}
+	}
+	check(len(f.sizes) > 0, "--sizes: list at least one, such as 2MiB")
+	for _, text := range f.sizes {
+		var size sdk.Size
+		err := size.UnmarshalText([]byte(text))
+		check(err == nil, "--sizes: %w", err)
+		check(err != nil || size > 0, "--sizes: a chunk cannot be empty; use a size such as 2MiB")
+		o.ChunkSizes = append(o.ChunkSizes, size)
+	}
+	check(o.WorkingSet > 0, "--working-set: must be more than 0, such as 256MiB")
+	check(o.JobSize > 0, "--job-size: must be more than 0, such as 32MiB")
+	check(o.Rounds >= 1 && o.Rounds <= mostRounds, "--rounds: %d is out of range; use 1 to %d", o.Rounds, mostRounds)
+	check(o.Jobs >= 1 && o.Jobs <= mostJobs, "--jobs: %d is out of range; use 1 to %d", o.Jobs, mostJobs)
+	return o, errors.Join(problems...)
+}
+
+func (f *benchFlags) run(cmd *cobra.Command, a *app) error {
+	options, loadErr := a.hostOptions()
+	bench, err := f.parse()
+	if err = errors.Join(loadErr, err); err != nil {
+		return inputError{err}
+	}
+	if f.beforeLoads != "" {
+		bench.BeforeLoads = func(ctx context.Context) error { return runBeforeLoads(ctx, f.beforeLoads, cmd.ErrOrStderr()) }
+	}
+	bench.Progress = func(size sdk.Size, round int) {
+		a.stderr.show(fmt.Sprintf("chunks of %v: %d of %d rounds done", size, max(round-1, 0), bench.Rounds))
+	}
+	report, err := host.Bench(cmd.Context(), options, bench)
+	a.stderr.show("")
+	switch {
+	case len(report.Rows) == 0:
+		return err
+	case f.asJSON:
+		return errors.Join(err, writeJSON(cmd.OutOrStdout(), report))
+	}
+	return errors.Join(err, report.WriteText(cmd.OutOrStdout()))
+}
+
+func runBeforeLoads(ctx context.Context, command string, output io.Writer) error {
+	shell := exec.CommandContext(ctx, "sh", "-c", command)
+	shell.Stdout, shell.Stderr = output, output
+	child, err := supervise.Spawn(shell)
+	if err == nil {
+		err = child.Wait()
+	}
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("--before-loads: %w", err)
+	}
+	return ctx.Err()
+}

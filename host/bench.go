@@ -1,0 +1,40 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/kvhost/kvhost/host/internal/bench"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+type (
+	// BenchOptions says what [Bench] measures.
+	BenchOptions = bench.Options
+	// BenchReport is the result of [Bench]. Its JSON form is what `bench --json` prints.
+	BenchReport = bench.Report
+)
+
+// Bench times the configured connector in a random namespace, which it leaves
+// empty. With an error the report has the chunk sizes that were finished.
+func Bench(ctx context.Context, o Options, options BenchOptions) (BenchReport, error) {
+	connector := o.Config.Connector
+	var err error
+	switch need, total := options.Memory(), float64(machineMemory()); {
+	case !connector.Enabled():
+		err = errors.New("there is no connector to time; give its name or path, as in: kvhost bench offloading")
+	case connector.Role != sdk.Both:
+		err = fmt.Errorf("connector.role: a %v cannot both store and load; if it may, add --set connector.role=both", connector.Role)
+	case need > total:
+		err = fmt.Errorf("this would take %.0f GiB and the machine has %.0f GiB; lower --working-set, --sizes or --jobs", need/(1<<30), total/(1<<30))
+	}
+	if err != nil {
+		return BenchReport{}, inputError{err}
+	}
+	report, err := bench.Run(ctx, connector.Spec, sdk.Env{Dir: connector.Dir, Discovery: o.Discovery, Logger: o.Logger}, options)
+	if errors.Is(err, bench.ErrStart) {
+		err = startError(ctx, err)
+	}
+	return report, err
+}

@@ -1,0 +1,93 @@
+// Package bench times a connector: sealed stores and verified loads between
+// private memory and the connector, beside a plain copy of that memory.
+package bench
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+)
+
+// Options says what to measure.
+type Options struct {
+	// ChunkSizes are KV bytes, without the seal. Each gets a new process of the connector.
+	ChunkSizes []sdk.Size
+	// WorkingSet is how much one round stores and then loads.
+	WorkingSet sdk.Size
+	// Rounds are timed, after one that warms up.
+	Rounds int
+	// Jobs run at once, and each carries up to JobSize.
+	Jobs    int
+	JobSize sdk.Size
+	// BeforeLoads, if set, runs untimed ahead of each round's loads.
+	BeforeLoads func(context.Context) error
+	// Progress, if set, is called as each round begins; the warm-up is round 0.
+	Progress func(chunkSize sdk.Size, round int)
+}
+
+const (
+	// roundChunks keeps a round of small chunks short.
+	roundChunks = 16 << 10
+	// jobChunks is the host's own limit.
+	jobChunks = 1024
+)
+
+func (o Options) chunksInRound(size sdk.Size) int {
+	return int(min(max(o.WorkingSet/size, 1), roundChunks))
+}
+
+func (o Options) chunksInJob(size sdk.Size) int {
+	share := (o.chunksInRound(size) + o.Jobs - 1) / o.Jobs
+	return min(int(max(o.JobSize/size, 1)), jobChunks, share)
+}
+
+// Memory returns the most that this process needs: a source, a destination and a window.
+func (o Options) Memory() (bytes float64) {
+	for _, size := range o.ChunkSizes {
+		bytes = max(bytes, float64(size)*float64(2*o.chunksInRound(size)+o.Jobs*o.chunksInJob(size)))
+	}
+	return bytes
+}
+
+// ErrStart marks a connector that could not be started or opened.
+var ErrStart = errors.New("starting")
+
+// Run times the connector in a random namespace, which it leaves empty. With an
+// error the report has the sizes that were finished.
+func Run(ctx context.Context, spec sdk.Spec, env sdk.Env, o Options) (Report, error) {
+	spec = client.WithDefaults(spec)
+	env.Namespace = "bench-" + strings.ToLower(rand.Text()[:12])
+	report := Report{Connector: spec.ID, Namespace: env.Namespace, Rounds: o.Rounds, Jobs: o.Jobs, LookupKeys: lookupKeys, Rows: []Row{}}
+	for _, size := range o.ChunkSizes {
+		row, err := measure(ctx, spec, env, o, size)
+		if err != nil {
+			return report, fmt.Errorf("chunks of %v: %w", size, err)
+		}
+		report.Rows = append(report.Rows, row)
+	}
+	return report, nil
+}
+
+func measure(ctx context.Context, spec sdk.Spec, env sdk.Env, o Options, size sdk.Size) (_ Row, err error) {
+	s, err := openSession(ctx, spec, env, o, size)
+	if err != nil {
+		return Row{}, fmt.Errorf("%w %w", ErrStart, err)
+	}
+	defer func() { err = errors.Join(err, s.close()) }()
+	rounds := make([]round, 1+o.Rounds)
+	for i := range rounds {
+		if o.Progress != nil {
+			o.Progress(size, i)
+		}
+		if rounds[i], err = s.play(ctx); err != nil {
+			return Row{}, err
+		}
+	}
+	// The first round pays for touching fresh pages, on both sides.
+	return summarize(size, len(s.chunks), rounds[1:]), nil
+}
