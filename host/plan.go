@@ -30,8 +30,8 @@ type PlanOptions struct {
 	Sizes []string
 	// Policies are values of offloading's eviction option.
 	Policies []string
-	// Progress, if set, is called from several goroutines as the work gets done.
-	Progress func(done, total int)
+	// Progress, if set, gets how many replays have ended, and the most that will.
+	Progress func(done, most int)
 }
 
 // Plan sweeps sizes and eviction policies of offloading's memory tier over a trace.

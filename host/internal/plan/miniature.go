@@ -90,7 +90,7 @@ func planConnector(configured config.Connector) config.Connector {
 	const patience = 5 * time.Minute
 	spec := sdk.Spec{
 		Name: offloading, LookupTimeout: patience, JobTimeout: patience, StartTimeout: patience,
-		Env: map[string]string{"GOMAXPROCS": "1"}, Options: map[string]any{},
+		Env: map[string]string{"GOMAXPROCS": "1", "GOGC": "400"}, Options: map[string]any{},
 	}
 	for key, value := range configured.Options {
 		swept := slices.Contains([]string{"memory", "memory_chunks", "disk", "eviction"}, strings.ToLower(key))

@@ -20,9 +20,9 @@ type Report struct {
 	LocalPool Capacity `json:"local_pool"`
 
 	Policies  []string `json:"policies"`
-	NoCache   *Hits    `json:"no_cache"`
+	NoCache   Hits     `json:"no_cache"`
 	Sizes     []Row    `json:"sizes"`
-	Unlimited *Hits    `json:"unlimited"`
+	Unlimited Hits     `json:"unlimited"`
 	// Enough is nil if every size falls short.
 	Enough *Choice `json:"enough"`
 
@@ -53,8 +53,8 @@ type Capacity struct {
 // Row is one size of the sweep.
 type Row struct {
 	Capacity
-	Policies     map[string]*Hits `json:"policies"`
-	BestPossible float64          `json:"best_possible_hit_ratio"`
+	Policies     map[string]Hits `json:"policies"`
+	BestPossible float64         `json:"best_possible_hit_ratio"`
 }
 
 // Hits is the result of one replay. Ratio is of all prompt tokens.
@@ -71,11 +71,13 @@ type Choice struct {
 	Ratio  float64 `json:"hit_ratio"`
 }
 
-func newReport(o Options, layout *kv.Layout, w *workload, sizes []int64) *Report {
+func (s *sweep) report(layout *kv.Layout) *Report {
+	o, w := s.options, s.workload
 	r := &Report{
 		Trace: o.TraceName, Requests: len(w.records), SkippedRequests: w.skipped,
 		PromptTokens: w.promptTokens, DistinctTokens: w.distinctTokens, TokensPerID: w.tokensPerID, ChunkTokens: int(layout.ChunkTokens),
 		Policies: o.Policies, LocalPool: Capacity{Tokens: int64(localTokens(o.Config))},
+		NoCache: s.results[point{}], Unlimited: s.results[s.unlimited()],
 	}
 	if o.InBytes {
 		r.Model = &Model{Name: o.Config.Model.Name}
@@ -84,8 +86,14 @@ func newReport(o Options, layout *kv.Layout, w *workload, sizes []int64) *Report
 			r.LocalPool.Bytes += int64(g.PoolBlocks) * int64(g.BlockBytes)
 		}
 	}
-	for _, bytes := range sizes {
-		row := Row{Policies: map[string]*Hits{}}
+	for _, bytes := range s.sizes {
+		if s.needless(bytes) {
+			continue
+		}
+		row := Row{Policies: map[string]Hits{}, BestPossible: w.ratio(w.bestHits(s.miniature.blocksHeld(bytes)))}
+		for _, policy := range o.Policies {
+			row.Policies[policy] = s.results[s.point(bytes, policy)]
+		}
 		if perToken := bytesPerToken(layout); perToken > 0 {
 			row.Tokens = bytes / perToken
 		}
@@ -94,11 +102,9 @@ func newReport(o Options, layout *kv.Layout, w *workload, sizes []int64) *Report
 		}
 		r.Sizes = append(r.Sizes, row)
 	}
+	r.conclude()
 	return r
 }
-
-// little is the hit ratio that is not worth more cache: one point.
-const little = 0.01
 
 // conclude finds the smallest size that an unlimited cache would better by little.
 func (r *Report) conclude() {

@@ -77,7 +77,7 @@ func leastSize(layout *kv.Layout) (bytes int64) {
 
 // defaultSizes returns powers of two up to the first that holds everything. They
 // start past the local pool, since a smaller cache holds little that the pool does not.
-func (o Options) defaultSizes(layout *kv.Layout, everything int64) (sizes []int64) {
+func defaultSizes(layout *kv.Layout, everything int64) (sizes []int64) {
 	const fewest, most = 4, 10
 	top := bits.Len64(uint64(everything - 1))
 	doublings := max(top-bits.Len64(uint64(layout.PoolBytes())), fewest-1)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/kv"
 	"github.com/kvhost/kvhost/host/internal/pool"
 	"github.com/kvhost/kvhost/host/internal/sched"
@@ -27,6 +28,7 @@ const maxBlocks = 1 << 28
 // workload is a trace in miniature. What is hit depends on which blocks are equal,
 // not on how long they are, so each grain of true tokens becomes one miniBlock.
 type workload struct {
+	name    string
 	records []trace.Record
 	grain   sdk.Tokens
 	// nextUse has an entry for each whole block of each prompt, in order: the entry
@@ -38,34 +40,26 @@ type workload struct {
 	promptTokens, outputTokens, distinctTokens int64
 }
 
-func readWorkload(ctx context.Context, o Options, layout *kv.Layout) (*workload, error) {
-	w := &workload{}
+func readWorkload(ctx context.Context, o Options) (*workload, error) {
+	w := &workload{name: o.TraceName}
 	// The source may block, and an interrupt must not wait for it.
 	read := make(chan error, 1)
-	go func() { read <- w.read(ctx, o, layout) }()
+	go func() { read <- w.read(ctx, o) }()
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case err := <-read:
-		if err != nil {
-			return nil, err
-		}
+		return w, err
 	}
-	w.grain = w.chooseGrain(layout)
-	if w.promptTokens/int64(w.grain) > maxBlocks {
-		return nil, tooLong(o)
-	}
-	w.shrink(layout.Grid)
-	return w, nil
 }
 
-func tooLong(o Options) error {
-	return fmt.Errorf("%s: has more than the %d blocks that a plan can hold; take a part of it with --limit", o.TraceName, maxBlocks)
+func (w *workload) tooLong() error {
+	return fmt.Errorf("%s: has more than the %d blocks that a plan can hold; take a part of it with --limit", w.name, maxBlocks)
 }
 
 // read keeps the requests that a replay would run.
-func (w *workload) read(ctx context.Context, o Options, layout *kv.Layout) error {
-	scheduler := sched.New(o.Config, layout, pool.Set{}, nil)
+func (w *workload) read(ctx context.Context, o Options) error {
+	scheduler := sched.New(o.Config, kv.NewLayout(o.Config), pool.Set{}, nil)
 	var firstRefusal error
 	for ids := 0; ctx.Err() == nil && (o.Limit == 0 || len(w.records)+w.skipped < o.Limit); {
 		r, err := o.Source.Next()
@@ -82,7 +76,7 @@ func (w *workload) read(ctx context.Context, o Options, layout *kv.Layout) error
 			continue
 		}
 		if ids += len(r.HashIDs); ids > maxBlocks {
-			return tooLong(o)
+			return w.tooLong()
 		}
 		if len(r.HashIDs) > 1 || w.tokensPerID == 0 {
 			w.tokensPerID = r.TokensPerID
@@ -102,16 +96,29 @@ func (w *workload) read(ctx context.Context, o Options, layout *kv.Layout) error
 	return nil
 }
 
+// longestGrain keeps the one block of a prompt that is blurred, its last, a small part of it.
+func (w *workload) longestGrain() sdk.Tokens {
+	const leastBlocksInPrompt = 16
+	return sdk.Tokens(w.promptTokens / int64(len(w.records)) / leastBlocksInPrompt)
+}
+
+// chunkTokens widens the default chunk to one of the trace's ids. A trace does not
+// say where inside an id two prompts part, so shorter chunks would only cost time.
+func (w *workload) chunkTokens(c config.Config) sdk.Tokens {
+	chunk, id := c.Cache.ChunkTokens, sdk.Tokens(w.tokensPerID)
+	if chunk == config.Default().Cache.ChunkTokens && id%chunk == 0 && id <= w.longestGrain() && sdk.Tokens(max(c.Cache.Retention, 0))%id == 0 {
+		return id
+	}
+	return chunk
+}
+
 // chooseGrain returns the longest block that keeps apart all that the cache tells
-// apart: chunks, ids, windows and tails. Only a prompt's last block is blurred, so
-// the grain is also a small part of the mean prompt.
+// apart: chunks, ids, windows and tails.
 func (w *workload) chooseGrain(layout *kv.Layout) sdk.Tokens {
-	const leastBlocksInPrompt = 32
 	if layout.KeepsTails {
 		return layout.Grid
 	}
-	meanPrompt := sdk.Tokens(w.promptTokens / int64(len(w.records)))
-	for grain := min(layout.ChunkTokens, kv.RoundDown(meanPrompt/leastBlocksInPrompt, layout.Grid)); grain > layout.Grid; grain -= layout.Grid {
+	for grain := min(layout.ChunkTokens, kv.RoundDown(w.longestGrain(), layout.Grid)); grain > layout.Grid; grain -= layout.Grid {
 		divides := layout.ChunkTokens%grain == 0 && sdk.Tokens(w.tokensPerID)%grain == 0
 		for _, g := range layout.Groups {
 			divides = divides && roundUp(max(g.Window-1, 0), layout.Grid)%grain == 0
@@ -126,14 +133,17 @@ func (w *workload) chooseGrain(layout *kv.Layout) sdk.Tokens {
 const never = -1
 
 // shrink turns the records into their miniatures, and notes when each block returns.
-func (w *workload) shrink(grid sdk.Tokens) {
+func (w *workload) shrink(layout *kv.Layout) error {
+	if w.grain = w.chooseGrain(layout); w.promptTokens/int64(w.grain) > maxBlocks {
+		return w.tooLong()
+	}
 	grain, lastUse := int(w.grain), map[uint64]int32{}
 	for i, r := range w.records {
 		names, whole := blockNames(r, grain), r.InputLength/grain
 		// A prompt's last token is always computed, and with it its block of the true
 		// grid. That is the miniature's last block only if the two are as long.
 		length := whole * miniBlock
-		if r.InputLength%grain != 0 || w.grain > grid {
+		if r.InputLength%grain != 0 || w.grain > layout.Grid {
 			length++
 		}
 		for j, name := range names[:whole] {
@@ -146,6 +156,7 @@ func (w *workload) shrink(grid sdk.Tokens) {
 		w.records[i] = trace.Record{Line: r.Line, Timestamp: r.Timestamp, InputLength: length, OutputLength: output, HashIDs: names, TokensPerID: miniBlock}
 	}
 	w.distinctTokens = int64(len(lastUse)) * int64(grain)
+	return nil
 }
 
 // blockNames names each whole block of a prompt after all the ids up to its end,
