@@ -32,6 +32,14 @@ func listKeys() (all []key) {
 	return all
 }
 
+// Keys returns the name of every setting, such as "cache.blocks".
+func Keys() (names []string) {
+	for _, k := range keys {
+		names = append(names, k.String())
+	}
+	return names
+}
+
 func (k key) String() string { return k.section + "." + k.name }
 func (k key) isMap() bool    { return k.kind == reflect.Map }
 

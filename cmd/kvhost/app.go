@@ -42,7 +42,7 @@ var keyFlags = []keyFlag{
 func (a *app) addFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&a.sources.File, "config", "c", "", "read settings from a YAML, JSON or TOML `FILE`")
 	flags.StringVar(&a.sources.KVTransferConfig, "kv-transfer-config", "", "vLLM's connector settings, as `JSON` or a file of it")
-	flags.StringVar(&a.logLevel, "log-level", "warn", "`LEVEL` of the log: "+logLevels)
+	flags.StringVar(&a.logLevel, "log-level", "warn", "`LEVEL` of the log: "+oneOf(logLevels))
 	flags.Func("set", "set any `KEY=VALUE`, such as cache.chunk_tokens=512; may be repeated", func(assignment string) error {
 		key, value, ok := strings.Cut(assignment, "=")
 		if !ok {
@@ -51,7 +51,7 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 		a.set("--set", key, value)
 		return nil
 	})
-	flags.Func("connector", "the connector's `NAME` or path, or none", func(connector string) error {
+	flags.Func("connector", "the `PLUGIN` to use: a connector's name, a path with a slash, or none", func(connector string) error {
 		a.selectConnector("--connector", connector)
 		return nil
 	})
@@ -81,12 +81,12 @@ func (a *app) selectConnector(flag, connector string) {
 	a.set(flag, "connector.name", connector)
 }
 
-const logLevels = "trace, debug, info, warn, error or off"
+var logLevels = []string{"trace", "debug", "info", "warn", "error", "off"}
 
 func (a *app) startLogging(*cobra.Command, []string) error {
 	level := hclog.LevelFromString(strings.TrimSuffix(strings.ToLower(a.logLevel), "ing"))
 	if level == hclog.NoLevel {
-		return fmt.Errorf("--log-level: %q is not known; use %s", a.logLevel, logLevels)
+		return fmt.Errorf("--log-level: %q is not known; use %s", a.logLevel, oneOf(logLevels))
 	}
 	a.stderr = newStatusWriter(os.Stderr)
 	a.logger = hclog.New(&hclog.LoggerOptions{Name: "kvhost", Level: level, Output: a.stderr})
@@ -95,7 +95,6 @@ func (a *app) startLogging(*cobra.Command, []string) error {
 
 // load reads the configuration, logs what it ignored, and says where connectors are.
 func (a *app) load() (config.Config, sdk.Discovery, error) {
-	a.sources.Environ = os.Environ()
 	loaded, warnings, err := config.Load(a.sources)
 	for _, warning := range warnings {
 		a.logger.Warn(warning)
@@ -110,6 +109,11 @@ func (a *app) load() (config.Config, sdk.Discovery, error) {
 func (a *app) hostOptions() (host.Options, error) {
 	loaded, found, err := a.load()
 	return host.Options{Config: loaded, Discovery: found, Logger: a.logger}, err
+}
+
+func oneOf(choices []string) string {
+	last := len(choices) - 1
+	return strings.Join(choices[:last], ", ") + " or " + choices[last]
 }
 
 func writeJSON(w io.Writer, value any) error {

@@ -22,10 +22,11 @@ import (
 func connectorsCommand(a *app) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "connectors [NAME|PATH...]",
+		Use:   "connectors [PLUGIN...]",
 		Short: "List connectors and their options",
 		Long: `Lists the built-in connectors, and every kvhost-connector-NAME in
-connector.plugin_dirs or on PATH. Each is started briefly to describe itself.`,
+connector.plugin_dirs or on PATH. Each is started briefly to describe itself.
+PLUGIN, a name or a path with a slash, lists only that one.`,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			_, found, err := a.load()
 			if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host"
 )
 
@@ -34,7 +35,7 @@ func main() {
 }
 
 func rootCommand() *cobra.Command {
-	a := &app{}
+	a := &app{sources: config.Sources{Environ: os.Environ()}}
 	root := &cobra.Command{
 		Use:   "kvhost",
 		Short: "Host KV-cache connectors behind a vLLM-style scheduler",
@@ -65,6 +66,7 @@ Settings come from, weakest first: --config, KVHOST_* variables,
 	for _, command := range root.Commands() {
 		markFailures(command)
 	}
+	a.addCompletions(root)
 	return root
 }
 

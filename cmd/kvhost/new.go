@@ -45,7 +45,7 @@ one around the working directory, or else the one that this program came from.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&checkout, "sdk", "", "`PATH` of a kvhost checkout")
+	cmd.Flags().StringVar(&checkout, "sdk", "", "the `DIR` of a kvhost checkout")
 	return cmd
 }
 

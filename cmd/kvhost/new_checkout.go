@@ -39,7 +39,7 @@ func findCheckout(path string) (checkout, error) {
 			return c, nil
 		}
 	}
-	return checkout{}, errors.New("a connector takes the SDK from a checkout of kvhost; name one with --sdk PATH")
+	return checkout{}, errors.New("a connector takes the SDK from a checkout of kvhost; name one with --sdk DIR")
 }
 
 func checkoutAround(path string) (checkout, bool) {

@@ -83,13 +83,13 @@ func (f *planFlags) parse() error {
 	o.Policies = nil
 	for _, name := range given {
 		if policy := strings.ToLower(strings.TrimSpace(name)); !slices.Contains(evictionPolicies, policy) {
-			fail("--policies: %q is not known; use %s", name, strings.Join(evictionPolicies, ", "))
+			fail("--policies: %q is not known; use %s", name, oneOf(evictionPolicies))
 		} else if !slices.Contains(o.Policies, policy) {
 			o.Policies = append(o.Policies, policy)
 		}
 	}
 	if len(given) == 0 {
-		fail("--policies: is empty; use %s", strings.Join(evictionPolicies, ", "))
+		fail("--policies: is empty; use %s", oneOf(evictionPolicies))
 	}
 	// A sweep takes a while, so a mistyped directory is better found before it.
 	if _, err := os.Stat(filepath.Dir(f.htmlFile)); err != nil {

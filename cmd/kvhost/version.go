@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -22,10 +23,14 @@ func versionCommand() *cobra.Command {
 	}
 }
 
+// release is set by make dist. Other builds have the version that Go takes from git.
+var release string
+
 func version() string {
-	module := "(devel)"
-	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+	var module string
+	if build, ok := debug.ReadBuildInfo(); ok {
 		module = build.Main.Version
 	}
-	return fmt.Sprintf("%s, connector contract %d, %s", module, sdk.ContractVersion, runtime.Version())
+	return fmt.Sprintf("%s, connector contract %d, %s %s/%s",
+		cmp.Or(release, module, "(devel)"), sdk.ContractVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

@@ -1,0 +1,24 @@
+# Release archives, in dist/. One commit and one Go always give the same bytes.
+VERSION ?= $(or $(shell git describe --tags --always --dirty 2>/dev/null),devel)
+ARCHITECTURES := amd64 arm64
+SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),0)
+
+.PHONY: dist test-dist
+
+dist: build
+	mkdir -p dist && rm -f dist/kvhost-*.tar.gz dist/SHA256SUMS
+	set -e; stage=$$(mktemp -d); trap 'rm -r "$$stage"' EXIT; \
+	for architecture in $(ARCHITECTURES); do \
+		name="kvhost-$(VERSION)-linux-$$architecture"; tree="$$stage/$$name"; \
+		mkdir -p "$$tree/completions"; \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$architecture \
+			go build -trimpath -ldflags "-s -w -X main.release=$(VERSION)" -o "$$tree/kvhost" ./cmd/kvhost; \
+		cp --parents README.md docs/*.md config/examples/*.yaml packaging/kvhost.service "$$tree"; \
+		for shell in bash zsh fish; do bin/kvhost completion $$shell >"$$tree/completions/kvhost.$$shell"; done; \
+		tar --create --use-compress-program 'gzip --no-name' --file "dist/$$name.tar.gz" --directory "$$stage" \
+			--sort name --owner 0 --group 0 --numeric-owner --mode u=rwX,go=rX --mtime @$(SOURCE_DATE_EPOCH) "$$name"; \
+	done
+	cd dist && sha256sum kvhost-*.tar.gz | tee SHA256SUMS
+
+test-dist: dist
+	packaging/test.sh "$(VERSION)"
