@@ -39,8 +39,7 @@ func (l *Ledger) open(op client.Op, chunks []Chunk) *job {
 	return j
 }
 
-// send puts a job into the next batch. Its deadline starts when that is flushed,
-// so that a long step before then does not count against the connector.
+// send puts a job into the next batch.
 func (l *Ledger) send(j *job) {
 	j.stage = ready
 	l.orders.Calls = append(l.orders.Calls, j.Order)
@@ -58,9 +57,13 @@ func (l *Ledger) find(id ID) *job {
 	return nil
 }
 
+func (l *Ledger) remove(j *job) {
+	l.jobs = slices.DeleteFunc(l.jobs, func(other *job) bool { return other == j })
+}
+
 // close is the one path on which a job's slots come back.
 func (l *Ledger) close(j *job) {
-	l.jobs = slices.DeleteFunc(l.jobs, func(other *job) bool { return other == j })
+	l.remove(j)
 	for _, chunk := range j.Chunks {
 		switch j.Op {
 		case client.OpLoad:

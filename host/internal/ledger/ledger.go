@@ -145,14 +145,40 @@ func (l *Ledger) Flush() Orders {
 	l.flushLookups()
 	l.flushLoads()
 	l.flushStores()
-	for _, j := range l.jobs {
-		if j.stage == ready {
-			j.stage, j.deadline = sent, cmp.Or(j.deadline, l.now.Add(l.config.JobTimeout))
-		}
+	return l.take(len(l.orders.Calls))
+}
+
+// FlushOne is Flush for a link that makes one call at a time. The other calls wait
+// in order, and their deadlines have not started.
+func (l *Ledger) FlushOne() Orders {
+	if len(l.orders.Calls) == 0 {
+		l.flushLookups()
+		l.flushLoads()
+		l.flushStores()
 	}
+	return l.take(min(len(l.orders.Calls), 1))
+}
+
+// take hands out the orders, with the first calls only. A deadline starts here, so
+// that a long step before now does not count against the connector.
+func (l *Ledger) take(calls int) Orders {
 	orders := l.orders
-	l.orders = Orders{}
+	orders.Calls, l.orders = orders.Calls[:calls:calls], Orders{Calls: slices.Clone(orders.Calls[calls:])}
+	for _, call := range orders.Calls {
+		j, timeout := l.find(call.ID), l.config.JobTimeout
+		if j.Op == client.OpLookup {
+			timeout = l.config.LookupTimeout
+		}
+		j.stage, j.deadline = sent, cmp.Or(j.deadline, l.now.Add(timeout))
+	}
 	return orders
+}
+
+// TakeCopies gives slots to waiting stores, and flushes the copies alone.
+func (l *Ledger) TakeCopies() (copies []Order) {
+	l.flushStores()
+	copies, l.orders.Copies = l.orders.Copies, nil
+	return copies
 }
 
 // TakeCancels flushes the cancellations alone.
@@ -190,7 +216,7 @@ func (l *Ledger) Copied(id ID, verified []bool) {
 	l.releaseCopied(j)
 	if j.Op == client.OpLoad {
 		l.scattered(j, verified)
-	} else {
+	} else if !l.join(j) {
 		l.send(j)
 	}
 }
@@ -218,16 +244,6 @@ func (l *Ledger) Tick(now time.Time) {
 	if len(l.stores.waiting) > 0 && l.stores.slots.overdue(now) {
 		l.Counts.Timeouts++
 		l.ShedStores()
-	}
-}
-
-// RestartDeadlines gives each open transfer its whole time again, from now. A link
-// that makes calls one at a time uses it whenever one ends.
-func (l *Ledger) RestartDeadlines(now time.Time) {
-	for _, j := range l.jobs {
-		if j.stage == sent && j.Op != client.OpLookup {
-			j.deadline = now.Add(l.config.JobTimeout)
-		}
 	}
 }
 
@@ -268,14 +284,17 @@ func (l *Ledger) fail(j *job, err error) {
 }
 
 // Unsent reports whether Flush may have something to say.
-func (l *Ledger) Unsent() bool {
+func (l *Ledger) Unsent() bool { return l.unordered() || len(l.orders.Calls) > 0 }
+
+func (l *Ledger) unordered() bool {
 	return len(l.lookups.hints)+len(l.lookups.unsent)+len(l.loads.waiting)+len(l.stores.waiting)+
-		len(l.orders.Calls)+len(l.orders.Cancels)+len(l.orders.Copies) > 0
+		len(l.orders.Cancels)+len(l.orders.Copies) > 0
 }
 
-// Awaited reports whether anything is unfinished but stores that have been sent.
+// Awaited reports whether anything is unfinished but stores that are in the
+// window, on which no request and no block depends.
 func (l *Ledger) Awaited() bool {
-	return l.Unsent() || slices.ContainsFunc(l.jobs, func(j *job) bool { return j.Op != client.OpStore || j.stage == copying })
+	return l.unordered() || slices.ContainsFunc(l.jobs, func(j *job) bool { return j.Op != client.OpStore || j.stage == copying })
 }
 
 // Copying reports whether a copy holds blocks, which will soon be released.

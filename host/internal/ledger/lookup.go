@@ -116,7 +116,7 @@ func (l *Ledger) flushLookups() {
 	}
 	l.lookups.hints = nil
 
-	l.sendQuestions(l.lookups.unsent, l.now.Add(l.config.LookupTimeout))
+	l.sendQuestions(l.lookups.unsent, time.Time{})
 	l.lookups.unsent = nil
 	for _, j := range slices.Clone(l.jobs) {
 		if j.stage == postponed && !l.now.Before(j.askAgain) {
@@ -126,6 +126,7 @@ func (l *Ledger) flushLookups() {
 	}
 }
 
+// sendQuestions starts a lookup, whose deadline is zero unless it asks again.
 func (l *Ledger) sendQuestions(questions []*question, deadline time.Time) {
 	questions = slices.DeleteFunc(questions, func(q *question) bool { return len(q.askers) == 0 })
 	if len(questions) == 0 {

@@ -44,12 +44,17 @@ func splitWindow(bytes int) (stores, loads slots) {
 	return slots{free: []Slot{{0, half}}, size: half}, slots{free: []Slot{{half, half}}, size: half}
 }
 
-// assignSlots gives slots to the chunks of one job, from the front, and returns
-// them. A job takes a part of the range, so that copies overlap with calls.
-func (l *Ledger) assignSlots(from *slots, chunks []Chunk) []Chunk {
+// fillsJob reports whether that many chunks and bytes are enough for one job. A job
+// takes only a part of the range, so that copies overlap with calls.
+func (s *slots) fillsJob(chunks, bytes int) bool {
 	const jobChunks, jobBytes = 1024, 32 << 20
+	return chunks >= jobChunks || bytes >= min(s.size/4, jobBytes)
+}
+
+// assignSlots gives slots to the chunks of one job, from the front, and returns them.
+func (l *Ledger) assignSlots(from *slots, chunks []Chunk) []Chunk {
 	n := 0
-	for bytes := 0; n < min(len(chunks), jobChunks) && bytes < min(from.size/4, jobBytes); n++ {
+	for bytes := 0; n < len(chunks) && !from.fillsJob(n, bytes); n++ {
 		slot, ok := from.take(client.SlotFor(l.payload(chunks[n])))
 		if !ok {
 			from.deadline = cmp.Or(from.deadline, l.now.Add(l.config.JobTimeout))

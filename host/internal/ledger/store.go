@@ -76,6 +76,28 @@ func (l *Ledger) flushStores() {
 	}
 }
 
+// join adds a copied store to the call before it, if that is an unsent store of the
+// same request and the two make no more than one job. It saves a round trip.
+func (l *Ledger) join(j *job) bool {
+	if j.Chain == 0 || len(l.orders.Calls) == 0 {
+		return false
+	}
+	last := &l.orders.Calls[len(l.orders.Calls)-1]
+	if last.Chain != j.Chain {
+		return false
+	}
+	chunks, bytes := slices.Concat(last.Chunks, j.Chunks), 0
+	for _, chunk := range chunks {
+		bytes += chunk.Slot.Length
+	}
+	if l.stores.slots.fillsJob(len(chunks), bytes) {
+		return false
+	}
+	last.Chunks, l.find(last.ID).Chunks = chunks, chunks
+	l.remove(j)
+	return true
+}
+
 // dropNewestStore drops one chunk. Tails go first: they are no use without heads.
 func (l *Ledger) dropNewestStore() {
 	last := &l.stores.waiting[len(l.stores.waiting)-1]

@@ -2,33 +2,43 @@ package link
 
 import (
 	"context"
-	"time"
 
 	"github.com/kvhost/kvhost/host/internal/ledger"
-	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
 // Sync carries out all that the ledger has to do, one call at a time and flushing
 // after each, so that the same calls always get the same answers. This is how a
-// replay drives the link. Only the last stores are left running: nothing depends on
-// them, and they are waited for before anything else is sent.
+// replay drives the link. Only the last store is left running: nothing depends on
+// it, and it is waited for before anything else is sent.
 func (l *Link) Sync(ctx context.Context) {
-	if len(l.calls) > 0 && !l.ledger.Awaited() {
+	unfinished := func() bool { return l.ledger.Unsent() || l.ledger.Awaited() }
+	if len(l.calls) > 0 && !unfinished() {
 		return
 	}
-	for l.Settle(ctx); l.ledger.Awaited() && ctx.Err() == nil; l.Settle(ctx) {
-		orders := l.ledger.Flush()
-		l.sendInOrder(orders.Hints, orders.Calls)
-		for _, order := range orders.Copies {
-			l.ledger.Copied(order.ID, order.Copy(l.memory, l.current.window.Bytes()))
-		}
-		if !l.ledger.Awaited() {
+	for l.Settle(ctx); unfinished() && ctx.Err() == nil; l.Settle(ctx) {
+		orders := l.ledger.FlushOne()
+		l.sendAlone(orders)
+		if l.copyNow(orders.Copies); !unfinished() {
 			return
 		}
 		if len(l.calls) == 0 && !l.ledger.Unsent() {
 			l.Wait(ctx) // for a pending lookup's next turn
 		}
+	}
+}
+
+// Stage is Sync for a step whose stores the next one will add to. If there is
+// nothing else to do it leaves them in the window, to go out as one call.
+func (l *Link) Stage(ctx context.Context) {
+	if l.copyNow(l.ledger.TakeCopies()); l.ledger.Awaited() {
+		l.Sync(ctx)
+	}
+}
+
+func (l *Link) copyNow(orders []ledger.Order) {
+	for _, order := range orders {
+		l.ledger.Copied(order.ID, order.Copy(l.memory, l.current.window.Bytes()))
 	}
 }
 
@@ -50,36 +60,30 @@ func (l *Link) Settle(ctx context.Context) {
 	l.awaitedRestart = ctx.Err() != nil
 }
 
-func (l *Link) sendInOrder(hints []sdk.Chain, orders []ledger.Order) {
+// sendAlone sends the hints and the one call, which ends only with its flush.
+func (l *Link) sendAlone(orders ledger.Orders) {
 	p := l.current
-	if len(orders) == 0 {
-		if len(hints) > 0 {
-			p.Send(hints)
+	if len(orders.Calls) == 0 {
+		if len(orders.Hints) > 0 {
+			p.Send(orders.Hints)
 		}
 		return
 	}
-	ended := make(chan client.Reply, 1)
-	calls, contexts := make([]*client.Call, len(orders)), make([]context.Context, len(orders))
-	for i, order := range orders {
-		calls[i] = newCall(p, order, func(reply client.Reply) { ended <- reply })
-		contexts[i], l.calls[order.ID] = context.WithCancel(context.Background())
-	}
-	go func() {
-		for i, order := range orders {
-			ctx := contexts[i]
-			reply := client.Reply{Err: ctx.Err()}
-			if reply.Err == nil {
-				p.Send(hints, calls[i])
-				stop := context.AfterFunc(ctx, func() { p.Cancel(calls[i]) })
-				reply, hints = <-ended, nil
-				stop()
-			}
-			if reply.Err == nil && order.Op != client.OpLookup {
-				_ = p.Flush(ctx) // The call itself succeeded, whatever becomes of this.
-			}
-			now := time.Now()
-			l.postFrom(p, func() { l.ledger.RestartDeadlines(now) })
+	order := orders.Calls[0]
+	flushing, cancelFlush := context.WithCancel(context.Background())
+	call := newCall(p, order, func(reply client.Reply) {
+		if reply.Err != nil || order.Op == client.OpLookup || !p.Supports(client.OpFlush) {
 			l.replied(p, order, reply)
+			return
 		}
-	}()
+		go func() {
+			_ = p.Flush(flushing) // The call itself succeeded, whatever becomes of this.
+			l.replied(p, order, reply)
+		}()
+	})
+	l.calls[order.ID] = func() {
+		p.Cancel(call)
+		cancelFlush()
+	}
+	p.Send(orders.Hints, call)
 }

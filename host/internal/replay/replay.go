@@ -49,6 +49,8 @@ type Replay struct {
 	engine    *synthetic.Engine
 	link      *link.Link // nil without a connector
 
+	// midPrefill is set while more stores of the same prompt are about to follow.
+	midPrefill         bool
 	clock              time.Duration
 	inFlight           map[*kv.Sequence]*arrival
 	outputs            outputDigest
@@ -89,6 +91,9 @@ func (r *Replay) Run(ctx context.Context) (*Report, error) {
 			break
 		}
 		err = r.step(ctx)
+		// Making room in the feed here has it hash beside the coming prefill, and
+		// not compete with the connector for a core during a lookup.
+		feed.peek(ctx)
 	}
 	for _, a := range r.inFlight {
 		r.scheduler.Abort(a.request)
@@ -145,6 +150,7 @@ func (r *Replay) step(ctx context.Context) error {
 	}
 	r.sync(ctx)
 	if len(step.Work) > 0 {
+		r.midPrefill = midPrefill(step)
 		var tokens sdk.Tokens
 		for i := range step.Work {
 			tokens += step.Work[i].To - step.Work[i].From
@@ -170,9 +176,24 @@ func (r *Replay) advance(micros float64) {
 }
 
 func (r *Replay) sync(ctx context.Context) {
-	if r.link != nil {
+	switch {
+	case r.link == nil:
+	case r.midPrefill:
+		r.link.Stage(ctx)
+	default:
 		r.link.Sync(ctx)
 	}
+}
+
+// midPrefill reports whether a step computes a part of one prompt, and only decodes besides.
+func midPrefill(step *kv.Step) bool {
+	prefills, unfinished := 0, false
+	for i := range step.Work {
+		if work := &step.Work[i]; work.To-work.From > 1 {
+			prefills, unfinished = prefills+1, !work.Samples()
+		}
+	}
+	return prefills == 1 && unfinished
 }
 
 func (r *Replay) collect() {
