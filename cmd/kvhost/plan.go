@@ -110,7 +110,9 @@ func (f *planFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	defer closeTrace()
 
 	f.options.Workload = f.workload.Workload
-	f.options.Progress = func(done, most int) { a.stderr.show(fmt.Sprintf("sweeping: %d of at most %d replays done", done, most)) }
+	f.options.Progress = func(done, most int) {
+		a.stderr.show(fmt.Sprintf("sweeping: %d of at most %d replays done", done, most))
+	}
 	a.stderr.show("sweeping")
 	report, err := host.Plan(cmd.Context(), options, f.options)
 	a.stderr.show("")

@@ -40,6 +40,10 @@ func (f fields) layerKinds() []kind {
 			f.fail(key, "describes layers whose cache kvhost cannot size; %s", mendByHand)
 		}
 	}
+	// These have more KV than their files say.
+	if family := f.text("model_type"); family == "longcat_flash" || family == "mimo_v2_flash" {
+		f.fail("model_type", "kvhost cannot size the cache of %s; %s", family, mendByHand)
+	}
 	kinds := f.listedKinds()
 	if kinds == nil {
 		layers, rule := f.need("num_hidden_layers", "n_layer", "num_layers", "n_layers"), f.kindRule()

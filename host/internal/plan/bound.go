@@ -27,7 +27,7 @@ func (w *workload) bestHits(capacity int) (tokens int64) {
 			heap.Fix(uses, 0)
 		}
 	}
-	return tokens
+	return tokens + w.partHits
 }
 
 const unbounded = math.MaxInt

@@ -52,7 +52,7 @@ func (r *Report) facts() []fact {
 	}
 	return []fact{
 		{"Trace", trace},
-		{"Prompts", fmt.Sprintf("%s tokens, %s of them distinct; %d tokens an id", humanize.Comma(r.PromptTokens), humanize.Comma(r.DistinctTokens), r.TokensPerID)},
+		{"Prompts", fmt.Sprintf("%s tokens, about %s of them distinct; %d tokens an id", humanize.Comma(r.PromptTokens), humanize.Comma(r.DistinctTokens), r.TokensPerID)},
 		{"Model", model},
 		{"Local pool", pool + " (cache.blocks)"},
 		{"Cache", fmt.Sprintf("the memory tier of offloading, in chunks of %d tokens", r.ChunkTokens)},

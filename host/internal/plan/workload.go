@@ -34,6 +34,9 @@ type workload struct {
 	// nextUse has an entry for each whole block of each prompt, in order: the entry
 	// at which it is next used, if that use can be a hit, or else never.
 	nextUse []int32
+	// partHits is the most tokens that could be hit in parts of blocks, as the true
+	// pool can and the miniature's cannot.
+	partHits int64
 
 	// These describe the true trace. Skipped requests count nowhere else.
 	tokensPerID, skipped                       int
@@ -137,7 +140,7 @@ func (w *workload) shrink(layout *kv.Layout) error {
 	if w.grain = w.chooseGrain(layout); w.promptTokens/int64(w.grain) > maxBlocks {
 		return w.tooLong()
 	}
-	grain, lastUse := int(w.grain), map[uint64]int32{}
+	grain, lastUse, longestPart := int(w.grain), map[uint64]int32{}, map[uint64]sdk.Tokens{}
 	for i, r := range w.records {
 		names, whole := blockNames(r, grain), r.InputLength/grain
 		// A prompt's last token is always computed, and with it its block of the true
@@ -147,10 +150,20 @@ func (w *workload) shrink(layout *kv.Layout) error {
 			length++
 		}
 		for j, name := range names[:whole] {
-			if last, seen := lastUse[name]; seen && (j+1)*miniBlock < length {
+			if last, seen := lastUse[name]; !seen {
+				w.partHits += int64(kv.RoundDown(longestPart[name], layout.Grid))
+			} else if (j+1)*miniBlock < length {
 				w.nextUse[last] = int32(len(w.nextUse))
 			}
 			lastUse[name], w.nextUse = int32(len(w.nextUse)), append(w.nextUse, never)
+		}
+		if name, part := names[whole], sdk.Tokens(r.InputLength%grain); part > 0 && w.grain > layout.Grid {
+			known := longestPart[name]
+			if _, seen := lastUse[name]; seen {
+				known = w.grain
+			}
+			w.partHits += int64(kv.RoundDown(min(part-1, known), layout.Grid))
+			longestPart[name] = max(longestPart[name], part)
 		}
 		output := max((r.InputLength+r.OutputLength)*miniBlock/grain-length, 1)
 		w.records[i] = trace.Record{Line: r.Line, Timestamp: r.Timestamp, InputLength: length, OutputLength: output, HashIDs: names, TokensPerID: miniBlock}
