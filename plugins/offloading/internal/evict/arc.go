@@ -10,6 +10,9 @@ import (
 // arc is Megiddo and Modha's adaptive replacement cache. It splits the cache
 // between chunks used by one request and by several, and moves the split toward
 // the side whose evicted chunks come back.
+//
+// Each side remembers a whole cache's worth of evicted keys. The paper's share one,
+// which leaves the first side so few that it misses a conversation's next turn.
 type arc struct {
 	once, often             queue
 	onceGhosts, oftenGhosts ghosts
@@ -54,8 +57,8 @@ func (a *arc) evicted(n *node, held int) {
 	} else {
 		a.oftenGhosts.add(recent.ID(n.key))
 	}
-	a.onceGhosts.trim(held - a.once.nodes)
-	a.oftenGhosts.trim(held - a.onceGhosts.order.Len())
+	a.onceGhosts.trim(a.capacity)
+	a.oftenGhosts.trim(a.capacity)
 }
 
 // ghosts remembers evicted keys, oldest first.

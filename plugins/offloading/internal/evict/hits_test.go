@@ -27,8 +27,8 @@ func generate(name string) *workload {
 }
 
 func TestAdaptiveKeepsUpOnGeneratedWorkloads(t *testing.T) {
-	// It has to see one scan before it knows to let the next pass.
-	least := map[string]float64{"loop": 15, "agents": 3, "scans": -2}
+	// It has to see one scan before it knows to let the next pass, and even draws teach it nothing.
+	least := map[string]float64{"loop": 15, "agents": 3, "scans": -2, "uniform": -1}
 	for _, g := range generators {
 		floor, ok := least[g.name]
 		if !ok {
@@ -49,8 +49,8 @@ func TestARCResistsScans(t *testing.T) {
 
 func TestConversationTrace(t *testing.T) {
 	s := readTrace(t, "conversation").scores(4096)
-	if vLLM := 9.34; s.lru < vLLM-0.1 || s.lru > vLLM+0.1 || s.arc < s.lru || s.adaptive < 14 {
-		t.Errorf("%+v; want lru at %v, arc above it and adaptive at 14 or more", s, vLLM)
+	if vLLM := 9.34; s.lru < vLLM-0.1 || s.lru > vLLM+0.1 || s.arc < 11.5 || s.adaptive < 14 {
+		t.Errorf("%+v; want lru at %v, arc at 11.5 and adaptive at 14 or more", s, vLLM)
 	}
 }
 
