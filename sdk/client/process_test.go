@@ -124,6 +124,36 @@ func TestNoPluginOutlivesAKilledHost(t *testing.T) {
 	}
 }
 
+func TestTheNextStartClearsUpAfterAHostKilledInTheHandshake(t *testing.T) {
+	temporary, started := socketDir(t), filepath.Join(t.TempDir(), "started")
+	t.Setenv("TMPDIR", temporary)
+	left := func() int {
+		entries, _ := os.ReadDir(temporary)
+		return len(entries)
+	}
+	if err := os.Mkdir(temporary+"/not-ours", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	host := exec.Command(self, "host", "/bin/sh", "-c", `: >"$0"; exec sleep 600`, started)
+	if err := host.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = host.Process.Kill() }()
+	proctest.Eventually(t, "the host waits for the handshake", func() bool {
+		_, err := os.Stat(started)
+		return err == nil
+	})
+	b := newBench(t)
+	if b.startScripted(); left() != 2 {
+		t.Errorf("%d directories are left while the host lives, want its own and the stranger's", left())
+	}
+	_ = host.Process.Kill()
+	_ = host.Wait()
+	if b.startScripted(); left() != 1 {
+		t.Errorf("%d directories are left, want only the stranger's", left())
+	}
+}
+
 func TestAPluginOutlivesTheThreadThatStartedIt(t *testing.T) {
 	b := newBench(t)
 	var p *client.Process

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -50,6 +49,12 @@ type Plugin struct {
 // Start runs a plugin and shakes hands with it. On failure, and when ctx ends
 // first, the process is reaped and the error quotes what it printed.
 func Start(ctx context.Context, config Config) (*Plugin, error) {
+	sockets, err := newSocketDir()
+	if err != nil {
+		return nil, err
+	}
+	// A connected socket needs no name, and without one a killed host leaves nothing.
+	defer sockets.remove()
 	r := newChildRunner(config)
 	p := &Plugin{runner: r}
 	p.client = plugin.NewClient(&plugin.ClientConfig{
@@ -62,15 +67,14 @@ func Start(ctx context.Context, config Config) (*Plugin, error) {
 		Logger:           hclog.NewNullLogger(),
 		SyncStdout:       r.newRelay(),
 		SyncStderr:       r.newRelay(),
-		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: socketParent()},
-		RunnerFunc: func(_ hclog.Logger, cmd *exec.Cmd, socketDir string) (runner.Runner, error) {
-			r.prepare(ctx, cmd.Env, socketDir)
+		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: sockets.Name()},
+		RunnerFunc: func(_ hclog.Logger, cmd *exec.Cmd, _ string) (runner.Runner, error) {
+			r.prepare(ctx, cmd.Env)
 			return r, nil
 		},
 	})
-	err := p.connect(ctx)
-	// A connected socket needs no name, and without one a killed host leaves nothing.
-	r.handshakeEnded()
+	err = p.connect(ctx)
+	r.stopWatching()
 	if err != nil {
 		p.Kill()
 		return nil, p.explain(ctx, err, config.Versions)
@@ -87,15 +91,6 @@ func (p *Plugin) connect(ctx context.Context) error {
 	p.ConnectorClient = pb.NewConnectorClient(p.conn)
 	_, err = p.Describe(ctx, &pb.DescribeRequest{})
 	return err
-}
-
-// socketParent avoids a temporary directory too long for a socket's address.
-func socketParent() string {
-	const longestDir = 60
-	if dir := os.TempDir(); len(dir) <= longestDir {
-		return dir
-	}
-	return "/tmp"
 }
 
 // explain replaces go-plugin's account of a failed start with the real cause.

@@ -19,10 +19,9 @@ import (
 // the handshake line alone and relays the rest itself, so that no amount of
 // output can block the plugin.
 type childRunner struct {
-	config    Config
-	cmd       *exec.Cmd
-	child     *supervise.Child
-	socketDir string
+	config Config
+	cmd    *exec.Cmd
+	child  *supervise.Child
 	// starting ends the process if it ends before the handshake does.
 	starting     context.Context
 	stopWatching func() bool
@@ -42,8 +41,8 @@ func newChildRunner(config Config) *childRunner {
 	return r
 }
 
-func (r *childRunner) prepare(starting context.Context, handshakeEnv []string, socketDir string) {
-	r.starting, r.socketDir = starting, socketDir
+func (r *childRunner) prepare(starting context.Context, handshakeEnv []string) {
+	r.starting = starting
 	r.cmd = exec.Command(r.config.Argv[0], r.config.Argv[1:]...)
 	logging := []string{"KVHOST_PLUGIN_LISTEN=", "KVHOST_PLUGIN_LOG_LEVEL=" + r.config.Logger.GetLevel().String()}
 	r.cmd.Env = slices.Concat(os.Environ(), logging, r.config.Env, handshakeEnv)
@@ -63,11 +62,6 @@ func (r *childRunner) Start(context.Context) (err error) {
 		_ = r.handshakeWriter.Close()
 	}()
 	return nil
-}
-
-func (r *childRunner) handshakeEnded() {
-	r.stopWatching()
-	_ = os.RemoveAll(r.socketDir)
 }
 
 func (r *childRunner) stdoutLine(line string) {
