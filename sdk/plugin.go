@@ -51,6 +51,9 @@ type Env struct {
 	// LookupTimeout and JobTimeout are how long the host waits before it
 	// cancels a lookup or any other call.
 	LookupTimeout, JobTimeout time.Duration
+	// CancelGrace is how long a cancelled call may stay open before the process is
+	// killed. A connector must end a hung helper of its own well within it.
+	CancelGrace time.Duration
 	// Generation is 0 on the first start, and another number on each restart.
 	Generation uint64
 	// Dir is the directory that relative paths in the options start at.

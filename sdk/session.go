@@ -89,6 +89,7 @@ func (s *server) open(ctx context.Context, open *pb.Open, window *shm.File) (Con
 		WindowPath:    window.Path(),
 		LookupTimeout: time.Duration(open.GetLookupTimeoutMicros()) * time.Microsecond,
 		JobTimeout:    time.Duration(open.GetJobTimeoutMicros()) * time.Microsecond,
+		CancelGrace:   time.Duration(open.GetCancelGraceMicros()) * time.Microsecond,
 		Generation:    open.GetGeneration(),
 		Dir:           open.GetBaseDir(),
 		Discovery:     discovery,

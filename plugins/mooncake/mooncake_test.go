@@ -29,7 +29,7 @@ func listenAsMaster(t *testing.T) net.Listener {
 func openScripted(t *testing.T, python string, master net.Listener) (*connector, error) {
 	o := defaults
 	o.Python, o.Master = python, master.Addr().String()
-	opened, err := open(t.Context(), sdk.Env{Window: make([]byte, 64), JobTimeout: time.Minute, Logger: hclog.NewNullLogger()}, o)
+	opened, err := open(t.Context(), sdk.Env{Window: make([]byte, 64), JobTimeout: time.Minute, CancelGrace: 2 * time.Second, Logger: hclog.NewNullLogger()}, o)
 	if err != nil {
 		return nil, err
 	}

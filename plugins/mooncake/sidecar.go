@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
-	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
@@ -123,7 +122,7 @@ func (l launcher) spawn() (*sidecar, error) {
 		output:      &outputLog{logger: l.env.Logger},
 		idle:        make(chan lane, lanes),
 		callLimit:   min(l.env.JobTimeout, longestCall),
-		cancelGrace: client.Grace(l.env.JobTimeout) / 2,
+		cancelGrace: l.env.CancelGrace / 2,
 	}
 	if l.lendsSegment {
 		s.stopGrace = unmountTime

@@ -72,6 +72,7 @@ func (a attempt) ask(ctx context.Context, chunks []sdk.Chunk, patience time.Dura
 }
 
 // hold makes a call that holds slots, and waits for its end whatever happens.
+// A hung child is killed well within our own grace period, which spares its siblings.
 func (a attempt) hold(ctx context.Context, chunks []sdk.Chunk) (reply client.Reply, late bool) {
 	call, ended := a.send(chunks)
 	select {
@@ -82,19 +83,7 @@ func (a attempt) hold(ctx context.Context, chunks []sdk.Chunk) (reply client.Rep
 	case <-ctx.Done():
 	}
 	a.process.Cancel(call)
-	// Once our own job is cancelled, a hung child must die within our grace period,
-	// or we are killed along with its healthy siblings.
-	grace := client.Grace(a.child.env.JobTimeout) / 2
-	for cancelled, overdue := ctx.Done(), (<-chan time.Time)(nil); ; {
-		select {
-		case reply = <-ended:
-			return reply, late
-		case <-cancelled:
-			cancelled, overdue = nil, time.After(grace)
-		case <-overdue:
-			a.process.Kill(fmt.Errorf("it was killed because a %v was still open %v after the host cancelled it", a.op, grace))
-		}
-	}
+	return <-ended, late
 }
 
 func (a attempt) late(limit time.Duration) error {

@@ -48,13 +48,26 @@ func newChild(spec sdk.Spec, env sdk.Env) *child {
 	return c
 }
 
+// start fails only at multi's first start, when a child that does not open is a
+// mistake to mend. At a restart it is a fault, and must not cost the other children.
 func (c *child) start(ctx context.Context) error {
 	launch := func(ctx context.Context) (*client.Process, error) { return client.Start(ctx, c.spec, c.env) }
-	first, err := launch(ctx)
-	if err == nil {
-		c.keeper = supervise.Keep(first, launch, c.logger)
+	restart := c.env.Generation != 0
+	if restart {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.env.JobTimeout)
+		defer cancel()
 	}
-	return err
+	switch first, err := launch(ctx); {
+	case err == nil:
+		c.keeper = supervise.Keep(first, launch, c.logger)
+	case restart:
+		c.logger.Warn("going on without this child until it opens", "cause", err)
+		c.keeper = supervise.Retry(launch, c.logger)
+	default:
+		return err
+	}
+	return nil
 }
 
 func (c *child) load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {

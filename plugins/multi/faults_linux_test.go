@@ -3,9 +3,11 @@ package multi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -66,22 +68,30 @@ func TestAHungRefillIsReapedBeforeTheLoadEnds(t *testing.T) {
 }
 
 func TestACancelledJobKillsOnlyTheHungChild(t *testing.T) {
-	h := newHost(t, 1)
-	a, b := newShelf(t), newShelf(t)
-	a.set("store", stalls)
-	h.start(a.spec("a"), b.spec("b"))
-	hung, healthy := a.pid(), b.pid()
+	for depth := 1; depth <= 3; depth++ {
+		t.Run(fmt.Sprint("depth ", depth), func(t *testing.T) {
+			h := newHost(t, 1)
+			a, b := newShelf(t), newShelf(t)
+			a.set("store", stalls)
+			children := []object{a.spec("a"), b.spec("b")}
+			for range depth - 1 {
+				children = []object{nest(children...)}
+			}
+			h.start(children...)
+			hung, healthy := a.pid(), b.pid()
 
-	ctx, cancel := context.WithCancel(t.Context())
-	ended := inBackground(func() error {
-		_, err := h.Store(ctx, h.chunks)
-		return err
-	})
-	eventually(t, "both children have the job", func() bool { return a.calls("store") > 0 && b.holds(h.chunks) == "+" })
-	cancel()
-	h.must(<-ended)
-	expect(t, "the hung child is gone", isGone(hung), true)
-	expect(t, "the healthy child is gone", isGone(healthy), false)
+			ctx, cancel := context.WithCancel(t.Context())
+			ended := inBackground(func() error {
+				_, err := h.Store(ctx, h.chunks)
+				return err
+			})
+			eventually(t, "both children have the job", func() bool { return a.calls("store") > 0 && b.holds(h.chunks) == "+" })
+			cancel()
+			h.must(<-ended)
+			expect(t, "the hung child is gone", isGone(hung), true)
+			expect(t, "the healthy child is gone", isGone(healthy), false)
+		})
+	}
 }
 
 func TestASlowLookupRestsAChildButDoesNotKillIt(t *testing.T) {
@@ -158,6 +168,26 @@ func TestAChildThatCannotRestartCostsOnlyItsHits(t *testing.T) {
 	expect(t, "load after a flush", h.load(), "a/wood a/wood")
 	expect(t, "served, over both lives", h.stat("a/wood", "served"), 4)
 	expect(t, "restarts", h.stat("a", sdk.StatRestarts), 1)
+}
+
+func TestARestartedMultiGoesOnWithoutAChildThatCannotOpen(t *testing.T) {
+	for _, mode := range []string{fails, stalls} {
+		t.Run(mode, func(t *testing.T) {
+			h := newHost(t, 2)
+			a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks[0])
+			a.set("open", mode)
+			h.env.Generation = 1
+			spec := multiSpec(a.spec("a"), b.spec("b"))
+			spec.JobTimeout = 2 * time.Second
+			h.startSpec(spec)
+			eventually(t, "the other child serves", func() bool { return h.load() == "b/wood missing" })
+			expect(t, "restarts", h.stat("a", sdk.StatRestarts), 0)
+			h.must(h.Flush(t.Context()))
+
+			a.set("open", works)
+			eventually(t, "it joins", func() bool { return h.load() == "a/wood a/wood" })
+		})
+	}
 }
 
 func TestANestedMultiIsReapedWithItsChildren(t *testing.T) {

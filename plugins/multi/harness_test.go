@@ -56,9 +56,8 @@ type host struct {
 	chunks []sdk.Chunk
 }
 
-func newHost(t testing.TB, chunks int) *host { return newHostOfSize(t, chunks, 1000) }
-
-func newHostOfSize(t testing.TB, chunks, payload int) *host {
+func newHost(t testing.TB, chunks int) *host {
+	const payload = 1000
 	length, _ := client.SlotFor(payload)
 	window, err := client.NewWindow(chunks * length)
 	if err != nil {

@@ -105,7 +105,7 @@ func (j *loadJob) repair(ctx context.Context, c *child) error {
 	refill := slices.DeleteFunc(slices.Concat(lacks.missing, lacks.rejected), func(i int) bool {
 		return j.results[i].Outcome != sdk.Loaded
 	})
-	worstCase := c.spec.JobTimeout + client.Grace(c.spec.JobTimeout)
+	worstCase := c.spec.JobTimeout + client.Grace(c.spec.JobTimeout, c.env)
 	if !c.stores || len(refill) == 0 || time.Until(j.deadline) < worstCase {
 		return nil
 	}

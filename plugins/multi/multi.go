@@ -91,6 +91,9 @@ func (m *multi) Traits() sdk.Traits {
 	all := sdk.Traits{Concurrency: concurrency, DeclinesStores: true}
 	for _, c := range m.children {
 		p, _ := c.keeper.Current()
+		if p == nil {
+			continue
+		}
 		traits := p.Traits()
 		// Only a child that gives back what it takes can vouch for a store.
 		if c.role == sdk.Both {

@@ -96,7 +96,7 @@ func withTimeouts(specs []sdk.Spec, env sdk.Env) []sdk.Spec {
 			*timeout = min(cmp.Or(*timeout, fallback), limit)
 		}
 		fit("lookup_timeout", &spec.LookupTimeout, env.LookupTimeout*3/4, usable(env.LookupTimeout))
-		fit("job_timeout", &spec.JobTimeout, timeoutWithin(budget/time.Duration(len(specs))), timeoutWithin(budget))
+		fit("job_timeout", &spec.JobTimeout, timeoutWithin(budget/time.Duration(len(specs)), env), timeoutWithin(budget, env))
 	}
 	return specs
 }
@@ -105,6 +105,6 @@ func withTimeouts(specs []sdk.Spec, env sdk.Env) []sdk.Spec {
 func usable(timeout time.Duration) time.Duration { return timeout - timeout/10 }
 
 // timeoutWithin returns the job timeout that, with its grace period, takes up span.
-func timeoutWithin(span time.Duration) time.Duration {
-	return (span - client.Grace(span/2)).Truncate(time.Microsecond)
+func timeoutWithin(span time.Duration, env sdk.Env) time.Duration {
+	return (span - client.Grace(span/2, env)).Truncate(time.Microsecond)
 }

@@ -17,7 +17,7 @@ type counts struct {
 
 // stats returns multi's figures about the child, followed by the child's own.
 func (c *child) stats(ctx context.Context) []sdk.Stat {
-	if p, _ := c.keeper.Current(); p.Supports(client.OpStats) && !c.resting(client.OpLookup) {
+	if p, running := c.keeper.Current(); running && p.Supports(client.OpStats) && !c.resting(client.OpLookup) {
 		if reply, err := c.call(ctx, client.OpStats, nil, c.spec.JobTimeout); err == nil {
 			c.reported.update(p, reply.Stats)
 		}

@@ -14,9 +14,10 @@ func TestEveryChildCanHangWithinTheJobTimeout(t *testing.T) {
 	for timeout := time.Millisecond; timeout < time.Hour; timeout += timeout / 3 {
 		for children := 1; children <= 8; children++ {
 			env := sdk.Env{LookupTimeout: timeout, JobTimeout: timeout, Logger: hclog.NewNullLogger()}
+			env.CancelGrace = client.Grace(timeout, sdk.Env{})
 			var worst time.Duration
 			for _, spec := range withTimeouts(make([]sdk.Spec, children), env) {
-				worst += spec.JobTimeout + client.Grace(spec.JobTimeout)
+				worst += spec.JobTimeout + client.Grace(spec.JobTimeout, env)
 				if spec.LookupTimeout <= 0 || spec.LookupTimeout >= timeout {
 					t.Fatalf("a child's lookup takes %v of %v", spec.LookupTimeout, timeout)
 				}

@@ -151,9 +151,8 @@ func (p *Process) Cancel(call *Call) {
 	if call.left == 0 || call.overdue != nil {
 		return
 	}
-	grace := Grace(p.spec.JobTimeout)
-	call.overdue = time.AfterFunc(grace, func() {
-		p.Kill(fmt.Errorf("it was killed because a %v was still open %v after it was cancelled", call.Op, grace))
+	call.overdue = time.AfterFunc(p.grace, func() {
+		p.Kill(fmt.Errorf("it was killed because a %v was still open %v after it was cancelled", call.Op, p.grace))
 	})
 	p.outbox.Put(&pb.Batch{Cancels: call.ids})
 }

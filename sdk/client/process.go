@@ -27,6 +27,7 @@ import (
 // An attached plugin cannot be killed, so give each attachment a new window.
 type Process struct {
 	spec        sdk.Spec
+	grace       time.Duration
 	dir         string
 	description Description
 	opened      *pb.Opened

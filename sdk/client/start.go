@@ -34,9 +34,11 @@ func WithDefaults(spec sdk.Spec) sdk.Spec {
 	return spec
 }
 
-// Grace returns how long a call may stay open after it is cancelled, before its
-// process is killed.
-func Grace(jobTimeout time.Duration) time.Duration { return min(jobTimeout, 2*time.Second) }
+// Grace returns how long a cancelled call may stay open before its process is
+// killed, for a connector started with this job timeout and env. It is at most two
+// seconds, and under another connector half of that one's, so that a hung child
+// always dies before its parent would.
+func Grace(jobTimeout time.Duration, env sdk.Env) time.Duration { return launch.Grace(jobTimeout, env) }
 
 // ErrRefused marks the error of a connector that started but would not open,
 // which usually means that its options are wrong.
@@ -57,7 +59,7 @@ func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 		return nil, err
 	}
 	p := &Process{
-		spec: spec, dir: env.Dir, description: description, plugin: plugin, window: env.Window, logger: logger,
+		spec: spec, grace: Grace(spec.JobTimeout, env), dir: env.Dir, description: description, plugin: plugin, window: env.Window, logger: logger,
 		outbox: wire.NewOutbox[*pb.Batch](), open: map[uint64]*part{}, done: make(chan struct{}),
 	}
 	// Scaled, so that a restart of the parent and one of its child differ too.

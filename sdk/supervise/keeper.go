@@ -37,33 +37,48 @@ type Keeper[P Process] struct {
 
 	mu       sync.Mutex
 	current  P
-	started  chan struct{} // closed when current is replaced
+	done     <-chan struct{} // current's; nil before the first process
+	started  chan struct{}   // closed when current is replaced
 	restarts int
 }
 
 // Keep takes over a running process. The context given to start ends with Stop.
 func Keep[P Process](first P, start func(context.Context) (P, error), logger hclog.Logger) *Keeper[P] {
-	ctx, cancel := context.WithCancel(context.Background())
-	k := &Keeper[P]{cancel: cancel, finished: make(chan struct{}), current: first, started: make(chan struct{})}
-	go func() {
-		defer close(k.finished)
-		k.keep(ctx, first, start, logger)
-	}()
+	k := &Keeper[P]{current: first, done: first.Done()}
+	k.run(start, logger)
 	return k
 }
 
-func (k *Keeper[P]) keep(ctx context.Context, p P, start func(context.Context) (P, error), logger hclog.Logger) {
+// Retry is [Keep] for a process whose first start failed. Until a start succeeds,
+// which counts as a restart, the keeper's process is the zero P.
+func Retry[P Process](start func(context.Context) (P, error), logger hclog.Logger) *Keeper[P] {
+	k := &Keeper[P]{}
+	k.run(start, logger)
+	return k
+}
+
+func (k *Keeper[P]) run(start func(context.Context) (P, error), logger hclog.Logger) {
+	ctx, cancel := context.WithCancel(context.Background())
+	k.cancel, k.finished, k.started = cancel, make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(k.finished)
+		k.keep(ctx, start, logger)
+	}()
+}
+
+func (k *Keeper[P]) keep(ctx context.Context, start func(context.Context) (P, error), logger hclog.Logger) {
 	var delay time.Duration
-	for {
-		born := time.Now()
-		select {
-		case <-p.Done():
-		case <-ctx.Done():
-			return
-		}
-		logger.Warn("process ended; restarting it", "cause", p.Err())
-		if worker, ok := any(p).(interface{ Worked() bool }); time.Since(born) > steadyAge || ok && worker.Worked() {
-			delay = 0
+	for p := k.current; ; {
+		if born := time.Now(); k.done != nil {
+			select {
+			case <-k.done:
+			case <-ctx.Done():
+				return
+			}
+			logger.Warn("process ended; restarting it", "cause", p.Err())
+			if worker, ok := any(p).(interface{ Worked() bool }); time.Since(born) > steadyAge || ok && worker.Worked() {
+				delay = 0
+			}
 		}
 		for {
 			select {
@@ -80,7 +95,7 @@ func (k *Keeper[P]) keep(ctx context.Context, p P, start func(context.Context) (
 			}
 		}
 		k.mu.Lock()
-		k.current = p
+		k.current, k.done = p, p.Done()
 		k.restarts++
 		close(k.started)
 		k.started = make(chan struct{})
@@ -125,9 +140,9 @@ func (k *Keeper[P]) state() (p P, running bool, started <-chan struct{}) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	select {
-	case <-k.current.Done():
+	case <-k.done:
 	default:
-		running = true
+		running = k.done != nil
 	}
 	return k.current, running, k.started
 }

@@ -640,9 +640,11 @@ type Open struct {
 	// How the host finds connectors by name, for those that start others.
 	Discovery *Discovery `protobuf:"bytes,10,opt,name=discovery,proto3" json:"discovery,omitempty"`
 	// 0 on the first start, and another number on each restart.
-	Generation    uint64 `protobuf:"varint,11,opt,name=generation,proto3" json:"generation,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Generation uint64 `protobuf:"varint,11,opt,name=generation,proto3" json:"generation,omitempty"`
+	// How long a cancelled call may stay open before the process is killed.
+	CancelGraceMicros uint64 `protobuf:"varint,12,opt,name=cancel_grace_micros,json=cancelGraceMicros,proto3" json:"cancel_grace_micros,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Open) Reset() {
@@ -748,6 +750,13 @@ func (x *Open) GetDiscovery() *Discovery {
 func (x *Open) GetGeneration() uint64 {
 	if x != nil {
 		return x.Generation
+	}
+	return 0
+}
+
+func (x *Open) GetCancelGraceMicros() uint64 {
+	if x != nil {
+		return x.CancelGraceMicros
 	}
 	return 0
 }
@@ -1566,7 +1575,7 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x10ConnectorMessage\x125\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1b.kvhost.connector.v1.OpenedH\x00R\x06opened\x128\n" +
 	"\areplies\x18\x02 \x01(\v2\x1c.kvhost.connector.v1.RepliesH\x00R\arepliesB\t\n" +
-	"\amessage\"\xbd\x03\n" +
+	"\amessage\"\xed\x03\n" +
 	"\x04Open\x12!\n" +
 	"\foptions_json\x18\x01 \x01(\tR\voptionsJson\x12\x19\n" +
 	"\bbase_dir\x18\x02 \x01(\tR\abaseDir\x12\x1c\n" +
@@ -1582,7 +1591,8 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	" \x01(\v2\x1e.kvhost.connector.v1.DiscoveryR\tdiscovery\x12\x1e\n" +
 	"\n" +
 	"generation\x18\v \x01(\x04R\n" +
-	"generation\"\xc0\x01\n" +
+	"generation\x12.\n" +
+	"\x13cancel_grace_micros\x18\f \x01(\x04R\x11cancelGraceMicros\"\xc0\x01\n" +
 	"\tDiscovery\x12E\n" +
 	"\abuiltin\x18\x01 \x03(\v2+.kvhost.connector.v1.Discovery.BuiltinEntryR\abuiltin\x12\x12\n" +
 	"\x04dirs\x18\x02 \x03(\tR\x04dirs\x1aX\n" +
