@@ -2,6 +2,9 @@ package main
 
 import (
 	"encoding/json"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +18,8 @@ func bridgeCommand(a *app) *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Or a report to a vLLM that was killed would end us before the connector has flushed.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 			options, err := a.hostOptions()
 			if err == nil {
 				err = host.Bridge(cmd.Context(), options, cmd.InOrStdin(), cmd.OutOrStdout())

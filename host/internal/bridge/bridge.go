@@ -96,7 +96,7 @@ func (b *Bridge) receive(ctx context.Context, requests *json.Decoder) error {
 				return fmt.Errorf("%s %d: %w", r.Op, r.ID, err)
 			}
 			for _, name := range r.Keys {
-				step[i].wrapped = append(step[i].wrapped, b.layout.WrapKey(name))
+				step[i].wrapped = append(step[i].wrapped, b.layout.WrapKey(string(name)))
 			}
 		}
 		b.link.Do(func() {

@@ -30,7 +30,7 @@ type request struct {
 	ID int64 `json:"id"`
 	// Chain names the engine's request. It is 0 in all its lookups but the first.
 	Chain     uint64       `json:"chain"`
-	Keys      []string     `json:"keys"`
+	Keys      [][]byte     `json:"keys"`
 	Positions []sdk.Chunks `json:"positions"`
 	Rows      []int        `json:"rows"`
 

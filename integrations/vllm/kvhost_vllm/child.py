@@ -1,6 +1,5 @@
 """One kvhost process, and the JSON Lines that go to and from it. Only `wait` and `close` block."""
 
-import json
 import select
 import socket
 import subprocess
@@ -8,29 +7,31 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 Message = dict[str, Any]
 
 _PING_SECONDS = 0.5
 # Until its first word, which says how long its connector may take.
 _EXEC_SECONDS = 60.0
 
-
-def _line(value: Message | list[Message]) -> bytes:
-    return json.dumps(value).encode() + b"\n"
+# It comes with vLLM, and takes a fraction of json's time from a step.
+_encode, _decode_lines = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode_lines
 
 
 class Child:
     def __init__(self, command: Sequence[str], fds: Sequence[int], hello: Message, silence_timeout: float) -> None:
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            # In a session of its own, Ctrl-C leaves it time to flush. It ends when the socket closes.
+        # One for each way: reading from a socket would wake whoever waits to read at its other end.
+        (self._requests, stdin), (self._reports, stdout) = socket.socketpair(), socket.socketpair()
+        with stdin, stdout:
+            # In a session of its own, Ctrl-C leaves it time to flush. It ends when its input does.
             self._process = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=theirs.fileno(), pass_fds=fds, start_new_session=True
+                command, stdin=stdin.fileno(), stdout=stdout.fileno(), pass_fds=fds, start_new_session=True
             )
-        self._socket.setblocking(False)
+        self._requests.setblocking(False)
         self._readable = select.poll()
-        self._readable.register(self._socket, select.POLLIN)
-        self._inbox, self._outbox = bytearray(), bytearray(_line(hello))
+        self._readable.register(self._reports, select.POLLIN)
+        self._inbox, self._outbox = bytearray(), bytearray(_encode(hello) + b"\n")
         self._queued: list[Message] = []
         self._silence_timeout = silence_timeout
         self._answer_by: float | None = time.monotonic() + _EXEC_SECONDS
@@ -50,7 +51,7 @@ class Child:
             self._answer_by, self._next_ping = now + self._silence_timeout, now + _PING_SECONDS
             self._queued.append({"op": "ping"})
         if self._queued:
-            self._outbox += _line(self._queued)
+            self._outbox += _encode(self._queued) + b"\n"
             self._queued.clear()
         if self._write() and was_full:
             self._extend_patience(now)
@@ -92,11 +93,12 @@ class Child:
 
     def close(self) -> None:
         """Let the connector flush, and end the process."""
-        self._socket.shutdown(socket.SHUT_WR)
+        self._requests.shutdown(socket.SHUT_WR)
         while not self.gone():
             self.wait()
             self.receive()
-        self._socket.close()
+        self._requests.close()
+        self._reports.close()
 
     def _extend_patience(self, now: float) -> None:
         """A long message takes many steps to cross the socket, and a ping or its answer waits behind it."""
@@ -108,7 +110,7 @@ class Child:
         if not self._outbox:
             return False
         try:
-            del self._outbox[: self._socket.send(self._outbox, socket.MSG_NOSIGNAL)]
+            del self._outbox[: self._requests.send(self._outbox, socket.MSG_NOSIGNAL)]
         except BlockingIOError:
             return False
         except OSError:
@@ -118,17 +120,18 @@ class Child:
 
     def _read(self) -> list[Message]:
         try:
-            data = self._socket.recv(1 << 16)
+            data = self._reports.recv(1 << 16)
         except OSError:
             data = b""
         if not data:
             self._give_up("it ended")
-        *lines, self._inbox = (self._inbox + data).split(b"\n")
+        lines, _, self._inbox = (self._inbox + data).rpartition(b"\n")
         try:
-            return [json.loads(line) for line in lines]
-        except ValueError:
+            reports: list[Message] = _decode_lines(lines)
+        except msgspec.DecodeError:
             self._give_up("it wrote something other than JSON")
             return []
+        return reports
 
     def _give_up(self, why: str) -> None:
         self.ready, self.failure = False, self.failure or why

@@ -1,5 +1,7 @@
 """Keeps one kvhost running. The plugins below it are kvhost's to keep."""
 
+import contextlib
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,10 +12,17 @@ from kvhost_vllm.release import logger
 _FIRST_DELAY, _LAST_DELAY = 0.05, 5.0
 
 
+def _give_way() -> None:
+    """Keep the processes that this thread starts from taking the CPU of the scheduler that wakes them."""
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 class Keeper:
     def __init__(self, start: Callable[[], Child]) -> None:
         """Start the first kvhost and wait for it: an error now is one for the user to mend."""
-        child = start()
+        self._starter = ThreadPoolExecutor(1, "kvhost", _give_way)
+        child = self._starter.submit(start).result()
         while not child.ready and child.failure is None:
             child.wait()
             child.receive()
@@ -22,7 +31,6 @@ class Keeper:
             raise RuntimeError(f"kvhost could not start: {child.failure}")
         self.child: Child | None = child
         self._start = start
-        self._starter = ThreadPoolExecutor(1, "kvhost")
         self._starting: Future[Child] | None = None
         self._started_at = time.monotonic()
         self._delay = 0.0

@@ -148,7 +148,7 @@ class KVHostTier(SecondaryTierManager):
 
     def _name(self, keys: Collection[bytes], context: ReqContext) -> Message:
         ends = [context.get_offload_key_position(key) or 1 for key in keys]
-        return {"keys": [key.hex() for key in keys], "positions": [(end - 1) // self._chunk_tokens for end in ends]}
+        return {"keys": list(keys), "positions": [(end - 1) // self._chunk_tokens for end in ends]}
 
     def _send(self, message: Message) -> bool:
         child = self._keeper.child

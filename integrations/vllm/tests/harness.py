@@ -1,6 +1,7 @@
 """vLLM's own scheduler, connector and tiering manager, with a stand-in for the GPU worker alone."""
 
 import json
+import math
 import time
 import zlib
 from collections import Counter
@@ -17,7 +18,7 @@ from vllm.utils.hashing import sha256
 from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, SlidingWindowManager
 from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
@@ -66,6 +67,8 @@ class Shape:
     gpu_blocks: int = 128
     cpu_rows: int = 128
     concurrency: int = 4
+    # If set, a second cache group attends to that many tokens.
+    window: int = 0
     # How long the stand-in GPU keeps the scheduler waiting in each step.
     gpu_seconds: float = 0.0
 
@@ -201,14 +204,16 @@ class Engine:
     def _compute(self, request: Any, tokens: int) -> None:
         """Check the blocks that a request did not compute itself, and fill those that it now does."""
         name, seeds = request.request_id, self._contents[request.request_id]
-        blocks = self.scheduler.kv_cache_manager.get_block_ids(name)[0]
         first = min((request.num_computed_tokens - tokens) // self.shape.block_tokens, len(seeds))
         end = min(request.num_computed_tokens // self.shape.block_tokens, len(seeds))
-        if self._checked.get(name) != request.num_preemptions:
-            self._checked[name] = request.num_preemptions
-            wrong = self._gpu[blocks[:first]] != seeds[:first, None] + self._ramp
-            self.outcome.wrong_blocks += int(wrong.any(axis=1).sum())
-        self._gpu[blocks[first:end]] = seeds[first:end, None] + self._ramp
+        resumed, self._checked[name] = self._checked.get(name) != request.num_preemptions, request.num_preemptions
+        for group, blocks in enumerate(self.scheduler.kv_cache_manager.get_block_ids(name)):
+            if resumed:
+                # Only the second group may leave out blocks, those before its window.
+                reach = max(0, first - math.ceil(self.shape.window / self.shape.block_tokens)) if group else 0
+                wrong = self._gpu[blocks[reach:first]] != seeds[reach:first, None] + self._ramp + group
+                self.outcome.wrong_blocks += int(wrong.any(axis=1).sum())
+            self._gpu[blocks[first:end]] = seeds[first:end, None] + self._ramp + group
 
     def _store(self, job: Any) -> None:
         self._cpu()[self._place(job.src_spec, job.dst_spec)] = self._gpu[job.src_spec.block_ids]
@@ -217,10 +222,14 @@ class Engine:
         return self.rows.reshape(-1, self._gpu.shape[1])
 
     def _place(self, gpu: Any, cpu: Any) -> Any:
-        """Return where a job's blocks lie in the CPU tier. It may start in the middle of a row."""
-        per_row = self._blocks_per_row
+        """Return where a job's blocks lie in the CPU tier. Each group's may start in the middle of a row."""
+        per_row, places = self._blocks_per_row, []
         blocks = (np.asarray(cpu.chunk_ids)[:, None] * per_row + np.arange(per_row)).ravel()
-        return blocks[gpu.block_indices[0] % per_row :][: len(gpu.block_ids)]
+        for size, index in zip(gpu.group_sizes, gpu.block_indices, strict=True):
+            skipped = index % per_row if size else 0
+            places.append(blocks[skipped:][:size])
+            blocks = blocks[math.ceil((skipped + size) / per_row) * per_row :]
+        return np.concatenate(places)
 
 
 def configure(model: Path, shape: Shape, extra: Json) -> Any:
@@ -252,14 +261,17 @@ def configure(model: Path, shape: Shape, extra: Json) -> Any:
 def new_scheduler(settings: Any, shape: Shape) -> Any:
     init_none_hash(sha256)
     spec = shape.attention
-    layer = kv.KVCacheLayerConfig(kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params()), spec)
+    managers = {"full": kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params())}
+    if shape.window:
+        managers["window"] = kv.ManagerConfig(SlidingWindowManager, SlidingWindowManager.Params(shape.window))
+    layers = [{name: kv.KVCacheLayerConfig(manager, spec)} for name, manager in managers.items()]
     page, size = spec.page_size_bytes, spec.page_size_bytes * shape.gpu_blocks
     return Scheduler(
         vllm_config=settings,
         kv_cache_config=kv.KVCacheConfig(
             num_blocks=shape.gpu_blocks,
-            kv_cache_tensors=[kv.KVCacheTensor(size=size, layers=["layer"], layer_stride=size, block_stride=page)],
-            kv_cache_groups=[kv.KVCacheGroup.from_layers({"layer": layer})],
+            kv_cache_tensors=[kv.KVCacheTensor(size=size, layers=[*managers], layer_stride=size, block_stride=page)],
+            kv_cache_groups=[kv.KVCacheGroup.from_layers(layer) for layer in layers],
         ),
         structured_output_manager=StructuredOutputManager(settings),
         block_size=shape.block_tokens,

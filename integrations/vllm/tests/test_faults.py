@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import select
 import signal
+import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,7 +39,7 @@ def bridges() -> list[Any]:
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 @pytest.mark.parametrize("victim", ["kvhost", "plugin"])
 def test_process_fails(model: Path, warm: Json, victim: str, how: int, during: str) -> None:
-    tier = kvhost(warm | {"job_timeout": "2s", "lookup_timeout": "2s"}, silence_timeout=3)
+    tier = kvhost(warm | {"job_timeout": "1s", "lookup_timeout": "1s"}, silence_timeout=2)
     with Engine(model, [tier]) as engine:
         submit, struck = getattr(engine.tier, f"submit_{during}"), False
 
@@ -126,7 +127,7 @@ def test_long_lookup_over_slow_steps_is_no_silence(model: Path, warm: Json, monk
         engine.step()
         assert kvhost_process._outbox
         while kvhost_process._outbox and kvhost_process.failure is None:
-            select.select([], [kvhost_process._socket], [], PATIENCE_SECONDS)
+            select.select([], [kvhost_process._requests], [], PATIENCE_SECONDS)
             now += 2
             engine.step()
         assert kvhost_process.failure is None
@@ -156,3 +157,12 @@ def test_nothing_outlives_a_killed_vllm(model: Path, tmp_path: Path) -> None:
             while process.status() != psutil.STATUS_ZOMBIE:
                 assert time.monotonic() < deadline, f"{process} outlived vLLM"
                 time.sleep(0.01)
+
+
+def test_kvhost_stops_in_order_when_nobody_reads(model: Path, tmp_path: Path) -> None:
+    """As when vLLM is killed: the connector must still get to flush."""
+    with Engine(model, [kvhost(disk(tmp_path))]) as engine:
+        kvhost_process = engine.tier._keeper.child
+        kvhost_process._reports.shutdown(socket.SHUT_RD)
+        kvhost_process._requests.shutdown(socket.SHUT_WR)
+        assert kvhost_process._process.wait(PATIENCE_SECONDS) == 0

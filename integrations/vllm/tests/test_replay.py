@@ -22,7 +22,8 @@ def replay_trace(model: Path, tiers: list[Json]) -> Outcome:
     if not workloads.CONVERSATION.exists():
         pytest.skip(f"{workloads.CONVERSATION} is not here")
     with Engine(model, tiers, TRACE_SHAPE) as engine:
-        outcome = engine.run(workloads.conversation(1000))
+        # A step lasts as long as its transfers, so that the hits do not depend on this machine's speed.
+        outcome = engine.run(workloads.conversation(1000), engine.tier.drain_jobs if tiers else None)
     print("kvhost's counts:", dict(+engine.counters))
     assert (outcome.finished, outcome.wrong_blocks) == (1000, 0)
     return outcome
@@ -36,8 +37,7 @@ def alone(model: Path) -> Outcome:
 def test_trace_hits_rise(model: Path, alone: Outcome, connector: Json) -> None:
     outcome = replay_trace(model, [kvhost(connector)])
     print(f"hits: {alone.hit_rate:.2%} alone, {outcome.hit_rate:.2%} with {connector.get('name', 'disk')}")
-    # How far they rise depends on the machine: the stand-in GPU never waits for a store.
-    assert outcome.hit_rate > alone.hit_rate
+    assert outcome.hit_rate > 5 * alone.hit_rate > 0
 
 
 def serve_documents(model: Path, tier: Json) -> Outcome:
@@ -65,6 +65,13 @@ def test_multi_reaches_its_second_child(model: Path, tmp_path: Path) -> None:
     outcome = serve_documents(model, kvhost({"name": "multi", "options": {"connectors": children}}))
     assert outcome.wrong_blocks == 0
     assert outcome.hit_rate > 0.9
+
+
+def test_model_with_a_sliding_window(model: Path, tmp_path: Path) -> None:
+    for hit_rate in (0, pytest.approx(1, abs=0.1)):
+        with Engine(model, [kvhost(disk(tmp_path))], Shape(window=1024, gpu_blocks=256)) as engine:
+            outcome = engine.run(workloads.documents())
+        assert (outcome.hit_rate, outcome.wrong_blocks) == (hit_rate, 0)
 
 
 def test_the_stand_in_notices_a_wrong_byte(model: Path) -> None:
