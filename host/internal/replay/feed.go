@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/kv"
@@ -48,8 +47,7 @@ func (r *Replay) startFeed(ctx context.Context) *feed {
 			// Prefill itself yields a token, so there is always one.
 			request := &sched.Request{PromptTokens: sdk.Tokens(record.InputLength), MaxTokens: sdk.Tokens(max(record.OutputLength, 1))}
 			if r.scheduler.Fits(request.PromptTokens, request.MaxTokens) == nil {
-				tokens := slices.Grow(record.Tokens(), int(request.MaxTokens))
-				request.Sequence = r.layout.NewSequence(tokens, kv.Scope{})
+				request.Sequence = r.layout.NewSequence(record.Tokens(int(request.MaxTokens)), kv.Scope{})
 			}
 			select {
 			case f.arrivals <- &arrival{request: request, index: index, line: record.Line, at: max(record.Timestamp-origin, 0)}:

@@ -29,9 +29,10 @@ type Source interface {
 
 // Tokens makes up a prompt of InputLength tokens. Equal leading ids give equal
 // prefixes, and different ids differ within their first two tokens. The ids must
-// cover the prompt, as they do in every record from a Source.
-func (r Record) Tokens() []uint32 {
-	tokens := make([]uint32, r.InputLength)
+// cover the prompt, as they do in every record from a Source. The slice has room
+// for that many more tokens.
+func (r Record) Tokens(room int) []uint32 {
+	tokens := make([]uint32, r.InputLength, r.InputLength+room)
 	for start := 0; start < len(tokens); start += r.TokensPerID {
 		id := r.HashIDs[start/r.TokensPerID]
 		run := tokens[start:min(start+r.TokensPerID, len(tokens))]

@@ -148,7 +148,7 @@ func TestPromptsShareExactlyTheirCommonIDs(t *testing.T) {
 		id := rapid.Uint64().Draw(t, "id")
 		prompt := func(last uint64) []uint32 {
 			length := len(common)*perID + rapid.IntRange(2, perID).Draw(t, "tail")
-			return Record{InputLength: length, HashIDs: append(slices.Clone(common), last), TokensPerID: perID}.Tokens()
+			return Record{InputLength: length, HashIDs: append(slices.Clone(common), last), TokensPerID: perID}.Tokens(0)
 		}
 		a, same, other := prompt(id), prompt(id), prompt(id^1<<rapid.IntRange(0, 63).Draw(t, "bit"))
 		if n := min(len(a), len(same)); !slices.Equal(a[:n], same[:n]) {
@@ -192,7 +192,7 @@ func FuzzReader(f *testing.F) {
 			t.Errorf("an error without a place: %v", err)
 		}
 		for _, r := range records {
-			if r.Timestamp < 0 || r.OutputLength < 0 || len(r.Tokens()) == 0 {
+			if r.Timestamp < 0 || r.OutputLength < 0 || len(r.Tokens(0)) == 0 {
 				t.Errorf("accepted %+v", r)
 			}
 		}
