@@ -1,6 +1,6 @@
 """Replay a trace through vLLM's own Scheduler and OffloadingConnector, and time them.
 
-usage: vllm_peer.py TRACE REQUESTS
+usage: vllm_peer.py TRACE
 
 No model runs and no KV moves: each transfer ends in the step that starts it. Only the time
 inside vLLM is counted. The result is one JSON object, with the names of a kvhost report.
@@ -17,12 +17,13 @@ from pathlib import Path
 from typing import Any
 
 import harness
-import setting
 import vllm
 import workloads
 from vllm.utils.hashing import sha256
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher
 from vllm.v1.request import Request
+
+import setting
 
 SHAPE = harness.Shape(
     block_tokens=setting.BLOCK_TOKENS,
@@ -73,7 +74,6 @@ class Peer:
         percentiles = statistics.quantiles(self._step_seconds, n=100)
         return {
             "version": vllm.__version__,
-            "requests": self._requests,
             "steps": len(self._step_seconds),
             "prompt_tokens": self._prompt_tokens,
             "hit_tokens": self._hit_tokens,
@@ -82,14 +82,14 @@ class Peer:
         }
 
 
-def main(trace: str, requests: str) -> None:
+def main(trace: str) -> None:
     with tempfile.TemporaryDirectory() as folder, open(trace, encoding="utf-8-sig") as lines:
         peer = Peer(harness.write_model(Path(folder)))
-        peer.run(map(json.loads, itertools.islice(filter(str.strip, lines), int(requests))))
+        peer.run(map(json.loads, filter(str.strip, lines)))
     print(json.dumps(peer.report()))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) != 2:
         sys.exit(__doc__)
-    main(*sys.argv[1:])
+    main(sys.argv[1])

@@ -1,14 +1,15 @@
 # Every published figure. Run it on an idle machine.
 TRACE ?= ../shared/traces/mooncake-conversation.jsonl
-# PEER is a command that replays a trace through another scheduler; see bench/figures.py.
-PEER ?=
 
-.PHONY: bench bench-speed bench-retention
+.PHONY: bench bench-speed bench-scaling bench-retention
 
-bench: bench-speed bench-retention
+bench: bench-speed bench-scaling bench-retention
 
-bench-speed: build
-	python3 bench/figures.py bin/kvhost "$(TRACE)" speed $(PEER)
+bench-speed: build $(TRACE) vllm-install
+	python3 bench/figures.py bin/kvhost "$(TRACE)" speed env $(vllm-python) bench/vllm_peer.py
 
-bench-retention: build
-	python3 bench/figures.py bin/kvhost "$(TRACE)" retention
+bench-scaling bench-retention: build $(TRACE)
+	python3 bench/figures.py bin/kvhost "$(TRACE)" $(@:bench-%=%)
+
+$(TRACE):
+	@echo "$@ is missing. Set TRACE to Mooncake's conversation trace; see docs/performance.md." >&2; exit 1

@@ -6,7 +6,7 @@ WHEEL_VENV := $(CACHE)/wheel-tools
 VLLM_BENCH_DIR ?= $(CACHE)
 
 # It sees the wheel as a user would have it, and no network: Mooncake listens on every interface.
-vllm-python = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed" HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_LOGGING_LEVEL=WARNING \
+vllm-python = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(CURDIR)/integrations/vllm/tests" HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_LOGGING_LEVEL=WARNING \
 	VLLM_CACHE_ROOT="$(VLLM_ENV)/cache" MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
 	unshare --map-root-user --net "$(VLLM_ENV)/bin/python"
 

@@ -2,10 +2,21 @@ package link
 
 import (
 	"context"
+	"maps"
+	"runtime"
 
 	"github.com/kvhost/kvhost/host/internal/ledger"
 	"github.com/kvhost/kvhost/sdk/client"
 )
+
+// InLockstep returns the target for a link that is driven by Sync. With one call
+// at a time, a Go connector's second thread would only have to be woken for each.
+func (t Target) InLockstep() Target {
+	env := map[string]string{"GOMAXPROCS": "1"}
+	maps.Copy(env, t.Spec.Env)
+	t.Spec.Env = env
+	return t
+}
 
 // Sync carries out all that the ledger has to do, one call at a time and flushing
 // after each, so that the same calls always get the same answers. This is how a
@@ -86,4 +97,7 @@ func (l *Link) sendAlone(orders ledger.Orders) {
 		cancelFlush()
 	}
 	p.Send(orders.Hints, call)
+	if order.Op == client.OpStore {
+		runtime.Gosched() // The caller will not wait, so the sender would have to.
+	}
 }

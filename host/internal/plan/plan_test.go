@@ -61,7 +61,7 @@ func TestBlocksAreEqualExactlyIfTheirPrefixesAre(t *testing.T) {
 		a, b := prompt(), prompt()
 		for block := range min(a.InputLength, b.InputLength) / grain {
 			end := (block + 1) * grain
-			if (blockNames(a, grain)[block] == blockNames(b, grain)[block]) != slices.Equal(a.Tokens()[:end], b.Tokens()[:end]) {
+			if (blockNames(a, grain)[block] == blockNames(b, grain)[block]) != slices.Equal(a.Tokens(0)[:end], b.Tokens(0)[:end]) {
 				t.Fatalf("block %d", block)
 			}
 		}

@@ -70,7 +70,7 @@ func New(ctx context.Context, c config.Config, layout *kv.Layout, target link.Ta
 	}
 	var err error
 	if c.Connector.Enabled() {
-		r.link, err = link.Open(ctx, target, transfers, memory)
+		r.link, err = link.Open(ctx, target.InLockstep(), transfers, memory)
 	}
 	return r, err
 }
