@@ -32,10 +32,12 @@ type inputError struct{ error }
 
 func (e inputError) Unwrap() []error { return []error{e.error, ErrInput} }
 
+func (o Options) logger() hclog.Logger { return cmp.Or(o.Logger, hclog.NewNullLogger()) }
+
 // prepare checks the settings that depend on the model's layout or on this machine.
 func (o Options) prepare() (*kv.Layout, link.Target, error) {
 	layout := kv.NewLayout(o.Config)
-	target, err := link.NewTarget(o.Config, layout, o.Discovery, cmp.Or(o.Logger, hclog.NewNullLogger()))
+	target, err := link.NewTarget(o.Config, layout, o.Discovery, o.logger())
 	if total := machineMemory(); layout.PoolBytes() > total {
 		err = errors.Join(err, fmt.Errorf("cache.blocks: the pools would take %v and this machine has %v; lower it, or the sizes in model.groups",
 			sdk.Size(layout.PoolBytes()), sdk.Size(total)))
@@ -67,14 +69,22 @@ func (o Options) withPlugin(ctx context.Context, errand func(*link.Plugin) error
 	return errors.Join(errand(plugin), plugin.Close())
 }
 
-// Check opens the configured connector and returns its settings, with defaults
+// Check loads the model, if there is one, and returns the configuration as that
+// completes it. It opens the connector and returns its settings too, with defaults
 // filled in and secrets hidden. Without a connector they are nil.
-func Check(ctx context.Context, o Options) (connectorSettings map[string]any, err error) {
+func Check(ctx context.Context, o Options) (_ config.Config, connectorSettings map[string]any, err error) {
+	if o.Config.Model.Path != "" {
+		model, err := o.loadModel(ctx)
+		if err != nil {
+			return config.Config{}, nil, err
+		}
+		defer model.Close()
+	}
 	err = o.withPlugin(ctx, func(plugin *link.Plugin) error {
 		connectorSettings = plugin.Settings()
 		return nil
 	})
-	return connectorSettings, err
+	return o.Config, connectorSettings, err
 }
 
 // Purge empties the configured namespace in every connector. Its error names any

@@ -5,31 +5,55 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/kvhost/kvhost/host/internal/llama"
 	"github.com/kvhost/kvhost/host/internal/loop"
 	"github.com/kvhost/kvhost/host/internal/server"
 	"github.com/kvhost/kvhost/host/internal/synthetic"
 )
 
-// Serve answers OpenAI-compatible requests from the synthetic engine until ctx
-// ends, and then drains. It calls ready once the connector has started.
-func Serve(ctx context.Context, o Options, ready func(net.Addr)) error {
-	layout, target, err := o.prepare()
-	if err != nil {
-		return err
-	}
+// Serve answers OpenAI-compatible requests until ctx ends, and then drains. It calls
+// ready once the engine and the connector have started.
+func Serve(ctx context.Context, o Options, ready func(address net.Addr, model string)) error {
 	listener, err := net.Listen("tcp", o.Config.Server.Listen)
 	if err != nil {
 		return inputError{fmt.Errorf("server.listen: %w; choose another address with --listen", err)}
 	}
 	defer listener.Close()
-	memory := layout.NewMemory()
-	s, err := server.New(ctx, loop.Options{
-		Config: o.Config, Layout: layout, Memory: memory, Target: target,
-		Engine: synthetic.Writer{Engine: synthetic.New(o.Config.Model, layout, memory)}, Tokenizer: synthetic.Tokenizer{},
-	})
+	var model *llama.Engine
+	if o.Config.Model.Path != "" {
+		if model, err = o.loadModel(ctx); err != nil {
+			return err
+		}
+		defer model.Close()
+		o.Config.Model.Revision = model.Identity() + "; " + o.Config.Model.Revision
+	}
+	parts := loop.Options{Config: o.Config, Engine: model, Tokenizer: model}
+	if parts.Layout, parts.Target, err = o.prepare(); err != nil {
+		return err
+	}
+	if model == nil {
+		parts.Memory = parts.Layout.NewMemory()
+		parts.Engine, parts.Tokenizer = &synthetic.Writer{Engine: synthetic.New(o.Config.Model, parts.Layout, parts.Memory)}, synthetic.Tokenizer{}
+	} else if parts.Memory, err = model.Start(ctx, o.Config, parts.Layout); err != nil {
+		return startError(ctx, err)
+	}
+	s, err := server.New(ctx, parts)
 	if err != nil {
 		return startError(ctx, err)
 	}
-	ready(listener.Addr())
+	ready(listener.Addr(), o.Config.Model.Name)
 	return s.Serve(ctx, listener)
+}
+
+// loadModel also completes the configuration with what the model decides.
+func (o *Options) loadModel(ctx context.Context) (*llama.Engine, error) {
+	model, err := llama.Load(ctx, o.Config, o.logger())
+	if err != nil {
+		return nil, startError(ctx, err)
+	}
+	if o.Config, err = model.Configure(o.Config, machineMemory()); err != nil {
+		_ = model.Close()
+		return nil, inputError{err}
+	}
+	return model, nil
 }

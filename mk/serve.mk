@@ -4,11 +4,13 @@ OPENAI_VENV := $(CACHE)/openai-$(OPENAI_VERSION)
 PROMTOOL ?= $(or $(shell command -v promtool),$(TOOLS)/promtool)
 SOAK ?= 10s
 
-.PHONY: test-serve
+.PHONY: test-serve openai-install
 
-test-serve: $(OPENAI_VENV)/installed $(PROMTOOL)
+test-serve: openai-install $(PROMTOOL)
 	OPENAI_PYTHON="$(OPENAI_VENV)/bin/python" PROMTOOL="$(PROMTOOL)" \
 		go test -tags serve -count=1 -timeout 0 -v -run 'OpenAI|Promtool|Soak' ./cmd/kvhost -soak $(SOAK)
+
+openai-install: $(OPENAI_VENV)/installed
 
 $(OPENAI_VENV)/installed:
 	python3 -m venv "$(OPENAI_VENV)"

@@ -27,11 +27,11 @@ options are hidden. FILE is the same as --config FILE.`,
 			if err != nil {
 				return err
 			}
-			connector, err := host.Check(cmd.Context(), options)
+			checked, connector, err := host.Check(cmd.Context(), options)
 			if err != nil {
 				return err
 			}
-			return options.Config.WriteYAML(cmd.OutOrStdout(), connector)
+			return checked.WriteYAML(cmd.OutOrStdout(), connector)
 		},
 	}
 }

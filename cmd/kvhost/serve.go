@@ -12,13 +12,14 @@ import (
 func serveCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Serve an OpenAI-compatible API from the synthetic engine",
+		Short: "Serve an OpenAI-compatible API",
 		Long: `Serves completions and chat through the scheduler and the configured connector,
 with /health, /metrics, /status and /reset_prefix_cache.
 
-The synthetic engine answers. It runs no model, so its text means nothing, but one
-wrong byte from any cache would change it. SIGTERM or Ctrl-C lets requests finish.`,
-		Example: `  kvhost serve
+With --model, llama.cpp answers, in the program kvhost-llama. Without, the synthetic
+engine does: its text means nothing, but one wrong byte from any cache would change
+it. SIGTERM or Ctrl-C lets requests finish.`,
+		Example: `  kvhost serve --model model.gguf
   KVHOST_SERVER_API_KEY=sesame kvhost serve --listen 127.0.0.1:8080 --config kvhost.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -26,13 +27,21 @@ wrong byte from any cache would change it. SIGTERM or Ctrl-C lets requests finis
 			if err != nil {
 				return err
 			}
-			return host.Serve(cmd.Context(), options, func(address net.Addr) {
-				fmt.Fprintf(a.stderr, "Serving %q at http://%s with the synthetic engine, whose text means nothing.\n", options.Config.Model.Name, address)
+			engine := "llama.cpp"
+			if options.Config.Model.Path == "" {
+				engine = "the synthetic engine, whose text means nothing"
+			}
+			return host.Serve(cmd.Context(), options, func(address net.Addr, model string) {
+				fmt.Fprintf(a.stderr, "Serving %q at http://%s with %s.\n", model, address, engine)
 			})
 		},
 	}
 	a.addKeyFlags(cmd.Flags(), []keyFlag{
 		{"listen", "server.listen", "listen on `HOST:PORT` instead of 127.0.0.1:8000"},
+		{"model", "model.path", "serve this GGUF `FILE`"},
+		{"served-model-name", "model.name", "the `NAME` that clients ask for"},
+		{"threads", "llama.threads", "`THREADS` that compute"},
+		{"gpu-layers", "llama.gpu_layers", "`LAYERS` on the GPU; -1 is all"},
 		{"api-key", "server.api_key", "require `KEY` as a bearer token"},
 	})
 	return cmd

@@ -46,6 +46,11 @@ func startServe(t *testing.T, args ...string) *served {
 	return s
 }
 
+func (s *served) stop() {
+	s.must(s.cmd.Cancel())
+	s.wait()
+}
+
 func (s *served) wait() {
 	s.client.CloseIdleConnections()
 	if _ = s.cmd.Wait(); !s.cmd.ProcessState.Success() {
@@ -179,8 +184,7 @@ func TestServeStoresWhatItOwesBeforeItExits(t *testing.T) {
 	}
 	first := startServe(t, args...)
 	want := first.hits(0, "")
-	first.must(first.cmd.Cancel())
-	first.wait()
+	first.stop()
 	if got := startServe(t, args...).hits(768, ""); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -229,8 +233,7 @@ func TestADisconnectAbortsALookupOrALoad(t *testing.T) {
 	disk := "{disk: {path: " + t.TempDir() + ", size: 8MiB}}"
 	first := startServe(t, "--set=connector.options="+disk)
 	first.hits(0, "")
-	first.must(first.cmd.Cancel())
-	first.wait()
+	first.stop()
 	for delay, reason := range map[string]string{"lookup_delay": "capacity", "delay": "deferred"} {
 		s := startServe(t, "--connector=faulty", "--set=connector.job_timeout=2m", "--set=connector.stop_timeout=100ms",
 			"--set=connector.options={"+delay+": 1h, connector: {options: "+disk+"}}")

@@ -4,6 +4,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/kvhost/kvhost/host/internal/kv"
 )
@@ -14,19 +15,30 @@ type Engine interface {
 	// Release lets go of the step's retired sequences, before their blocks are reused.
 	Release(step *kv.Step)
 	// Run returns a token for each work, chosen as sampling says at the same index.
-	// Only those of works that sample are read. An error stops the server.
+	// Only those of works that sample are read. After an error the engine holds no
+	// sequence any more, and has written only to the step's own blocks.
 	Run(ctx context.Context, step *kv.Step, sampling []Sampling) ([]kv.Token, error)
-	// WrongBlocks counts the blocks found to hold wrong KV; 0 if it cannot tell.
-	WrongBlocks() int64
+	// Status never waits. Any goroutine may call it.
+	Status() Status
 }
 
-// Sampling says how tokens are chosen. A draw depends only on the seed and the
-// position, so that neither batching nor preemption changes an output.
-type Sampling struct {
-	// Temperature 0 always takes the likeliest token.
-	Temperature, TopP float64
-	Seed              uint64
+// Status is an engine's account of itself.
+type Status struct {
+	// WrongBlocks counts the blocks found to hold wrong KV; 0 if it cannot tell.
+	WrongBlocks int64
+	// PID is that of its own process, while it has one.
+	PID      int
+	Restarts int64
+	// Down is set while its restarts fail.
+	Down bool
 }
+
+// Why a request gets no answer from an engine.
+var (
+	ErrDown    = errors.New("the engine has died and could not be restarted yet")
+	ErrFailed  = errors.New("the engine keeps dying on this request")
+	ErrTooLong = errors.New("the prompt is too long")
+)
 
 // Tokenizer turns text into a model's tokens and back. Any goroutine may use it.
 type Tokenizer interface {
@@ -46,6 +58,8 @@ type Description struct {
 	Vocabulary kv.Token
 	// Temperature is for requests that give none.
 	Temperature float64
+	// Rounds is set if its results depend, in their last bits, on how tokens are batched.
+	Rounds bool
 }
 
 // Message is one turn of a chat.

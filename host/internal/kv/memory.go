@@ -35,11 +35,9 @@ type Memory struct {
 }
 
 // PoolBytes returns the size of all pools together.
-func (l *Layout) PoolBytes() (total int) {
-	for _, g := range l.Groups {
-		total += int(g.PoolBlocks+1) * g.BlockBytes
-	}
-	return total
+func (l *Layout) PoolBytes() int {
+	last := len(l.Groups) - 1
+	return l.Offset(last, NoBlock) + int(l.Groups[last].PoolBlocks+1)*l.Groups[last].BlockBytes
 }
 
 // NewMemory allocates the pools.
@@ -51,8 +49,23 @@ func (l *Layout) NewMemory() *Memory {
 	return m
 }
 
-// MemoryOver wraps pools that somebody else owns. Each starts with room for NoBlock.
-func (l *Layout) MemoryOver(pools ...[]byte) *Memory { return &Memory{layout: l, pools: pools} }
+// MemoryOver wraps a region that somebody else owns, laid out as Offset says.
+func (l *Layout) MemoryOver(region []byte) *Memory {
+	m := &Memory{layout: l}
+	for group := range l.Groups {
+		m.pools = append(m.pools, region[l.Offset(group, NoBlock):])
+	}
+	return m
+}
+
+// Offset returns where a block lies if the pools follow each other, each starting
+// with room for NoBlock.
+func (l *Layout) Offset(group int, block Block) (offset int) {
+	for _, g := range l.Groups[:group] {
+		offset += int(g.PoolBlocks+1) * g.BlockBytes
+	}
+	return offset + int(block)*l.Groups[group].BlockBytes
+}
 
 // Block returns a block's bytes.
 func (m *Memory) Block(group int, block Block) []byte {

@@ -39,7 +39,7 @@ type Result struct {
 	// Rest is the text that was still held back.
 	Rest                                     string
 	PromptTokens, CachedTokens, OutputTokens sdk.Tokens
-	Started, FirstToken                      time.Time
+	Started, FirstToken, LastToken           time.Time
 }
 
 // Generation is a request in progress. Its output waits here for its reader, so a
@@ -52,6 +52,9 @@ type Generation struct {
 	ignoreEOS bool
 	text      textFilter
 	result    Result
+	// lostSteps counts the engine's deaths since the request first got to furthest.
+	furthest  sdk.Tokens
+	lostSteps int
 
 	mu     sync.Mutex
 	pieces []Piece
@@ -112,11 +115,17 @@ func (g *Generation) Close() {
 	g.loop.post(func() { g.loop.scheduler.Abort(g.request) })
 }
 
+func (g *Generation) reach(position sdk.Tokens) {
+	if position > g.furthest {
+		g.furthest, g.lostSteps = position, 0
+	}
+}
+
 // sampled passes on the request's newest token, and reports whether it is the last.
 func (g *Generation) sampled(tokenizer engine.Tokenizer) (stop bool) {
 	output := g.request.Output()
-	if len(output) == 1 {
-		g.result.FirstToken = time.Now()
+	if g.result.LastToken = time.Now(); len(output) == 1 {
+		g.result.FirstToken = g.result.LastToken
 	}
 	token := output[len(output)-1]
 	text, ends := tokenizer.Piece(token)

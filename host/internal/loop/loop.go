@@ -23,6 +23,9 @@ import (
 // storeShare is the part of a pool that stores may hold while they wait for slots.
 const storeShare = 0.25
 
+// mostLostSteps is how often the engine may die before a request gets any further.
+const mostLostSteps = 3
+
 // ErrStopped ends whatever still needs a loop that has stopped.
 var ErrStopped = errors.New("the server is stopping")
 
@@ -68,6 +71,7 @@ func New(ctx context.Context, o Options, observe func(client.Op, time.Duration, 
 		commands: make(chan func(), 256), stopped: make(chan struct{}), resetting: make(chan struct{}, 1),
 		generations: map[*kv.Sequence]*Generation{},
 	}
+	l.scheduler.FixedSplits = o.Tokenizer.Describe().Rounds
 	if o.Config.Connector.Enabled() {
 		var err error
 		if l.link, err = link.Open(ctx, o.Target, transfers, o.Memory); err != nil {
@@ -79,18 +83,17 @@ func New(ctx context.Context, o Options, observe func(client.Op, time.Duration, 
 	return l, nil
 }
 
-// Run steps until ctx ends or the engine fails. Requests that are left get ErrStopped.
-func (l *Loop) Run(ctx context.Context) error {
+// Run steps until ctx ends. Requests that are left get ErrStopped.
+func (l *Loop) Run(ctx context.Context) {
 	defer close(l.stopped)
 	for ctx.Err() == nil {
 		step := l.plan()
 		if len(step.Work) == 0 {
 			l.sleep(ctx)
 		} else if err := l.compute(ctx, step); err != nil && ctx.Err() == nil {
-			return fmt.Errorf("the engine failed: %w", err)
+			l.recover(step, err)
 		}
 	}
-	return nil
 }
 
 // plan takes in all that has happened, and schedules a step.
@@ -134,12 +137,32 @@ func (l *Loop) compute(ctx context.Context, step *kv.Step) error {
 	if err != nil {
 		return err
 	}
+	for i := range step.Work {
+		l.generations[step.Work[i].Sequence].reach(step.Work[i].To)
+	}
 	for _, r := range l.scheduler.Complete(tokens) {
 		if l.generations[r.Sequence].sampled(l.options.Tokenizer) {
 			l.scheduler.Finish(r)
 		}
 	}
 	return nil
+}
+
+// recover follows a step that the engine lost. Its requests run again, but not for
+// ever: the newest is the likeliest cause, and fails if it is stuck at one position.
+func (l *Loop) recover(step *kv.Step, err error) {
+	suspect := l.generations[step.Work[len(step.Work)-1].Sequence]
+	l.scheduler.Retract()
+	if errors.Is(err, engine.ErrDown) {
+		for _, g := range l.generations {
+			l.scheduler.Fail(g.request, err)
+		}
+		return
+	}
+	l.options.Target.Env.Logger.Warn("the engine lost a step", "error", err)
+	if suspect.lostSteps++; suspect.lostSteps >= mostLostSteps {
+		l.scheduler.Fail(suspect.request, engine.ErrFailed)
+	}
 }
 
 // collect ends the generations of requests that have ended. The status comes first,
@@ -195,7 +218,7 @@ func (l *Loop) Close() error {
 			l.options.Target.Env.Logger.Warn("the connector did not stop cleanly", "error", err)
 		}
 	}
-	if wrong, leaked := l.options.Engine.WrongBlocks(), l.pools.Held(); wrong > 0 || leaked > 0 {
+	if wrong, leaked := l.options.Engine.Status().WrongBlocks, l.pools.Held(); wrong > 0 || leaked > 0 {
 		return fmt.Errorf("%d blocks were wrong and %d leaked; this is a bug in kvhost", wrong, leaked)
 	}
 	return nil

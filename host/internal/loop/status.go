@@ -4,6 +4,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/ledger"
 	"github.com/kvhost/kvhost/host/internal/link"
 	"github.com/kvhost/kvhost/host/internal/sched"
@@ -16,8 +17,8 @@ type Status struct {
 	Waiting, Holding, Running int
 	HeldBlocks                sdk.Blocks
 	// Usage is the held fraction of the fullest pool.
-	Usage       float64
-	WrongBlocks int64
+	Usage  float64
+	Engine engine.Status
 
 	// Transfers has its bytes summed up here, instead of by group.
 	Transfers                ledger.Counts
@@ -37,6 +38,7 @@ func (l *Loop) Status() Status {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s := l.status
+	s.Engine = l.options.Engine.Status()
 	if !s.advanced.IsZero() {
 		s.Stalled = max(time.Since(s.advanced), 0)
 	}
@@ -45,7 +47,7 @@ func (l *Loop) Status() Status {
 
 func (l *Loop) publish() {
 	s := Status{
-		Requests: l.scheduler.Counts, HeldBlocks: l.pools.Held(), WrongBlocks: l.options.Engine.WrongBlocks(),
+		Requests: l.scheduler.Counts, HeldBlocks: l.pools.Held(),
 		Transfers: l.ledger.Counts, Resting: l.ledger.Resting(), advanced: l.advanced,
 	}
 	s.Waiting, s.Holding, s.Running = l.scheduler.Queues()

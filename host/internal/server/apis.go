@@ -2,6 +2,7 @@ package server
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -47,7 +48,7 @@ func (textAPI) read(f *fields, tokenizer engine.Tokenizer, into *loop.Request) {
 	if json.Unmarshal(value, &text) == nil {
 		var err error
 		into.Prompt, err = tokenizer.Encode(text)
-		f.check(err == nil, "prompt", "%v", err)
+		checkEncoded(f, "prompt", err)
 	} else {
 		vocabulary := tokenizer.Describe().Vocabulary
 		ok := json.Unmarshal(value, &into.Prompt) == nil && !strings.Contains(string(value), "null") &&
@@ -78,9 +79,20 @@ func (chatAPI) read(f *fields, tokenizer engine.Tokenizer, into *loop.Request) {
 	for i := 0; i < len(values) && *f.problem == nil; i++ {
 		messages = append(messages, readMessage(f.nested(fmt.Sprintf("messages[%d]", i), values[i])))
 	}
-	var err error
-	into.Prompt, err = tokenizer.EncodeChat(messages)
-	f.check(err == nil, "messages", "%v", err)
+	if *f.problem == nil {
+		var err error
+		into.Prompt, err = tokenizer.EncodeChat(messages)
+		checkEncoded(f, "messages", err)
+		f.check(len(into.Prompt) > 0, "messages", "the model's chat template makes nothing of them")
+	}
+}
+
+// checkEncoded blames the field for a tokenizer's error, unless that has a code of its own.
+func checkEncoded(f *fields, key string, err error) {
+	if errors.Is(err, engine.ErrTooLong) || errors.Is(err, engine.ErrDown) || errors.Is(err, engine.ErrFailed) {
+		f.fail(asAPIError(err))
+	}
+	f.check(err == nil, key, "%v", err)
 }
 
 func readMessage(f *fields) engine.Message {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/loop"
 	"github.com/kvhost/kvhost/host/internal/sched"
 )
@@ -57,10 +58,14 @@ func asAPIError(err error) *apiError {
 		return e
 	}
 	switch {
-	case errors.Is(err, sched.ErrTooLong):
+	case errors.Is(err, sched.ErrTooLong), errors.Is(err, engine.ErrTooLong):
 		return refuse(http.StatusBadRequest, "context_length_exceeded", "%v", err)
 	case errors.Is(err, sched.ErrLoadFailed):
 		return refuse(http.StatusInternalServerError, "kv_load_failed", "%v", err)
+	case errors.Is(err, engine.ErrFailed):
+		return refuse(http.StatusInternalServerError, "engine_failed", "%v", err)
+	case errors.Is(err, engine.ErrDown):
+		return refuse(http.StatusServiceUnavailable, "engine_down", "%v", err)
 	case errors.Is(err, loop.ErrStopped):
 		return refuse(http.StatusServiceUnavailable, "server_stopping", "%v", err)
 	case errors.Is(err, context.Canceled):

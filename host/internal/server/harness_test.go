@@ -27,7 +27,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // gated is the synthetic engine, taking a step only when the test allows one.
 type gated struct {
-	synthetic.Writer
+	*synthetic.Writer
 	// steps gives each step its error. Closing it lets all run.
 	steps chan error
 }
@@ -52,7 +52,6 @@ type harness struct {
 	steps    chan error
 	stop     context.CancelFunc
 	wait     func() error
-	wantErr  bool
 }
 
 func startGated(t *testing.T, change func(*config.Config)) *harness {
@@ -70,7 +69,7 @@ func startGated(t *testing.T, change func(*config.Config)) *harness {
 	if err == nil {
 		h.Server, err = New(ctx, loop.Options{
 			Config: c, Layout: layout, Memory: memory, Target: link.Target{Env: sdk.Env{Logger: hclog.NewNullLogger()}},
-			Engine: gated{synthetic.Writer{Engine: synthetic.New(c.Model, layout, memory)}, h.steps}, Tokenizer: synthetic.Tokenizer{},
+			Engine: gated{&synthetic.Writer{Engine: synthetic.New(c.Model, layout, memory)}, h.steps}, Tokenizer: synthetic.Tokenizer{},
 		})
 	}
 	if err != nil {
@@ -80,7 +79,7 @@ func startGated(t *testing.T, change func(*config.Config)) *harness {
 	go func() { ended <- h.Serve(ctx, listener) }()
 	h.url, h.wait = "http://"+listener.Addr().String(), sync.OnceValue(func() error { return <-ended })
 	t.Cleanup(func() {
-		if err := h.wait(); (err != nil) != h.wantErr {
+		if err := h.wait(); err != nil {
 			t.Errorf("Serve returned %v", err)
 		}
 	})

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/loop"
 )
 
@@ -105,13 +106,42 @@ func TestTheDrainHasADeadline(t *testing.T) {
 	}
 }
 
-func TestAFailedEngineLeavesNoRequestHanging(t *testing.T) {
+var errDied = errors.New("died")
+
+func TestLostStepsChangeNoOutput(t *testing.T) {
 	h := startGated(t, nil)
-	h.wantErr = true
-	ended, broken := h.begin(t.Context(), textPath, long), errors.New("broken")
-	h.steps <- broken
-	h.expect(<-ended, http.StatusServiceUnavailable, "server_stopping")
-	if err := h.wait(); !errors.Is(err, broken) {
-		t.Errorf("Serve returned %v", err)
+	ended := h.begin(t.Context(), textPath, long)
+	// Recomputing is no progress, so it takes two steps to be forgiven.
+	for range 5 {
+		for _, outcome := range []error{errDied, nil, nil, errDied, nil, nil} {
+			h.steps <- outcome
+		}
 	}
+	close(h.steps)
+	if h.expect(<-ended, http.StatusOK, "").text() != h.complete(long).text() {
+		t.Error("the output changed")
+	}
+}
+
+func TestARequestThatKillsTheEngineFailsAlone(t *testing.T) {
+	h := startGated(t, nil)
+	innocent := h.begin(t.Context(), textPath, long)
+	h.until("one runs", false, running(1))
+	fatal := h.begin(t.Context(), textPath, long)
+	h.until("both run", true, running(2))
+	for range 3 {
+		h.steps <- errDied
+	}
+	h.expect(<-fatal, http.StatusInternalServerError, "engine_failed")
+	close(h.steps)
+	h.expect(<-innocent, http.StatusOK, "")
+}
+
+func TestAnEngineThatIsDownLeavesNoRequestHanging(t *testing.T) {
+	h := startGated(t, func(c *config.Config) { c.Scheduler.MaxNumSeqs = 1 })
+	first, queued := h.begin(t.Context(), textPath, long), h.begin(t.Context(), textPath, long)
+	h.until("one runs and one waits", true, func(s loop.Status) bool { return s.Running == 1 && s.Waiting == 1 })
+	h.steps <- engine.ErrDown
+	h.expect(<-first, http.StatusServiceUnavailable, "engine_down")
+	h.expect(<-queued, http.StatusServiceUnavailable, "engine_down")
 }

@@ -27,10 +27,13 @@ type metrics struct {
 	connector prometheus.Labels
 
 	firstToken, queueTime, latency prometheus.Histogram
-	successes, errors, chunks      *prometheus.CounterVec
-	calls                          *prometheus.HistogramVec
-	tiers                          tierNames
-	reported                       reportedStats
+	prefill, decode, perToken      prometheus.Histogram
+	// transferTime is for loads and stores, if there is a connector.
+	transferTime              map[client.Op]prometheus.Counter
+	successes, errors, chunks *prometheus.CounterVec
+	calls                     *prometheus.HistogramVec
+	tiers                     tierNames
+	reported                  reportedStats
 }
 
 func newMetrics(c config.Config) *metrics {
@@ -47,6 +50,17 @@ func newMetrics(c config.Config) *metrics {
 	m.firstToken = histogram("vllm:time_to_first_token_seconds", "Time from a request's arrival to its first token.")
 	m.queueTime = histogram("vllm:request_queue_time_seconds", "Time from a request's arrival to its first step.")
 	m.latency = histogram("vllm:e2e_request_latency_seconds", "Time from a request's arrival to the end of its answer.")
+	m.prefill = histogram("vllm:request_prefill_time_seconds", "Time from a request's first step to its first token.")
+	m.decode = histogram("vllm:request_decode_time_seconds", "Time from a request's first token to its last.")
+	m.perToken = histogram("vllm:request_time_per_output_token_seconds", "A request's mean time between tokens.")
+	if m.connector != nil {
+		m.transferTime = map[client.Op]prometheus.Counter{}
+		for _, op := range []client.Op{client.OpLoad, client.OpStore} {
+			m.transferTime[op] = factory.NewCounter(prometheus.CounterOpts{
+				Name: "vllm:kv_offload_" + op.String() + "_time_total", Help: "Seconds that these jobs spent in the connector.",
+			})
+		}
+	}
 	m.successes = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "vllm:request_success_total", Help: "Requests that were answered in full.",
 	}, []string{"finished_reason"})
@@ -66,6 +80,11 @@ func (m *metrics) observeRequest(arrived time.Time, r *loop.Result) {
 	m.queueTime.Observe(r.Started.Sub(arrived).Seconds())
 	m.firstToken.Observe(r.FirstToken.Sub(arrived).Seconds())
 	m.latency.Observe(time.Since(arrived).Seconds())
+	m.prefill.Observe(r.FirstToken.Sub(r.Started).Seconds())
+	decode := r.LastToken.Sub(r.FirstToken).Seconds()
+	if m.decode.Observe(decode); r.OutputTokens > 1 {
+		m.perToken.Observe(decode / float64(r.OutputTokens-1))
+	}
 	m.successes.WithLabelValues(finishReason(r)).Inc()
 }
 
@@ -83,6 +102,9 @@ func (m *metrics) observeCall(op client.Op, took time.Duration, reply client.Rep
 		}
 	}
 	m.calls.WithLabelValues(op.String(), sole).Observe(took.Seconds())
+	if total := m.transferTime[op]; total != nil {
+		total.Add(took.Seconds())
+	}
 }
 
 func (m *metrics) handler(l *loop.Loop, logger hclog.Logger) func(http.ResponseWriter, *http.Request) error {
@@ -135,8 +157,9 @@ func collectScheduler(out samples, s loop.Status) {
 	}
 	out.counter("vllm:generation_tokens", "Tokens generated.", c.OutputTokens)
 	out.counter("kvhost_requests_aborted", "Requests whose client left.", c.Aborted)
-	out.counter("kvhost_requests_failed", "Requests that a failed load ended.", c.Failed)
-	out.counter("kvhost_wrong_kv_blocks", "Blocks that the engine found wrong. Any is a bug in kvhost.", s.WrongBlocks)
+	out.counter("kvhost_requests_failed", "Requests that a failed load or the engine ended.", c.Failed)
+	out.counter("kvhost_wrong_kv_blocks", "Blocks that the engine found wrong. Any is a bug in kvhost.", s.Engine.WrongBlocks)
+	out.counter("kvhost_engine_restarts", "Times that the engine was started again.", s.Engine.Restarts)
 	out.gauge("kvhost_held_blocks", "Blocks held by requests and copies.", float64(s.HeldBlocks))
 	out.gauge("kvhost_stalled_seconds", "How long there has been work that did not advance.", s.Stalled.Seconds())
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/loop"
 )
 
@@ -18,13 +19,19 @@ func (s *Server) models(w http.ResponseWriter, _ *http.Request) error {
 	return nil
 }
 
-func (s *Server) healthy(status loop.Status) bool {
-	return status.Stalled <= s.config.Server.StallTimeout
+func (s *Server) ailment(status loop.Status) error {
+	switch {
+	case status.Engine.Down:
+		return engine.ErrDown
+	case status.Stalled > s.config.Server.StallTimeout:
+		return refuse(http.StatusServiceUnavailable, "stalled", "there is work, and none has advanced for %v", status.Stalled.Round(time.Millisecond))
+	}
+	return nil
 }
 
 func (s *Server) health(w http.ResponseWriter, _ *http.Request) error {
-	if status := s.loop.Status(); !s.healthy(status) {
-		return refuse(http.StatusServiceUnavailable, "stalled", "there is work, and none has advanced for %v", status.Stalled.Round(time.Millisecond))
+	if err := s.ailment(s.loop.Status()); err != nil {
+		return err
 	}
 	writeJSON(w, http.StatusOK, object{"status": "ok"})
 	return nil
@@ -71,13 +78,14 @@ func (s *Server) status(w http.ResponseWriter, _ *http.Request) error {
 		}
 	}
 	writeJSON(w, http.StatusOK, object{
-		"model": s.config.Model.Name, "engine": s.tokenizer.Describe().Name, "healthy": s.healthy(status),
+		"model": s.config.Model.Name, "engine": s.tokenizer.Describe().Name, "healthy": s.ailment(status) == nil,
+		"engine_pid": status.Engine.PID, "engine_restarts": status.Engine.Restarts,
 		"uptime_seconds": int64(time.Since(s.started).Seconds()),
 		"waiting":        status.Waiting + status.Holding, "running": status.Running,
 		"requests": counts.Requests, "finished": counts.Finished, "failed": counts.Failed, "aborted": counts.Aborted,
 		"prompt_tokens": counts.PromptTokens, "local_hit_tokens": counts.LocalHitTokens, "external_hit_tokens": counts.ExternalHitTokens,
 		"computed_tokens": counts.PromptTokens - counts.LocalHitTokens - counts.ExternalHitTokens, "output_tokens": counts.OutputTokens,
-		"held_blocks": status.HeldBlocks, "wrong_kv_blocks": status.WrongBlocks, "connector": connector,
+		"held_blocks": status.HeldBlocks, "wrong_kv_blocks": status.Engine.WrongBlocks, "connector": connector,
 	})
 	return nil
 }

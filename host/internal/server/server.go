@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -61,19 +62,15 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer stopStepping()
 	ctx, fail := context.WithCancel(ctx)
 	defer fail()
-	ended := make(chan error, 2)
-	go func() {
+	var running sync.WaitGroup
+	var webErr error
+	running.Go(func() { s.loop.Run(stepping) })
+	running.Go(func() {
 		defer fail()
-		ended <- s.loop.Run(stepping)
-	}()
-	go func() {
-		defer fail()
-		err := web.Serve(listener)
-		if errors.Is(err, http.ErrServerClosed) {
-			err = nil
+		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			webErr = err
 		}
-		ended <- err
-	}()
+	})
 
 	<-ctx.Done()
 	if !shutDown(web, s.config.Server.DrainTimeout) && len(s.places) > 0 {
@@ -82,7 +79,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	stopStepping()
 	shutDown(web, farewell)
 	_ = web.Close()
-	return errors.Join(<-ended, <-ended, s.loop.Close())
+	running.Wait()
+	return errors.Join(webErr, s.loop.Close())
 }
 
 func shutDown(web *http.Server, patience time.Duration) (drained bool) {

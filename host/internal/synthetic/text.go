@@ -2,8 +2,7 @@ package synthetic
 
 import (
 	"context"
-	"math"
-	"math/rand/v2"
+	"sync/atomic"
 
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/kv"
@@ -55,42 +54,33 @@ func appendBytes(tokens []kv.Token, text string) []kv.Token {
 
 // Writer is the engine as a server runs it: it writes letters that mean nothing,
 // but still depend on every KV byte.
-type Writer struct{ *Engine }
+type Writer struct {
+	Engine      *Engine
+	wrongBlocks atomic.Int64
+}
+
+// logits are those of the candidates, from the one that the KV selects onwards.
+var logits = []float32{0, -1, -2, -3, -4, -5, -6, -7, -8, -9, -10, -11, -12, -13, -14, -15}
+
+// Release implements [engine.Engine].
+func (w *Writer) Release(step *kv.Step) {
+	w.Engine.Release(step)
+	w.wrongBlocks.Store(w.Engine.WrongBlocks)
+}
 
 // Run implements [engine.Engine].
-func (w Writer) Run(_ context.Context, step *kv.Step, sampling []engine.Sampling) ([]kv.Token, error) {
+func (w *Writer) Run(_ context.Context, step *kv.Step, sampling []engine.Sampling) ([]kv.Token, error) {
 	const alphabet, meanReplyTokens = "abcdefghijklmnopqrstuvwxyz     ", 256
 	tokens := w.Engine.Run(step)
 	for i, state := range tokens {
-		choice := int(state) + drawRank(sampling[i], uint64(step.Work[i].To))
+		choice := int(state) + sampling[i].Draw(logits, step.Work[i].To)
 		if tokens[i] = kv.Token(alphabet[choice%len(alphabet)]); choice%meanReplyTokens == 0 {
 			tokens[i] = endOfTurn
 		}
 	}
+	w.wrongBlocks.Store(w.Engine.WrongBlocks)
 	return tokens, nil
 }
 
-// WrongBlocks implements [engine.Engine].
-func (w Writer) WrongBlocks() int64 { return w.Engine.WrongBlocks }
-
-// drawRank samples from candidates whose logits are 0, -1, -2 and so on.
-func drawRank(s engine.Sampling, position uint64) int {
-	const candidates = 16
-	if s.Temperature == 0 {
-		return 0
-	}
-	var cumulative [candidates]float64
-	var total float64
-	for rank := range cumulative {
-		total += math.Exp(-float64(rank) / s.Temperature)
-		cumulative[rank] = total
-	}
-	reaching := func(mass float64) (rank int) {
-		for cumulative[rank] < mass {
-			rank++
-		}
-		return rank
-	}
-	nucleus := cumulative[reaching(s.TopP*total)]
-	return reaching(nucleus * rand.New(rand.NewPCG(s.Seed, mix(position))).Float64())
-}
+// Status implements [engine.Engine].
+func (w *Writer) Status() engine.Status { return engine.Status{WrongBlocks: w.wrongBlocks.Load()} }

@@ -1,13 +1,18 @@
-package synthetic
+package engine
 
 import (
 	"math"
 	"testing"
 
-	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/sdk"
 )
 
 func TestDrawsFollowTemperatureAndTopP(t *testing.T) {
+	// Out of order, so that a draw must sort them to find its nucleus.
+	var logits []float32
+	for i := range 16 {
+		logits = append(logits, -float32((i*7+3)%16))
+	}
 	for _, c := range []struct {
 		temperature, topP, first float64
 		highest                  int
@@ -21,8 +26,8 @@ func TestDrawsFollowTemperatureAndTopP(t *testing.T) {
 	} {
 		const draws = 10_000
 		first, highest := 0.0, 0
-		for position := range uint64(draws) {
-			rank := drawRank(engine.Sampling{Temperature: c.temperature, TopP: c.topP, Seed: 7}, position)
+		for position := range sdk.Tokens(draws) {
+			rank := -int(logits[Sampling{Temperature: c.temperature, TopP: c.topP, Seed: 7}.Draw(logits, position)])
 			if highest = max(highest, rank); rank == 0 {
 				first += 1.0 / draws
 			}

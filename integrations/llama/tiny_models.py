@@ -1,0 +1,149 @@
+"""Writes a GGUF model with random weights for each way in which llama.cpp caches."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from convert import finish
+
+WIDTH, HEADS, KV_HEADS, HIDDEN, LAYERS = 128, 4, 2, 256, 6
+HEAD = WIDTH // HEADS
+CONVOLUTION = 4
+CONTROL = ["<s>", "</s>"]
+# A token is a byte.
+TOKENS = [f"<0x{byte:02X}>" for byte in range(256)] + CONTROL
+
+
+class Model:
+    def __init__(self, path: Path, architecture: str, seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+        self.writer = w = gguf.GGUFWriter(path, architecture)
+        w.add_name("tiny")
+        w.add_context_length(4096)
+        w.add_embedding_length(WIDTH)
+        w.add_feed_forward_length(HIDDEN)
+        w.add_block_count(LAYERS)
+        w.add_head_count(HEADS)
+        w.add_head_count_kv(KV_HEADS)
+        w.add_layer_norm_rms_eps(1e-5)
+        w.add_tokenizer_model("llama")
+        w.add_token_list(TOKENS)
+        w.add_token_types([gguf.TokenType.CONTROL if text in CONTROL else gguf.TokenType.BYTE for text in TOKENS])
+        w.add_bos_token_id(256)
+        w.add_eos_token_id(257)
+        self.matrix("token_embd", WIDTH, len(TOKENS))
+        self.matrix("output", WIDTH, len(TOKENS))
+        self.norms("", WIDTH, "output_norm")
+
+    def noise(self, name: str, mean: float, deviation: float, *shape: int) -> None:
+        self.writer.add_tensor(name, self.random.normal(mean, deviation, shape).astype(np.float32))
+
+    def matrix(self, name: str, inputs: int, outputs: int) -> None:
+        self.noise(name + ".weight", 0, inputs**-0.5, outputs, inputs)
+
+    def norms(self, block: str, size: int, *names: str) -> None:
+        for name in names:
+            self.noise(block + name + ".weight", 1, 0, size)
+
+    def blocks(self) -> list[str]:
+        blocks = [f"blk.{layer}." for layer in range(LAYERS)]
+        for block in blocks:
+            self.norms(block, WIDTH, "attn_norm")
+        return blocks
+
+    def attention(self, block: str, queries: int = WIDTH) -> None:
+        self.matrix(block + "attn_q", WIDTH, queries)
+        self.matrix(block + "attn_k", WIDTH, KV_HEADS * HEAD)
+        self.matrix(block + "attn_v", WIDTH, KV_HEADS * HEAD)
+        self.matrix(block + "attn_output", WIDTH, WIDTH)
+
+    def feed_forward(self, block: str, *norms: str) -> None:
+        self.norms(block, WIDTH, *norms)
+        self.matrix(block + "ffn_gate", WIDTH, HIDDEN)
+        self.matrix(block + "ffn_up", WIDTH, HIDDEN)
+        self.matrix(block + "ffn_down", HIDDEN, WIDTH)
+
+    def state_space(self, inner: int, state: int, rank: int) -> None:
+        self.writer.add_ssm_conv_kernel(CONVOLUTION)
+        self.writer.add_ssm_inner_size(inner)
+        self.writer.add_ssm_state_size(state)
+        self.writer.add_ssm_time_step_rank(rank)
+
+
+def llama(m: Model) -> None:
+    for block in m.blocks():
+        m.attention(block)
+        m.feed_forward(block, "ffn_norm")
+
+
+def gemma3(m: Model) -> None:
+    """Five layers with a window, which is no whole number of blocks, and one without."""
+    m.writer.add_sliding_window(100)
+    for block in m.blocks():
+        m.attention(block)
+        m.norms(block, HEAD, "attn_q_norm", "attn_k_norm")
+        m.feed_forward(block, "post_attention_norm", "ffn_norm", "post_ffw_norm")
+
+
+def mamba(m: Model) -> None:
+    inner, state, rank = 2 * WIDTH, 16, 8
+    m.state_space(inner, state, rank)
+    for block in m.blocks():
+        m.matrix(block + "ssm_in", WIDTH, 2 * inner)
+        m.noise(block + "ssm_conv1d.weight", 0, 0.5, inner, CONVOLUTION)
+        m.noise(block + "ssm_conv1d.bias", 0, 0.1, inner)
+        m.matrix(block + "ssm_x", inner, rank + 2 * state)
+        m.matrix(block + "ssm_dt", rank, inner)
+        m.noise(block + "ssm_dt.bias", -2, 0.1, inner)
+        m.noise(block + "ssm_a", -0.1, 0.01, inner, state)
+        m.noise(block + "ssm_d", 1, 0, inner)
+        m.matrix(block + "ssm_out", inner, WIDTH)
+
+
+def qwen35(m: Model) -> None:
+    """Two recurrent layers to each of full attention, whose positions have several axes."""
+    interval, key_heads = 3, 2
+    mixed = WIDTH + 2 * key_heads * HEAD
+    m.state_space(WIDTH, HEAD, HEADS)
+    m.writer.add_ssm_group_count(key_heads)
+    m.writer.add_full_attention_interval(interval)
+    m.writer.add_rope_dimension_count(HEAD)
+    m.writer.add_rope_dimension_sections([HEAD // 4, HEAD // 8, HEAD // 8, 0])
+    for layer, block in enumerate(m.blocks(), start=1):
+        m.feed_forward(block, "post_attention_norm")
+        if layer % interval == 0:
+            m.attention(block, queries=2 * WIDTH)
+            m.norms(block, HEAD, "attn_q_norm", "attn_k_norm")
+            continue
+        m.matrix(block + "attn_qkv", WIDTH, mixed)
+        m.matrix(block + "attn_gate", WIDTH, WIDTH)
+        m.noise(block + "ssm_conv1d.weight", 0, 0.5, mixed, CONVOLUTION)
+        m.noise(block + "ssm_dt.bias", -2, 0.1, HEADS)
+        m.noise(block + "ssm_a", -0.1, 0.01, HEADS)
+        m.matrix(block + "ssm_alpha", WIDTH, HEADS)
+        m.matrix(block + "ssm_beta", WIDTH, HEADS)
+        m.norms(block, HEAD, "ssm_norm")
+        m.matrix(block + "ssm_out", WIDTH, WIDTH)
+
+
+MODELS: dict[str, Callable[[Model], None]] = {
+    "dense": llama,
+    "dense-retrained": llama,
+    "window": gemma3,
+    "recurrent": mamba,
+    "hybrid": qwen35,
+}
+
+
+def main(directory: Path) -> None:
+    for seed, (name, architecture) in enumerate(MODELS.items()):
+        model = Model(directory / f"{name}.gguf", architecture.__name__, seed)
+        architecture(model)
+        finish(model.writer)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

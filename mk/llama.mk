@@ -1,0 +1,47 @@
+# The llama.cpp engine. LLAMA_PREFIX may name a build of your own, such as one for a GPU.
+LLAMA_BUILD := 9222
+LLAMA_PREFIX ?= $(CACHE)/llama.cpp-$(LLAMA_BUILD)
+GGUF_VERSION := 0.19.0
+GGUF_VENV := $(CACHE)/gguf-$(GGUF_VERSION)
+MODELS := $(CACHE)/models
+SMALL_MODEL := $(MODELS)/SmolLM2-135M-Instruct-Q8_0.gguf
+
+LLAMA_HEADER := $(LLAMA_PREFIX)/include/llama.h
+llama-cgo = CGO_ENABLED=1 CGO_CFLAGS="-O2 -I$(LLAMA_PREFIX)/include" \
+	CGO_LDFLAGS="-L$(LLAMA_PREFIX)/lib -Wl,-rpath,$(LLAMA_PREFIX)/lib -Wl,--allow-shlib-undefined"
+
+.PHONY: llama serve-llama test-llama bench-llama
+
+bench: bench-llama
+lint-go: $(LLAMA_HEADER)
+
+$(CACHE)/llama.cpp-$(LLAMA_BUILD)/include/llama.h:
+	@command -v micromamba >/dev/null || { \
+		echo "Install micromamba, or set LLAMA_PREFIX to where llama.cpp $(LLAMA_BUILD) is installed." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$(LLAMA_PREFIX)" --channel conda-forge "llama.cpp=$(LLAMA_BUILD)=cpu*"
+
+llama: build $(LLAMA_HEADER)
+	$(llama-cgo) go build -trimpath -tags llama -o bin/kvhost-llama \
+		-ldflags "-X main.builtFor=$$(sha256sum <"$(LLAMA_PREFIX)/lib/libllama.so" | cut -d' ' -f1)" ./host/kvhost-llama
+
+$(GGUF_VENV)/installed:
+	python3 -m venv "$(GGUF_VENV)"
+	"$(GGUF_VENV)/bin/pip" install --quiet --disable-pip-version-check gguf==$(GGUF_VERSION) huggingface_hub
+	touch "$@"
+
+$(SMALL_MODEL): | $(GGUF_VENV)/installed
+	mkdir -p "$(MODELS)"
+	"$(GGUF_VENV)/bin/python" integrations/llama/convert.py "$@"
+
+serve-llama: llama $(SMALL_MODEL)
+	exec bin/kvhost serve --model "$(SMALL_MODEL)" --set 'connector.options.disk={path: "$(CACHE)/kv", size: 4GiB}' $(ARGS)
+
+# The tests see no network, since Mooncake listens on every interface.
+test-llama: llama $(SMALL_MODEL) $(GGUF_VENV)/installed openai-install mooncake-install
+	"$(GGUF_VENV)/bin/python" -B integrations/llama/tiny_models.py "$(MODELS)"
+	KVHOST_TEST_MODELS="$(MODELS)" KVHOST_TEST_ENGINE="$(CURDIR)/bin/kvhost-llama" \
+		MOONCAKE_VENV="$(MOONCAKE_VENV)" OPENAI_PYTHON="$(OPENAI_VENV)/bin/python" \
+		go test -tags llama -count=1 -timeout 20m -v -exec "$(CURDIR)/mk/without-network" -run Llama $(GOTEST_FLAGS) ./cmd/kvhost
+
+bench-llama: llama $(SMALL_MODEL)
+	python3 bench/llama.py bin/kvhost "$(LLAMA_PREFIX)/bin/llama-server" "$(SMALL_MODEL)"
