@@ -14,6 +14,7 @@ func TestConformance(t *testing.T) {
 	for name, given := range map[string]settings{
 		"memory": {"memory": "32MiB"},
 		"disk":   {"memory": 0, "eviction": "lru", "disk": onDisk},
+		"direct": {"memory": 0, "disk": settings{"path": "kv", "size": "32MiB", "direct": true}},
 		"both":   {"memory": "8MiB", "eviction": "arc", "disk": onDisk},
 	} {
 		t.Run(name, func(t *testing.T) {

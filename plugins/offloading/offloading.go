@@ -28,8 +28,9 @@ type options struct {
 }
 
 type diskOptions struct {
-	Path sdk.Path `json:"path" doc:"directory of the disk tier; without it there is none"`
-	Size sdk.Size `json:"size" doc:"most that one namespace keeps in the directory, over all hosts"`
+	Path   sdk.Path `json:"path" doc:"directory of the disk tier; without it there is none"`
+	Size   sdk.Size `json:"size" doc:"most that one namespace keeps in the directory, over all hosts"`
+	Direct bool     `json:"direct" doc:"read and write large chunks past the page cache, where the file system can"`
 }
 
 var defaults = options{Memory: 1 << 30, Eviction: "adaptive", StoreThreshold: 1, Disk: diskOptions{Size: 10 << 30}}
@@ -66,7 +67,8 @@ func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 		return c, nil
 	}
 	c.disk = disk.Open(disk.Config{
-		Path: string(o.Disk.Path), Namespace: env.Namespace, Bytes: int64(o.Disk.Size), Eviction: o.Eviction, Logger: env.Logger,
+		Path: string(o.Disk.Path), Namespace: env.Namespace, Bytes: int64(o.Disk.Size), Direct: o.Disk.Direct,
+		Eviction: o.Eviction, Logger: env.Logger,
 	})
 	return flushing{c}, nil
 }

@@ -41,11 +41,16 @@ func onDiskByDefault(given map[string]any) (map[string]any, error) {
 	if given["memory"] != nil || given["memory_chunks"] != nil {
 		return given, nil
 	}
-	options, disk := map[string]any{}, map[string]any{}
-	maps.Copy(options, given)
-	options["memory"] = 0
 	givenDisk, isMap := given["disk"].(map[string]any)
-	if givenDisk["path"] != nil || !isMap && given["disk"] != nil {
+	if !isMap && given["disk"] != nil {
+		return given, nil // The connector says what is wrong with it.
+	}
+	// The page cache would only hold again what the engine's tier does.
+	options, disk := map[string]any{}, map[string]any{"direct": true}
+	maps.Copy(options, given)
+	maps.Copy(disk, givenDisk)
+	options["memory"], options["disk"] = 0, disk
+	if disk["path"] != nil {
 		return options, nil
 	}
 	cache, err := os.UserCacheDir()
@@ -56,7 +61,6 @@ func onDiskByDefault(given map[string]any) (map[string]any, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connector.options.disk.path: has no default here (%w); name a directory", err)
 	}
-	maps.Copy(disk, givenDisk)
-	disk["path"], options["disk"] = path, disk
+	disk["path"] = path
 	return options, nil
 }

@@ -33,13 +33,16 @@ type Config struct {
 	// Bytes bounds the namespace's files, whichever host wrote them.
 	Bytes    int64
 	Eviction string
-	Logger   hclog.Logger
+	// Direct keeps large values out of the page cache.
+	Direct bool
+	Logger hclog.Logger
 }
 
 // Tier holds values in files. It is safe for concurrent use.
 type Tier struct {
 	layout
 	capacity int64
+	direct   bool
 	logger   hclog.Logger
 	index    index
 	probes   chan struct{}
@@ -63,7 +66,7 @@ const surveyHeadStart = 200 * time.Millisecond
 // Open returns a tier whatever state its directory is in.
 func Open(config Config) *Tier {
 	t := &Tier{
-		layout: newLayout(config.Path, config.Namespace), capacity: config.Bytes, logger: config.Logger,
+		layout: newLayout(config.Path, config.Namespace), capacity: config.Bytes, direct: config.Direct, logger: config.Logger,
 		index:  index{opened: time.Now().UnixNano(), entries: map[sdk.Key]entry{}, order: evict.New(config.Eviction)},
 		probes: make(chan struct{}, maxProbes), turn: make(chan struct{}, 1),
 	}

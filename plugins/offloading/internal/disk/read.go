@@ -103,11 +103,11 @@ func (t *Tier) read(chunk sdk.Chunk) error {
 	}
 	valueBytes, trailer := info.Size()-t.trailerBytes(), make([]byte, t.trailerBytes())
 	fits := valueBytes == int64(len(chunk.Value))
-	if fits {
+	if !fits {
+		_, err = file.ReadAt(trailer, valueBytes)
+	} else if !t.readDirect(file, chunk.Value, trailer) {
 		// One read, since a second would wait for the device again.
 		err = readAll(file, [][]byte{chunk.Value, trailer})
-	} else {
-		_, err = file.ReadAt(trailer, valueBytes)
 	}
 	switch {
 	case err != nil:

@@ -33,7 +33,7 @@ func (t *Tier) Store(ctx context.Context, v Visit, chunk sdk.Chunk, parts ...[]b
 	err := t.locked(ctx, d.reserve)
 	if d.file != nil {
 		if err == nil {
-			err = d.fill(append(slices.Clone(parts), t.trailer(chunk.Key, valueBytes)))
+			err = d.fill(parts, valueBytes)
 		}
 		err = d.finish(ctx, err)
 	}
@@ -113,8 +113,14 @@ func (d *draft) makeRoom(u *usage) error {
 	return nil
 }
 
-func (d *draft) fill(parts [][]byte) error {
-	if err := writeAll(d.file, parts); err != nil {
+func (d *draft) fill(parts [][]byte, valueBytes int64) (err error) {
+	trailer := d.trailer(d.chunk.Key, valueBytes)
+	if d.writeDirect(d.file, parts, valueBytes) {
+		_, err = d.file.WriteAt(trailer, valueBytes)
+	} else {
+		err = writeAll(d.file, append(slices.Clone(parts), trailer))
+	}
+	if err != nil {
 		return err
 	}
 	return os.Chtimes(d.file.Name(), time.Time{}, d.visit.stamp(d.chunk))
