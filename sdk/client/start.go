@@ -17,8 +17,8 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/internal/launch"
 	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/restart"
 	"github.com/kvhost/kvhost/sdk/internal/wire"
-	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
 // WithDefaults fills in the ID and the timeouts that spec leaves at zero.
@@ -63,7 +63,7 @@ func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 		outbox: wire.NewOutbox[*pb.Batch](), open: map[uint64]*part{}, done: make(chan struct{}),
 	}
 	// Scaled, so that a restart of the parent and one of its child differ too.
-	env.Generation = env.Generation*1_000_003 + uint64(supervise.Restart(ctx))
+	env.Generation = env.Generation*1_000_003 + uint64(restart.Number(ctx))
 	stop := context.AfterFunc(ctx, plugin.Kill)
 	err = p.openSession(env)
 	if !stop() {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/sdk/internal/restart"
 )
 
 const (
@@ -88,7 +90,7 @@ func (k *Keeper[P]) keep(ctx context.Context, start func(context.Context) (P, er
 			}
 			delay = min(max(2*delay, firstDelay), lastDelay)
 			var err error
-			if p, err = start(context.WithValue(ctx, restartKey{}, k.Restarts()+1)); err == nil {
+			if p, err = start(restart.With(ctx, k.Restarts()+1)); err == nil {
 				break
 			} else if ctx.Err() == nil {
 				logger.Warn("restart failed", "error", err, "retry_in", delay)
@@ -101,15 +103,6 @@ func (k *Keeper[P]) keep(ctx context.Context, start func(context.Context) (P, er
 		k.started = make(chan struct{})
 		k.mu.Unlock()
 	}
-}
-
-type restartKey struct{}
-
-// Restart returns the number, from 1, of the restart that a [Keeper] made ctx
-// for. It is 0 for any other context.
-func Restart(ctx context.Context) int {
-	n, _ := ctx.Value(restartKey{}).(int)
-	return n
 }
 
 // Current returns the latest process, and whether it is still running.
