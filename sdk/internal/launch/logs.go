@@ -58,11 +58,22 @@ func relayStructured(logger hclog.Logger, line string) bool {
 	var fields []any
 	for _, key := range slices.Sorted(maps.Keys(entry)) {
 		if !strings.HasPrefix(key, "@") {
-			fields = append(fields, printable(key), entry[key])
+			fields = append(fields, printable(key), flatten(entry[key]))
 		}
 	}
 	logger.Log(level, printable(message), fields...)
 	return true
+}
+
+// flatten makes text of a list or an object. The logger escapes text, but would
+// print what is nested as it is.
+func flatten(value any) any {
+	switch value.(type) {
+	case []any, map[string]any:
+		text, _ := json.Marshal(value) // It was decoded from JSON.
+		return string(text)
+	}
+	return value
 }
 
 // printable keeps a plugin's text from forging log lines or driving the terminal.
