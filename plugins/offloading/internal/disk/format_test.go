@@ -3,6 +3,7 @@ package disk
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -55,6 +56,25 @@ func FuzzParseName(f *testing.F) {
 		isDraft := strings.HasPrefix(name, key.String()+".") && strings.HasSuffix(name, ".tmp")
 		if ours != (isChunk || isDraft) || ours && draft != isDraft {
 			t.Errorf("%q: draft %v, ours %v", name, draft, ours)
+		}
+	})
+}
+
+func FuzzAFileLoadsOnlyIfItIsWhole(f *testing.F) {
+	tier := openAt(f.TempDir())
+	defer tier.Close()
+	chunk := sdk.Chunk{Value: make([]byte, 5)}
+	trailer := string(tier.trailer(chunk.Key, 5))
+	for _, content := range []string{"value" + trailer, "value" + trailer[1:], "val" + trailer, trailer, ""} {
+		f.Add(content)
+	}
+	f.Fuzz(func(t *testing.T, content string) {
+		if err := errors.Join(os.MkdirAll(tier.shardDir(0), dirMode), os.WriteFile(tier.path(chunk.Key), []byte(content), fileMode)); err != nil {
+			t.Fatal(err)
+		}
+		whole := len(content) >= 5 && content[5:] == trailer
+		if outcome := tier.Load(t.Context(), chunk); whole != (outcome == sdk.Loaded) || whole && string(chunk.Value) != content[:5] {
+			t.Errorf("%v, with the value %q", outcome, chunk.Value)
 		}
 	})
 }

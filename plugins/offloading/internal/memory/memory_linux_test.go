@@ -110,3 +110,19 @@ func TestAvailable(t *testing.T) {
 		}
 	}
 }
+
+func FuzzAvailable(f *testing.F) {
+	f.Add("MemAvailable: 8192 kB\n", "0::/a/../a\n", "5000\n", "3000\n", "active_file 200\n")
+	f.Fuzz(func(t *testing.T, meminfo, cgroup, limit, usage, stat string) {
+		root := fstest.MapFS{"proc/meminfo": {Data: []byte(meminfo)}}
+		machine, _ := Available(root)
+		for name, text := range map[string]string{
+			"proc/self/cgroup": cgroup, "sys/fs/cgroup/a/memory.max": limit, "sys/fs/cgroup/a/memory.current": usage, "sys/fs/cgroup/a/memory.stat": stat,
+		} {
+			root[name] = &fstest.MapFile{Data: []byte(text)}
+		}
+		if bytes, _ := Available(root); bytes > machine {
+			t.Errorf("%d bytes in a cgroup, on a machine with %d", bytes, machine)
+		}
+	})
+}
