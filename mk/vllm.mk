@@ -2,13 +2,11 @@ VLLM_VERSION := $(shell sed -n 's/^TESTED = "\(.*\)"/\1/p' integrations/vllm/kvh
 VLLM_TORCH_VERSION := 2.14.1
 VLLM_ENV := $(CACHE)/vllm-$(VLLM_VERSION)
 WHEEL_VENV := $(CACHE)/wheel-tools
-# Where the benchmark writes. Name a directory on the disk that is to be measured.
-VLLM_BENCH_DIR ?= $(CACHE)
 
-# It sees the wheel as a user would have it, and no network: Mooncake listens on every interface.
+# It sees the wheel as a user would have it.
 vllm-python = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(CURDIR)/integrations/vllm/tests" HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_LOGGING_LEVEL=WARNING \
 	VLLM_CACHE_ROOT="$(VLLM_ENV)/cache" MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
-	unshare --map-root-user --net "$(VLLM_ENV)/bin/python"
+	mk/without-network "$(VLLM_ENV)/bin/python"
 
 .PHONY: wheel vllm-install test-vllm bench-vllm
 
@@ -34,5 +32,7 @@ vllm-install: wheel $(VLLM_ENV)/installed
 test-vllm: vllm-install mooncake-install
 	$(vllm-python) -m pytest -rsP --show-capture=stdout integrations/vllm/tests $(PYTEST_FLAGS)
 
+bench: bench-vllm
+
 bench-vllm: vllm-install
-	$(vllm-python) integrations/vllm/tests/bench.py "$(VLLM_BENCH_DIR)"
+	$(vllm-python) integrations/vllm/tests/bench.py "$(DISK)"

@@ -1,8 +1,6 @@
-import fcntl
 import itertools
 import os
 import socket
-import struct
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +9,6 @@ import pytest
 from harness import Json, write_model
 
 _LOCAL_STORE = Path(__file__).parents[3] / "plugins/mooncake/local-store.sh"
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 # Each store takes three, and nothing else listens in the namespace.
 _PORTS = itertools.count(20000, 3)
 
@@ -26,8 +23,6 @@ def mooncake() -> Iterator[Json]:
     """A connector for a new Mooncake Store."""
     interfaces = [name for _, name in socket.if_nameindex()]
     assert interfaces == ["lo"], "Mooncake listens on every interface: run `make test-vllm`, which isolates it"
-    with socket.socket() as control:
-        fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     venv, port = os.environ["MOONCAKE_VENV"], next(_PORTS)
     with subprocess.Popen([_LOCAL_STORE, venv, str(port), "512MB"], stdout=subprocess.PIPE) as store:
         try:
