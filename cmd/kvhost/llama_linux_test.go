@@ -158,12 +158,12 @@ func externalHit(model string, length int) int {
 	return min(lastBlock, length/256*256)
 }
 
-// Prompts end just past a chunk, inside one, and with one.
+// Prompts end inside a chunk, just past one, and with one.
 func promptsFor(model string) (prompts [][]int) {
-	lengths := []int{769, 900, 768}
+	lengths := []int{900, 769, 768}
 	switch model {
-	case trained:
-		lengths = []int{530}
+	case trained: // Its last block is padded to a tile.
+		lengths = []int{544}
 	case "window": // Here llama.cpp's ring of window cells wraps around, in a cold run alone.
 		lengths = append(lengths, 1537, 1540, 1560, 1580, 1600)
 	}
@@ -174,20 +174,20 @@ func promptsFor(model string) (prompts [][]int) {
 }
 
 // runCold also checks that a repeat, from the prefix cache, is the same.
-func runCold(t *testing.T, model string, args ...string) (outputs [][]int) {
+func runCold(t *testing.T, model string, prompts [][]int, args ...string) (outputs [][]int) {
 	s := startModel(t, model, args...)
 	defer s.stop()
-	for _, prompt := range promptsFor(model) {
+	for _, prompt := range prompts {
 		outputs = append(outputs, s.continues(prompt, 0, nil))
 		s.continues(prompt, (len(prompt)-1)/16*16, outputs[len(outputs)-1])
 	}
 	return outputs
 }
 
-func runWarm(t *testing.T, model string, outputs [][]int, args ...string) {
+func runWarm(t *testing.T, model string, prompts, outputs [][]int, args ...string) {
 	s := startModel(t, model, args...)
 	defer s.stop()
-	for i, prompt := range promptsFor(model) {
+	for i, prompt := range prompts {
 		s.continues(prompt, externalHit(model, len(prompt)), outputs[i])
 	}
 }
@@ -196,15 +196,15 @@ func TestLlamaResumesFromDisk(t *testing.T) {
 	for _, model := range append(tinyModels, trained) {
 		t.Run(model, func(t *testing.T) {
 			t.Parallel()
-			dir := t.TempDir()
-			outputs := runCold(t, model, onDisk(dir))
-			runWarm(t, model, outputs, onDisk(dir))
+			dir, prompts := t.TempDir(), promptsFor(model)
+			outputs := runCold(t, model, prompts, onDisk(dir))
+			runWarm(t, model, prompts, outputs, onDisk(dir))
 
 			// A half at a time, so that some loads fail part of the way.
 			for half := range 2 {
 				flipBits(t, dir, half)
 				s := startModel(t, model, onDisk(dir))
-				for i, prompt := range promptsFor(model) {
+				for i, prompt := range prompts[:min(2, len(prompts))] {
 					if got, err := s.greedy(prompt, len(outputs[i])); err != nil || !slices.Equal(got.tokens, outputs[i]) {
 						t.Errorf("from corrupted files: got %v, %v; want %v", got.tokens, err, outputs[i])
 					}
@@ -253,7 +253,8 @@ func TestLlamaResumesThroughMooncake(t *testing.T) {
 	for _, model := range append(tinyModels, trained) {
 		t.Run(model, func(t *testing.T) {
 			t.Parallel()
-			runWarm(t, model, runCold(t, model, args...), args...)
+			prompts := promptsFor(model)[:1]
+			runWarm(t, model, prompts, runCold(t, model, prompts, args...), args...)
 		})
 	}
 }

@@ -36,6 +36,7 @@ import "C"
 import (
 	"errors"
 	"path/filepath"
+	"strings"
 	"unsafe"
 
 	"github.com/kvhost/kvhost/host/internal/kv"
@@ -49,6 +50,12 @@ type model struct {
 }
 
 func libraryPath() string { return C.GoString(C.library_path()) }
+
+// convertsInSoftware tells whether this is a build for x86 that does not use F16C.
+func convertsInSoftware() bool {
+	features := C.GoString(C.llama_print_system_info())
+	return strings.Contains(features, "SSE3 = 1") && !strings.Contains(features, "F16C = 1")
+}
 
 func loadModel(load protocol.Load) (*model, error) {
 	C.start_library(C.CString(protocol.ChatterPrefix), C.CString(filepath.Dir(libraryPath())))

@@ -24,6 +24,7 @@ type runner struct {
 	// scratch is the slot that ranges pass through: llama.cpp saves and restores only whole slots.
 	scratch int
 	buffer  []byte
+	pads    bool
 }
 
 func newRunner(m *model, s *shape, load protocol.Load, start protocol.Start) (*runner, error) {
@@ -31,8 +32,10 @@ func newRunner(m *model, s *shape, load protocol.Load, start protocol.Start) (*r
 	if err != nil {
 		return nil, fmt.Errorf("mapping the pools: %w", err)
 	}
-	c, err := newContext(m, load, start.Cells, start.Slots+1, start.BatchTokens)
-	return &runner{context: c, shape: s, pools: pools, scratch: start.Slots}, err
+	c, err := newContext(m, load, start.Cells+tileTokens, start.Slots+1, max(start.BatchTokens, tileTokens))
+	// Filler would move a window's cells, and a recurrent model computes it apart.
+	pads := convertsInSoftware() && load.KVType == "f16" && s.window == nil && s.stateBytes == 0
+	return &runner{context: c, shape: s, pools: pools, scratch: start.Slots, pads: pads}, err
 }
 
 func (r *runner) step(step protocol.Step) ([]kv.Token, error) {
@@ -44,7 +47,7 @@ func (r *runner) step(step protocol.Step) ([]kv.Token, error) {
 			return nil, err
 		}
 	}
-	logits, err := r.decode(step.Work)
+	logits, err := r.compute(step.Work)
 	if err != nil {
 		return nil, err
 	}
@@ -58,6 +61,16 @@ func (r *runner) step(step protocol.Step) ([]kv.Token, error) {
 		}
 	}
 	return tokens, nil
+}
+
+func (r *runner) compute(works []protocol.Work) ([][]float32, error) {
+	if r.pads {
+		if filled := padded(works, r.scratch); len(filled) > len(works) {
+			defer r.empty(r.scratch)
+			works = filled
+		}
+	}
+	return r.decode(works)
 }
 
 // resume fills a new slot. The window or state comes last, since sharing overwrites it.
