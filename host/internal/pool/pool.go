@@ -20,8 +20,8 @@ type Pool struct {
 	buckets   []kv.Block
 	free      sdk.Blocks
 	discarded []kv.Block
-	// prefetched keeps the compiler from dropping the reads of Prefetch.
-	prefetched int32
+	// leads is room for Prefetch.
+	leads []kv.Block
 }
 
 type block struct {
@@ -61,11 +61,12 @@ func (p *Pool) Allocate(into []kv.Block, n sdk.Blocks) []kv.Block {
 	}
 	first := len(into)
 	for range n {
-		b := p.popFront()
-		p.Prefetch(p.blocks[b].fingerprint)
-		into = append(into, b)
+		into = append(into, p.popFront())
 	}
-	for _, b := range into[first:] {
+	taken := into[first:]
+	p.prefetchBlocks(taken)
+	p.Prefetch(len(taken), func(i int) kv.Fingerprint { return p.blocks[taken[i]].fingerprint })
+	for _, b := range taken {
 		p.blocks[b].holders = 1
 		p.unpublish(b)
 	}
@@ -88,9 +89,7 @@ func (p *Pool) Hold(b kv.Block) {
 // Release drops one holder of each block, last first, so that a prefix's tail is
 // reused before its head.
 func (p *Pool) Release(blocks ...kv.Block) {
-	for _, b := range blocks {
-		p.prefetched += p.blocks[b].holders
-	}
+	p.prefetchBlocks(blocks)
 	for _, b := range slices.Backward(blocks) {
 		released := &p.blocks[b]
 		switch released.holders--; {
@@ -132,11 +131,26 @@ func (p *Pool) Find(fingerprint kv.Fingerprint) kv.Block {
 	return b
 }
 
-// Prefetch reads the part of the index that a fingerprint leads to. Nothing waits
-// for the result, so the cache misses of many calls in a row overlap, which those
-// of Find and Publish cannot.
-func (p *Pool) Prefetch(fingerprint kv.Fingerprint) {
-	p.prefetched += p.blocks[*p.bucket(fingerprint)].holders
+// Prefetch reads the parts of the index that n fingerprints lead to. No read waits
+// for another, so their cache misses overlap, which those of Find and Publish cannot.
+func (p *Pool) Prefetch(n int, fingerprint func(i int) kv.Fingerprint) {
+	leads := slices.Grow(p.leads[:0], n)[:n]
+	for i := range leads {
+		leads[i] = kv.Block(fingerprint(i).Low & uint64(len(p.buckets)-1))
+	}
+	for i, bucket := range leads {
+		leads[i] = p.buckets[bucket]
+	}
+	p.prefetchBlocks(leads)
+	p.leads = leads
+}
+
+//go:noinline
+func (p *Pool) prefetchBlocks(blocks []kv.Block) (ignored int32) {
+	for _, b := range blocks {
+		ignored += p.blocks[b].holders
+	}
+	return ignored
 }
 
 // UnpublishAll empties the prefix index.

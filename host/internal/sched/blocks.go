@@ -98,10 +98,11 @@ func (s *Scheduler) publish(r *Request, from sdk.Tokens) {
 			continue
 		}
 		_, first := g.Resume(from)
-		for i := first; g.End(i) <= r.computed; i++ {
-			p.Prefetch(r.Sequence.Fingerprint(group, i))
+		_, end := g.Resume(r.computed)
+		if end-first > 1 {
+			p.Prefetch(int(end-first), func(n int) kv.Fingerprint { return r.Sequence.Fingerprint(group, first+sdk.Blocks(n)) })
 		}
-		for i := first; g.End(i) <= r.computed; i++ {
+		for i := first; i < end; i++ {
 			if r.retained.blocks[group].Has(i) {
 				p.Publish(table.At(i), r.Sequence.Fingerprint(group, i))
 			}
