@@ -37,9 +37,9 @@ func (s *session) dispatch(ctx context.Context, call *pb.Call, reply *pb.Reply) 
 		return err
 	case pb.Op_OP_LOAD:
 		results, err := s.connector.Load(ctx, chunks)
-		for _, result := range results {
-			reply.Outcomes = append(reply.Outcomes, pb.Outcome(result.Outcome))
-			reply.Sources = append(reply.Sources, validText(result.Source))
+		reply.Outcomes, reply.Sources = make([]pb.Outcome, len(results)), make([]string, len(results))
+		for i, result := range results {
+			reply.Outcomes[i], reply.Sources[i] = pb.Outcome(result.Outcome), validText(result.Source)
 		}
 		return err
 	case pb.Op_OP_STORE:

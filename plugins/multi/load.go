@@ -50,7 +50,7 @@ type loadJob struct {
 type gaps struct{ missing, rejected []int }
 
 func (j *loadJob) wanted() []int {
-	var indexes []int
+	indexes := make([]int, 0, len(j.results))
 	for i, result := range j.results {
 		if result.Outcome != sdk.Loaded {
 			indexes = append(indexes, i)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -25,6 +26,8 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
+	// Multi keeps nothing, so at the usual pace it would collect after every few jobs.
+	debug.SetGCPercent(800)
 	m := &multi{jobBudget: usable(env.JobTimeout)}
 	for _, spec := range withTimeouts(withIDs(o.Connectors), env) {
 		m.children = append(m.children, newChild(spec, env))

@@ -202,6 +202,10 @@ func encodeRuns(chunks []sdk.Chunk, window []byte) ([]*pb.Run, error) {
 	var run *pb.Run
 	var next sdk.Chunks
 	keys := make([]sdk.Key, len(chunks))
+	var slots []pb.Slot
+	if window != nil {
+		slots = make([]pb.Slot, len(chunks))
+	}
 	for i, chunk := range chunks {
 		gap := int(chunk.Position - next)
 		switch {
@@ -217,11 +221,12 @@ func encodeRuns(chunks []sdk.Chunk, window []byte) ([]*pb.Run, error) {
 		next, keys[i] = chunk.Position+1, chunk.Key
 		run.Keys = append(run.Keys, keys[i][:])
 		if window != nil {
-			slot, inside := slotOf(chunk.Value, window)
+			offset, inside := offsetOf(chunk.Value, window)
 			if !inside {
 				return nil, fmt.Errorf("the value of chunk %v lies outside the transfer window", chunk.Key)
 			}
-			run.Slots = append(run.Slots, slot)
+			slots[i].Offset, slots[i].Length = offset, uint64(len(chunk.Value))
+			run.Slots = append(run.Slots, &slots[i])
 		}
 	}
 	return runs, nil

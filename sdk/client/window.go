@@ -5,7 +5,6 @@ import (
 	"unsafe"
 
 	"github.com/kvhost/kvhost/sdk"
-	"github.com/kvhost/kvhost/sdk/internal/pb"
 	"github.com/kvhost/kvhost/sdk/internal/seal"
 	"github.com/kvhost/kvhost/sdk/internal/shm"
 )
@@ -57,9 +56,8 @@ func Scatter(key sdk.Key, slot []byte, parts ...[]byte) bool {
 // connector that reports success but writes nothing is caught.
 func Spoil(slot []byte) { clear(slot[len(slot)-seal.Bytes:]) }
 
-// slotOf finds value in window.
-func slotOf(value, window []byte) (*pb.Slot, bool) {
+// offsetOf finds value in window.
+func offsetOf(value, window []byte) (_ uint64, inside bool) {
 	offset := uintptr(unsafe.Pointer(unsafe.SliceData(value))) - uintptr(unsafe.Pointer(unsafe.SliceData(window)))
-	inside := len(value) <= len(window) && offset <= uintptr(len(window)-len(value))
-	return &pb.Slot{Offset: uint64(offset), Length: uint64(len(value))}, inside
+	return uint64(offset), len(value) <= len(window) && offset <= uintptr(len(window)-len(value))
 }
