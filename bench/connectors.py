@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,15 +110,15 @@ def uncache(directory: str) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def fio(directory: str, size: int) -> Rates:
-    """Buffered and unsynced like the tier, but with one long file for each job."""
+def fio(directory: str, direct: bool, size: int) -> Rates:
+    """Unsynced like the tier, but with one long file for each job."""
 
     def run(mode: str, *warm_up: str) -> float:
         report = output_of(
             *("fio", f"--directory={scratch}", "--output-format=json"),
             *(f"--rw={mode}", f"--bs={size}", f"--size={DISK_BYTES // JOBS}"),
             *(f"--numjobs={JOBS}", "--group_reporting", "--ioengine=psync"),
-            *("--invalidate=0", "--fallocate=none", *warm_up),
+            *(f"--direct={direct:d}", "--invalidate=0", "--fallocate=none", *warm_up),
             *("--name=timed", "--stonewall"),
         )
         return float(report["jobs"][-1][mode]["bw_bytes"])
@@ -128,17 +129,21 @@ def fio(directory: str, size: int) -> Rates:
         return {"store": store, "cold load": run("read")}
 
 
-def disk(kvhost: str, directory: str) -> None:
-    def tier(size: int) -> Rates:
-        with tempfile.TemporaryDirectory(dir=directory) as scratch:
-            options = {"memory": 0, "disk": {"path": str(Path(scratch).resolve())}}
-            spec = {"name": "offloading", "job_timeout": "2m", "options": options}
-            flags = ("--working-set", DISK_BYTES, "--rounds", 1)
-            drop = shlex.join([sys.executable, __file__, kvhost, "uncache", scratch])
-            rates = bench(kvhost, spec, size, *flags, "--before-loads", drop)
-        return {"store": rates["store"], "cold load": rates["load"]}
+def disk_tier(kvhost: str, directory: str, direct: bool, size: int) -> Rates:
+    with tempfile.TemporaryDirectory(dir=directory) as scratch:
+        tier = {"path": str(Path(scratch).resolve()), "direct": direct}
+        options = {"memory": 0, "disk": tier}
+        spec = {"name": "offloading", "job_timeout": "2m", "options": options}
+        flags = ("--working-set", DISK_BYTES, "--rounds", 1)
+        drop = shlex.join([sys.executable, __file__, kvhost, "uncache", scratch])
+        rates = bench(kvhost, spec, size, *flags, "--before-loads", drop)
+    return {"store": rates["store"], "cold load": rates["load"]}
 
-    compare("fio", [2 * MIB, 16 * MIB], tier, lambda size: fio(directory, size))
+
+def disk(kvhost: str, directory: str) -> None:
+    for name, direct in ("fio, buffered", False), ("fio, direct", True):
+        ours = partial(disk_tier, kvhost, directory, direct)
+        compare(name, [2 * MIB, 16 * MIB], ours, partial(fio, directory, direct))
 
 
 def mooncake(kvhost: str, venv: str) -> None:

@@ -56,13 +56,14 @@ def main(master: str, working_set: int, rounds: int, size: int) -> None:
     source, target = mmap.mmap(-1, chunks * size), mmap.mmap(-1, chunks * size)
     for _ in range(chunks):
         source.write(random.randbytes(size))
+    source.seek(0)
     stores, loads = [], []
     for _ in range(1 + rounds):
         keys = [f"peer/{uuid.uuid4().hex}" for _ in range(chunks)]
         stores.append(rate(store.batch_put_from, keys, source, 0))
         loads.append(rate(store.batch_get_into, keys, target, size))
         store.batch_remove(keys, force=True)
-    if source[:] != target[:]:
+    if any(source.read(size) != target.read(size) for _ in range(chunks)):
         sys.exit("the values came back changed")
     store.close()
     # The first round warms up.

@@ -16,10 +16,8 @@ bench-disk: build
 	@command -v fio >/dev/null || { echo "This needs fio: apt-get install fio" >&2; exit 1; }
 	python3 bench/connectors.py bin/kvhost disk "$(DISK)"
 
-# Mooncake listens on all interfaces, so it gets a namespace with loopback alone.
 bench-mooncake: build mooncake-install
-	unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh \
-		python3 bench/connectors.py bin/kvhost mooncake "$(MOONCAKE_VENV)"
+	mk/without-network python3 bench/connectors.py bin/kvhost mooncake "$(MOONCAKE_VENV)"
 
 bench-multi: build
 	python3 bench/connectors.py bin/kvhost multi
