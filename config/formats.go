@@ -21,7 +21,7 @@ func parseTOML(text []byte) (any, error) {
 	err := toml.Unmarshal(text, &tree)
 	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
-		return nil, fmt.Errorf("line %d: %s", line, strings.TrimPrefix(err.Error(), "toml: "))
+		return nil, fmt.Errorf("line %d: %s%s", line, strings.TrimPrefix(err.Error(), "toml: "), noBreakHint(text, line))
 	}
 	return tree, err
 }
@@ -30,7 +30,8 @@ func parseTOML(text []byte) (any, error) {
 func parseJSON(text []byte) (any, error) {
 	// Unlike a Decoder, Unmarshal places every error and refuses trailing text.
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
-		return nil, fmt.Errorf("line %d: not valid JSON: %w", lineAt(text, syntax.Offset), syntax)
+		line := lineAt(text, syntax.Offset)
+		return nil, fmt.Errorf("line %d: not valid JSON: %w%s", line, syntax, noBreakHint(text, line))
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
@@ -43,6 +44,14 @@ func parseJSON(text []byte) (any, error) {
 
 func lineAt(text []byte, bytesRead int64) int {
 	return 1 + bytes.Count(text[:max(bytesRead-1, 0)], []byte("\n"))
+}
+
+// noBreakHint explains the "Â" that parsers see in text that was copied from a web page.
+func noBreakHint(text []byte, line int) string {
+	if lines := strings.Split(string(text), "\n"); line > 0 && line <= len(lines) && strings.Contains(lines[line-1], "\u00a0") {
+		return "; the line has a no-break space, so type plain ones"
+	}
+	return ""
 }
 
 // decodeJSON reads one value of valid JSON. It refuses a repeated key, of which
@@ -102,7 +111,12 @@ func parseYAML(text []byte) (any, error) {
 	if several, ok := errors.AsType[*yaml.TypeError](err); ok {
 		return nil, errors.New(strings.Join(several.Errors, "; "))
 	}
-	message := "not valid YAML: " + strings.TrimPrefix(err.Error(), "yaml: ")
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	// The parser names every line but the first.
+	if first, _, several := bytes.Cut(text, []byte("\n")); several && fmt.Sprint(yaml.Unmarshal(first, new(any))) == err.Error() {
+		message = "line 1: " + strings.TrimPrefix(message, "line 1: ")
+	}
+	message = "not valid YAML: " + message
 	if at := invisible.FindIndex(text); at != nil {
 		message += fmt.Sprintf("; line %d has a tab or a no-break space where YAML needs plain spaces", lineAt(text, int64(at[1])))
 	}

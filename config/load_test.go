@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -85,6 +87,9 @@ func refused(t *testing.T, sources Sources, fragments ...string) {
 func TestDefaults(t *testing.T) {
 	equal(t, "no sources", portable(mustLoad(t, Sources{})), portable(Default()))
 	equal(t, "default.yaml", portable(mustLoad(t, Sources{File: "examples/default.yaml"})), portable(Default()))
+	if c := mustLoad(t, Sources{File: "examples/default.yaml", Flags: set("model.path=a.gguf")}); !slices.Equal(c.unset, modelDefaults) {
+		t.Errorf("default.yaml leaves only %v to a model", c.unset)
+	}
 	for _, name := range []string{"empty.yaml", "empty.json", "empty.toml"} {
 		c, warnings, _ := Load(Sources{File: writeFile(t, name, "\n")})
 		equal(t, name, portable(c), portable(Default()))
@@ -163,7 +168,7 @@ func TestVariables(t *testing.T) {
 		"KVHOST_CONNECTOR_OPTIONS_MEMORY=2GiB", "KVHOST_CONNECTOR_OPTIONS_DISK__PATH=/kv", "KVHOST_CONNECTOR_OPTIONS_STORE_THRESHOLD=2",
 		"KVHOST_CONNECTOR_OPTIONS_EVICTION=null", "KVHOST_CONNECTOR_ENV_http_proxy=[x]", "KVHOST_CONNECTOR_PLUGIN_DIRS=/a:/b",
 		"KVHOST_MODEL_GROUPS=[{kind: recurrent}]", "KVHOST_CACHE_NAMESPACE={team}", "KVHOST_CACHE_BLOCKS=",
-		"KVHOST_CACHE_BLOKS=1", "KVHOST_PLUGIN=1", "KVHOST_PLUGIN_LISTEN=x", "KVHOST_MASK_VECTORS=x", "HOME=/",
+		"KVHOST_CACHE_BLOKS=1", "KVHOST_PLUGIN=1", "KVHOST_PLUGIN_LISTEN=x", "KVHOST_TEST_MASK_VECTORS=x", "HOME=/",
 	}})
 	if err != nil {
 		t.Fatal(err)
@@ -280,6 +285,9 @@ func TestBadFiles(t *testing.T) {
 		"comma.json":  {"{\n\"cache\": {},\n}", "line 3"},
 		"twice.json":  {"{\"cache\": {\"blocks\": 1,\n\"blocks\": 2}}", `line 2: "blocks" is set twice`},
 		"vllm.json":   {`{"kv_connector": "X"}`, "pass it as --kv-transfer-config"},
+		"fenced.yaml": {"```yaml\ncache: {}\n```", "line 1: found character"},
+		"pasted.json": {"{\n\u00a0\"cache\": {}}", "no-break space"},
+		"pasted.toml": {"[cache]\nblocks =\u00a01", "no-break space"},
 		"broken.toml": {"[cache]\nblocks = = 1", "line 2"},
 	} {
 		t.Run(name, func(t *testing.T) { refused(t, Sources{File: writeFile(t, name, c.text)}, c.want) })
@@ -306,6 +314,10 @@ func TestExamplesLoadAndPrintBack(t *testing.T) {
 }
 
 func TestEveryKeyIsDocumented(t *testing.T) {
+	example, err := os.ReadFile("examples/default.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
 	manual, err := os.ReadFile("../docs/configuration.md")
 	if err != nil {
 		t.Fatal(err)
@@ -314,7 +326,35 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 		if !bytes.Contains(manual, []byte("`"+k.String()+"`")) {
 			t.Errorf("docs/configuration.md lacks %s", k)
 		}
+		if !regexp.MustCompile(`(?m)^` + k.section + `:.*(\n .*)*\n  (# )?` + k.name + ":").Match(example) {
+			t.Errorf("examples/default.yaml lacks %s", k)
+		}
 	}
+}
+
+// FuzzSet checks that a flag or a variable either sets its key or is blamed.
+func FuzzSet(f *testing.F) {
+	f.Add("model.groups", "[{kind: sliding_window, window: 128}]")
+	f.Add("connector.options.disk.size", "1GiB")
+	f.Add("cache", "{retention_interval: dense, namespace: '${env:A}'}")
+	f.Fuzz(func(t *testing.T, key, value string) {
+		if strings.Contains(value, "file:") || strings.Contains(value, `\`) {
+			t.Skip("could read outside the test's directory")
+		}
+		variable := strings.ToUpper("KVHOST_" + strings.ReplaceAll(key, ".", "_"))
+		if strings.HasPrefix(variable, fileVariable) {
+			t.Skip("would read outside the test's directory")
+		}
+		for _, sources := range []Sources{{Flags: []Flag{{"--set", key, value}}}, {Environ: []string{variable + "=" + value}}} {
+			c, _, err := Load(sources)
+			if err == nil {
+				err = c.WriteYAML(new(bytes.Buffer), map[string]any{"options": c.Connector.Options})
+			}
+			if err != nil && !regexp.MustCompile(`^(--set|KVHOST_|default)`).MatchString(err.Error()) {
+				t.Errorf("an error without a source: %v", err)
+			}
+		}
+	})
 }
 
 // FuzzLoad checks that whatever loads can be sent to a connector and printed.

@@ -32,7 +32,7 @@ func Bench(ctx context.Context, o Options, options BenchOptions) (BenchReport, e
 	if err != nil {
 		return BenchReport{}, inputError{err}
 	}
-	report, err := bench.Run(ctx, connector.Spec, sdk.Env{Dir: connector.Dir, Discovery: o.Discovery, Logger: o.Logger}, options)
+	report, err := bench.Run(ctx, connector.Spec, sdk.Env{Dir: connector.Dir, Discovery: o.Discovery, Logger: o.logger()}, options)
 	if errors.Is(err, bench.ErrStart) {
 		err = startError(ctx, err)
 	}

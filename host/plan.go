@@ -1,13 +1,10 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/hfconfig"
@@ -39,7 +36,7 @@ type PlanOptions struct {
 func Plan(ctx context.Context, o Options, options PlanOptions) (*PlanReport, error) {
 	sweep := plan.Options{
 		Config: o.Config, Source: options.source(), TraceName: options.TraceName, Concurrency: options.Concurrency, Limit: options.Limit,
-		Policies: options.Policies, Discovery: o.Discovery, Logger: cmp.Or(o.Logger, hclog.NewNullLogger()), Progress: options.Progress,
+		Policies: options.Policies, Discovery: o.Discovery, Logger: o.logger(), Progress: options.Progress,
 	}
 	var err error
 	if sweep.Config.Model, sweep.InBytes, err = options.model(o.Config); err != nil {

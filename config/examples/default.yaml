@@ -1,8 +1,10 @@
-# Every setting at its default. Delete what you do not change.
+# Every setting at its default. Delete what you do not change. Those in comments are
+# unset by default, or are left for the model at model.path to decide.
 #   kvhost replay --config config/examples/default.yaml
 
 model:
-  name: demo
+  # name: demo
+  # path: model.gguf            # kvhost serve runs it with llama.cpp
   revision: ""                  # anything that changes with the weights
   groups:                       # the synthetic engine's cache groups
     - {kind: full, bytes_per_token: 8}
@@ -10,19 +12,26 @@ model:
 cache:
   namespace: default            # the scope of reset and purge on a shared store
   block_tokens: 16              # what the host allocates
-  blocks: 32768                 # the local pool: 524,288 tokens
+  # blocks: 32768               # the local pool: 524,288 tokens
   chunk_tokens: 256             # what a connector stores; a multiple of every block
   retention_interval: 0         # 0: prompt ends and shared prefixes | N tokens | dense
   offload_prompt_only: true     # false also stores the KV of generated tokens
 
 scheduler:
-  max_num_seqs: 64
-  max_num_batched_tokens: 8192
-  max_model_len: 131072
+  # max_num_seqs: 64
+  # max_num_batched_tokens: 8192
+  # max_model_len: 131072
   kv_load_failure_policy: recompute  # or fail
 
 connector:
   name: offloading              # `kvhost connectors` lists the others; none runs without
+  # path: ./my-connector        # an executable to run instead
+  # sha256: ...                 # the digest that it must have
+  # attach: ./plugin.sock       # or a plugin that is already running
+  # plugin_dirs: [./plugins]    # searched for installed connectors, ahead of PATH
+  # id: offloading              # names it in logs and reports
+  # args: []
+  # env: {}
   role: both                    # producer only stores; consumer only loads
   lookup_timeout: 250ms
   job_timeout: 10s
@@ -31,6 +40,14 @@ connector:
   window: 0                     # 0 sizes the transfer window to the largest chunk
   options:
     # memory: 1GiB
+
+llama:                          # the engine for model.path
+  # path: kvhost-llama          # if it is neither beside kvhost nor on PATH
+  threads: 0                    # one for each CPU
+  gpu_layers: -1                # all
+  kv_type: f16                  # or bf16, f32, q8_0, q4_0
+  start_timeout: 10m
+  step_timeout: 5m
 
 server:                         # kvhost serve
   listen: 127.0.0.1:8000

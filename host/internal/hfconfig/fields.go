@@ -24,14 +24,23 @@ type fields struct {
 }
 
 // pythonFloats are not JSON, but Python writes them, as in Mamba's time_step_limit.
-var pythonFloats = regexp.MustCompile(`([\[,:]\s*)(-?Infinity|NaN)\b`)
+// Whole strings match too, so that their insides are skipped.
+var pythonFloats = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
+
+// quoteFloat keeps the word, so that a key that is needed can refuse it.
+func quoteFloat(match []byte) []byte {
+	if match[0] == '"' {
+		return match
+	}
+	return strconv.AppendQuote(nil, string(match))
+}
 
 func decode(text []byte) (fields, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	if err != nil {
 		return fields{}, err
 	}
-	text = pythonFloats.ReplaceAll(text, []byte("${1}null"))
+	text = pythonFloats.ReplaceAllFunc(text, quoteFloat)
 	var value any
 	err = json.Unmarshal(text, &value)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {

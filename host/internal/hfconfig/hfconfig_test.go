@@ -119,6 +119,7 @@ func TestWhatCannotBeSizedIsRefused(t *testing.T) {
 		"is a GGUF file":                            "GGUF\x03",
 		"text_config.num_hidden_layers: is missing": `{"text_config": {}}`,
 		`head_dim: "-8" is not a whole number`:      small(`"head_dim": -8`),
+		`head_dim: "nan" is not a whole number`:     small(`"head_dim": NaN`),
 		`dtype: "int3" is not known`:                small(`"dtype": "int3"`),
 		`layer_types: "quantum" is a layer`:         small(`"layer_types": ["quantum"]`),
 		"layer_types: lists 1 layers":               small(`"layer_types": ["full_attention"]`),

@@ -119,7 +119,7 @@ func (r *Report) gainsPlot() plot {
 
 // newPlot lays out the axis of sizes, labelling those that have room.
 func (r *Report) newPlot(x func(Row) float64) plot {
-	const labelWidth = 64
+	const labelWidth = 76
 	p := plot{XTitle: "Cache size"}
 	if r.Sizes[0].Bytes == 0 {
 		p.XTitle = "Cache size in tokens"

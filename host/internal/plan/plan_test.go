@@ -80,6 +80,16 @@ func TestParseSize(t *testing.T) {
 	}
 }
 
+func FuzzParseSize(f *testing.F) {
+	f.Add("1.5 TiB")
+	f.Add("4Mi")
+	f.Fuzz(func(t *testing.T, text string) {
+		if size, err := ParseSize(text); err == nil && (size.bytes < 0 || size.tokens < 0 || size.bytes > 0 && size.tokens > 0) {
+			t.Errorf("accepted %+v", size)
+		}
+	})
+}
+
 func sampleReport(noCache, unlimited float64, ratios ...float64) *Report {
 	r := &Report{Policies: []string{"lru", "arc"}, NoCache: Hits{Ratio: noCache}, Unlimited: Hits{Ratio: unlimited}}
 	for i, ratio := range ratios {
