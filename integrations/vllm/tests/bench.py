@@ -1,9 +1,13 @@
 """Measures our tier beside vLLM's own fs tier, on the same disk and in turns."""
 
 import argparse
+import ctypes
 import hashlib
+import importlib
+import logging
 import os
 import statistics
+import subprocess
 import tempfile
 import time
 from collections import defaultdict
@@ -28,6 +32,19 @@ TOKEN_BYTES, JOB_TOKENS, JOBS = 144 << 10, 1024, 8
 CHUNK_TOKENS = 16, 256
 JOBS_AT_ONCE = 1, 4
 GPU_SECONDS = 0.005
+
+
+def load_fs_extension() -> None:
+    """Give fs its C code, which links to CUDA's libraries but calls none of them, so that empty ones do."""
+    try:
+        importlib.import_module("vllm.fs_io_C")
+    except ImportError:
+        with tempfile.TemporaryDirectory() as directory:
+            for name in ("libnvrtc.so.13", "libc10_cuda.so", "libtorch_cuda.so"):
+                path = f"{directory}/{name}"
+                subprocess.run(["cc", "-shared", f"-Wl,-soname,{name}", "-o", path, "-xc", os.devnull], check=True)
+                ctypes.CDLL(path)
+    assert importlib.import_module("vllm.v1.kv_offload.tiering.fs.io")._HAS_FSIO_C, "fs would run its slower Python"
 
 
 def transfer(engine: Engine, salt: str, jobs: int, at_once: int, *, load: bool) -> float:
@@ -109,9 +126,11 @@ def main() -> None:
     parts = {"bandwidth": CHUNK_TOKENS, "scheduling": (GPU_SECONDS, 0)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path, help="on the disk that is to be measured")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=parts)
     args = parser.parse_args()
+    load_fs_extension()
+    logging.disable(logging.WARNING)  # vLLM repeats its warnings for each engine.
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; medians of {args.rounds} rounds")
     for part in [args.only] if args.only else parts:
         for setting in parts[part]:
