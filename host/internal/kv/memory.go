@@ -41,13 +41,7 @@ func (l *Layout) PoolBytes() int {
 }
 
 // NewMemory allocates the pools.
-func (l *Layout) NewMemory() *Memory {
-	m := &Memory{layout: l}
-	for _, g := range l.Groups {
-		m.pools = append(m.pools, make([]byte, int(g.PoolBlocks+1)*g.BlockBytes))
-	}
-	return m
-}
+func (l *Layout) NewMemory() *Memory { return l.MemoryOver(make([]byte, l.PoolBytes())) }
 
 // MemoryOver wraps a region that somebody else owns, laid out as Offset says.
 func (l *Layout) MemoryOver(region []byte) *Memory {

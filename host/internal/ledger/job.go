@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kvhost/kvhost/host/internal/kv"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
@@ -79,21 +78,8 @@ func (l *Ledger) payload(chunk Chunk) int {
 	return len(chunk.Blocks) * l.layout.Groups[chunk.Group].BlockBytes
 }
 
-func (l *Ledger) hold(chunk Chunk) {
-	for _, block := range chunk.Blocks {
-		if block != kv.NoBlock {
-			l.pools[chunk.Group].Hold(block)
-		}
-	}
-}
-
-func (l *Ledger) release(chunk Chunk) {
-	for _, block := range slices.Backward(chunk.Blocks) {
-		if block != kv.NoBlock {
-			l.pools[chunk.Group].Release(block)
-		}
-	}
-}
+func (l *Ledger) hold(chunk Chunk)    { l.pools[chunk.Group].Hold(chunk.Blocks...) }
+func (l *Ledger) release(chunk Chunk) { l.pools[chunk.Group].Release(chunk.Blocks...) }
 
 func (l *Ledger) releaseCopied(j *job) {
 	for i, chunk := range slices.Backward(j.Chunks) {

@@ -142,9 +142,7 @@ func (l *Ledger) Down() {
 
 // Flush gives slots to waiting transfers and returns all that is to be done.
 func (l *Ledger) Flush() Orders {
-	l.flushLookups()
-	l.flushLoads()
-	l.flushStores()
+	l.order()
 	return l.take(len(l.orders.Calls))
 }
 
@@ -152,11 +150,16 @@ func (l *Ledger) Flush() Orders {
 // in order, and their deadlines have not started.
 func (l *Ledger) FlushOne() Orders {
 	if len(l.orders.Calls) == 0 {
-		l.flushLookups()
-		l.flushLoads()
-		l.flushStores()
+		l.order()
 	}
 	return l.take(min(len(l.orders.Calls), 1))
+}
+
+// order turns what waits into orders.
+func (l *Ledger) order() {
+	l.flushLookups()
+	l.flushLoads()
+	l.flushStores()
 }
 
 // take hands out the orders, with the first calls only. A deadline starts here, so

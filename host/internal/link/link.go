@@ -58,14 +58,14 @@ func (l *Link) start(ctx context.Context) (*Plugin, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.post(func() {
+	l.Do(func() {
 		l.drop()
 		l.current, l.awaitedRestart = p, false
 		l.ledger.Up()
 	})
 	go func() {
 		<-p.Done()
-		l.postFrom(p, l.drop)
+		l.doFrom(p, l.drop)
 	}()
 	return p, nil
 }
@@ -90,8 +90,8 @@ func (l *Link) forget(id ledger.ID) {
 	delete(l.calls, id)
 }
 
-// post queues an event for the owner's goroutine. Any goroutine may call it.
-func (l *Link) post(event func()) {
+// Do queues an event for the owner's goroutine, and ends a Wait. Any goroutine may call it.
+func (l *Link) Do(event func()) {
 	l.mu.Lock()
 	l.events = append(l.events, event)
 	l.mu.Unlock()
@@ -101,12 +101,9 @@ func (l *Link) post(event func()) {
 	}
 }
 
-// Do has the next Pump run f, and ends a Wait. Any goroutine may call it.
-func (l *Link) Do(f func()) { l.post(f) }
-
-// postFrom queues an event that counts only while its start is the current one.
-func (l *Link) postFrom(p *Plugin, event func()) {
-	l.post(func() {
+// doFrom queues an event that counts only while its start is the current one.
+func (l *Link) doFrom(p *Plugin, event func()) {
+	l.Do(func() {
 		if l.current == p {
 			event()
 		}

@@ -24,7 +24,7 @@ func (l *Link) Send() {
 	for _, order := range orders.Copies {
 		l.copies.Go(func() {
 			verified := order.Copy(l.memory, p.window.Bytes())
-			l.postFrom(p, func() { l.ledger.Copied(order.ID, verified) })
+			l.doFrom(p, func() { l.ledger.Copied(order.ID, verified) })
 		})
 	}
 	if len(orders.Hints)+len(orders.Calls) == 0 {
@@ -66,7 +66,7 @@ func newCall(p *Plugin, order ledger.Order, done func(client.Reply)) *client.Cal
 
 // replied may be called from any goroutine.
 func (l *Link) replied(p *Plugin, order ledger.Order, reply client.Reply) {
-	l.postFrom(p, func() {
+	l.doFrom(p, func() {
 		// Ever fewer are logged: a connector that is down fails every call.
 		if reply.Err != nil && p.Err() == nil {
 			if l.errorsLogged++; bits.OnesCount64(uint64(l.errorsLogged)) == 1 {

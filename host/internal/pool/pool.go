@@ -74,15 +74,17 @@ func (p *Pool) Allocate(into []kv.Block, n sdk.Blocks) []kv.Block {
 	return into
 }
 
-// Hold adds a holder to a block.
-func (p *Pool) Hold(b kv.Block) {
-	if b == kv.NoBlock {
-		panic("pool: holding no block")
-	}
-	held := &p.blocks[b]
-	if held.holders++; held.holders == 1 {
-		*p.queue.at(held.place) = kv.NoBlock
-		p.free--
+// Hold adds a holder to each block. Like Release, it passes over kv.NoBlock.
+func (p *Pool) Hold(blocks ...kv.Block) {
+	for _, b := range blocks {
+		if b == kv.NoBlock {
+			continue
+		}
+		held := &p.blocks[b]
+		if held.holders++; held.holders == 1 {
+			*p.queue.at(held.place) = kv.NoBlock
+			p.free--
+		}
 	}
 }
 
@@ -91,6 +93,9 @@ func (p *Pool) Hold(b kv.Block) {
 func (p *Pool) Release(blocks ...kv.Block) {
 	p.prefetchBlocks(blocks)
 	for _, b := range slices.Backward(blocks) {
+		if b == kv.NoBlock {
+			continue
+		}
 		released := &p.blocks[b]
 		switch released.holders--; {
 		case released.holders < 0:
@@ -145,6 +150,8 @@ func (p *Pool) Prefetch(n int, fingerprint func(i int) kv.Fingerprint) {
 	p.leads = leads
 }
 
+// prefetchBlocks is not inlined, or its reads would be dropped.
+//
 //go:noinline
 func (p *Pool) prefetchBlocks(blocks []kv.Block) (ignored int32) {
 	for _, b := range blocks {

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -126,10 +127,7 @@ func (r *Replay) collectStats(ctx context.Context, report *Report) {
 		r.options.Logger.Warn("the connector gave no statistics", "error", err)
 	}
 	for _, stat := range stats {
-		source := stat.Source
-		if source == "" {
-			source = report.Connector
-		}
+		source := cmp.Or(stat.Source, report.Connector)
 		if report.ConnectorStats[source] == nil {
 			report.ConnectorStats[source] = map[string]int64{}
 		}

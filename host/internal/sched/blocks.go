@@ -44,11 +44,7 @@ func (s *Scheduler) canFinish(r *Request, tables []kv.Table) bool {
 
 func (s *Scheduler) hold(tables []kv.Table) {
 	for group, table := range tables {
-		for _, block := range table.Blocks {
-			if block != kv.NoBlock {
-				s.pools[group].Hold(block)
-			}
-		}
+		s.pools[group].Hold(table.Blocks...)
 	}
 }
 

@@ -74,11 +74,5 @@ type Request struct {
 // Output returns the tokens generated so far.
 func (r *Request) Output() []kv.Token { return r.Sequence.Tokens[r.PromptTokens:] }
 
-// Computed returns how many tokens have their KV in the request's blocks.
-func (r *Request) Computed() sdk.Tokens { return r.computed }
-
-// Tables returns the blocks that the request holds, by group.
-func (r *Request) Tables() []kv.Table { return r.tables }
-
 // lastPosition is how many tokens will ever be computed: the last output is not.
 func (r *Request) lastPosition() sdk.Tokens { return r.PromptTokens + r.MaxTokens - 1 }
