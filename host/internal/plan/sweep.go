@@ -54,10 +54,10 @@ func (s *sweep) run(ctx context.Context) error {
 			}
 		}
 	}
-	// A replay and its connector take turns, so together they keep about one core busy.
+	// A replay and its connector take turns, and each is slow to wake on an idle core.
 	const mostAtOnce = 16
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(min(runtime.GOMAXPROCS(0)+1, mostAtOnce))
+	group.SetLimit(min(3*runtime.GOMAXPROCS(0), mostAtOnce))
 	s.results = map[point]Hits{}
 	for _, p := range points {
 		group.Go(func() error {
