@@ -32,6 +32,7 @@ TOKEN_BYTES, JOB_TOKENS, JOBS = 144 << 10, 1024, 8
 CHUNK_TOKENS = 16, 256
 JOBS_AT_ONCE = 1, 4
 GPU_SECONDS = 0.005
+ROUNDS = {"bandwidth": 3, "scheduling": 9}
 
 
 def load_fs_extension() -> None:
@@ -126,16 +127,18 @@ def main() -> None:
     parts = {"bandwidth": CHUNK_TOKENS, "scheduling": (GPU_SECONDS, 0)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path, help="on the disk that is to be measured")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help=f"default: {ROUNDS}")
     parser.add_argument("--only", choices=parts)
     args = parser.parse_args()
     load_fs_extension()
     logging.disable(logging.WARNING)  # vLLM repeats its warnings for each engine.
-    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; medians of {args.rounds} rounds")
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     for part in [args.only] if args.only else parts:
+        count = args.rounds or ROUNDS[part]
+        print(f"{part}, medians of {count} rounds")
         for setting in parts[part]:
             rounds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-            for name in [*TIERS] * args.rounds:
+            for name in [*TIERS] * count:
                 for figure, value in measure(args.directory, name, part, setting).items():
                     rounds[figure][name].append(value)
             for figure, values in rounds.items():
