@@ -93,7 +93,9 @@ func (r *Replay) Run(ctx context.Context) (*Report, error) {
 		err = r.step(ctx)
 		// Making room in the feed here has it hash beside the coming prefill, and
 		// not compete with the connector for a core during a lookup.
-		feed.peek(ctx)
+		if len(feed.arrivals) > 0 { // A trace from a pipe may have no next line yet.
+			feed.peek(ctx)
+		}
 	}
 	for _, a := range r.inFlight {
 		r.scheduler.Abort(a.request)
