@@ -23,5 +23,6 @@ mooncake-install: $(MOONCAKE_VENV)/installed
 mooncake-up: mooncake-install
 	@exec plugins/mooncake/local-store.sh "$(MOONCAKE_VENV)" "$(MOONCAKE_PORT)" "$(MOONCAKE_SEGMENT)"
 
-test-mooncake: mooncake-install
-	MOONCAKE_VENV="$(MOONCAKE_VENV)" go test -tags mooncake -count=1 -parallel=4 -v ./plugins/mooncake/clustertest
+test-mooncake: build mooncake-install
+	MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_TEST_KVHOST="$(CURDIR)/bin/kvhost" MOONCAKE_CONFIG_PATH= http_proxy= HTTP_PROXY= \
+		go test -tags mooncake -count=1 -parallel=4 -v -exec "$(CURDIR)/mk/without-network" ./plugins/mooncake/clustertest
