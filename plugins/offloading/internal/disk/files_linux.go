@@ -29,6 +29,21 @@ func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(er
 
 func checkWritable(dir string) error { return unix.Access(dir, unix.R_OK|unix.W_OK|unix.X_OK) }
 
+// readAhead has a long file brought into the page cache in huge pages. A plain read
+// of a cold file starts with the smallest, which cost the kernel and the device
+// more. It is only advice, and a fault on a mapping is the one way to give it.
+func readAhead(file *os.File, fileBytes int64) {
+	if fileBytes < 1<<20 {
+		return
+	}
+	if start, err := unix.Mmap(int(file.Fd()), 0, 1, unix.PROT_READ, unix.MAP_SHARED); err == nil {
+		if unix.Madvise(start, unix.MADV_HUGEPAGE) == nil {
+			_ = unix.Madvise(start, unix.MADV_POPULATE_READ)
+		}
+		_ = unix.Munmap(start)
+	}
+}
+
 func readAll(file *os.File, parts [][]byte) error { return moveAll("read", unix.Readv, file, parts) }
 
 func writeAll(file *os.File, parts [][]byte) error { return moveAll("write", unix.Writev, file, parts) }

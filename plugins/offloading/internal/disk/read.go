@@ -106,6 +106,7 @@ func (t *Tier) read(chunk sdk.Chunk) error {
 	if !fits {
 		_, err = file.ReadAt(trailer, valueBytes)
 	} else if !t.readDirect(file, chunk.Value, trailer) {
+		readAhead(file, info.Size())
 		// One read, since a second would wait for the device again.
 		err = readAll(file, [][]byte{chunk.Value, trailer})
 	}
