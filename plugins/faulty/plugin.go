@@ -14,15 +14,15 @@ import (
 const defaultChild = "offloading"
 
 type options struct {
-	Connector   sdk.Spec      `json:"connector" doc:"The connector to wrap; offloading by default."`
-	Seed        int64         `json:"seed" doc:"Seeds the draws. A restart draws afresh."`
-	Delay       time.Duration `json:"delay" doc:"Added to every load and store."`
-	LookupDelay time.Duration `json:"lookup_delay" doc:"Added to every lookup."`
-	FailLoad    float64       `json:"fail_load" doc:"The probability that a load fails."`
-	FailStore   float64       `json:"fail_store" doc:"The probability that a store fails."`
-	CorruptLoad float64       `json:"corrupt_load" doc:"The probability that a load succeeds with one bit flipped."`
-	Hang        float64       `json:"hang" doc:"The probability that a load or store never ends, even when cancelled."`
-	Crash       float64       `json:"crash" doc:"The probability that a load or store ends the process."`
+	Connector   sdk.Spec      `json:"connector" doc:"the connector to wrap; offloading by default"`
+	Seed        int64         `json:"seed" doc:"seeds the draws; a restart draws afresh"`
+	Delay       time.Duration `json:"delay" doc:"added to every load and store"`
+	LookupDelay time.Duration `json:"lookup_delay" doc:"added to every lookup"`
+	FailLoad    float64       `json:"fail_load" doc:"the probability that a load fails"`
+	FailStore   float64       `json:"fail_store" doc:"the probability that a store fails"`
+	CorruptLoad float64       `json:"corrupt_load" doc:"the probability that a load succeeds with one bit flipped"`
+	Hang        float64       `json:"hang" doc:"the probability that a load or store never ends, even when cancelled"`
+	Crash       float64       `json:"crash" doc:"the probability that a load or store ends the process"`
 }
 
 // Plugin returns the faulty connector.

@@ -27,7 +27,7 @@ const (
 
 // Plugin returns the connector, ready for [sdk.Serve].
 func Plugin() sdk.Plugin {
-	return sdk.NewPlugin("mooncake", "shares chunks between hosts through a Mooncake Store", defaults, open)
+	return sdk.NewPlugin("mooncake", "Shares chunks between hosts through a Mooncake Store.", defaults, open)
 }
 
 type connector struct {

@@ -14,7 +14,7 @@ import (
 )
 
 type options struct {
-	Connectors []sdk.Spec `json:"connectors" doc:"The children, fastest first. Each takes the keys of the top-level connector."`
+	Connectors []sdk.Spec `json:"connectors" doc:"the children, fastest first; each takes the keys of the top-level connector"`
 }
 
 // Plugin returns the multi connector.
