@@ -115,9 +115,12 @@ def fio(directory: str, direct: bool, size: int) -> Rates:
 
     def run(mode: str, *warm_up: str) -> float:
         report = output_of(
+            # Huge pages, or a virtual disk would charge it for a scattered buffer.
+            *("env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"),
             *("fio", f"--directory={scratch}", "--output-format=json"),
             *(f"--rw={mode}", f"--bs={size}", f"--size={DISK_BYTES // JOBS}"),
             *(f"--numjobs={JOBS}", "--group_reporting", "--ioengine=psync"),
+            f"--iomem_align={2 * MIB}",
             *(f"--direct={direct:d}", "--invalidate=0", "--fallocate=none", *warm_up),
             *("--name=timed", "--stonewall"),
         )
