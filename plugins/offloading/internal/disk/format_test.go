@@ -79,6 +79,26 @@ func FuzzAFileLoadsOnlyIfItIsWhole(f *testing.F) {
 	})
 }
 
+func FuzzADamagedUsageFileIsCountedAgain(f *testing.F) {
+	tier := openAt(f.TempDir())
+	defer tier.Close()
+	tier.Store(f.Context(), tier.Begin(nil), sdk.Chunk{}, []byte("value"))
+	path := filepath.Join(tier.dir, usageFile)
+	whole, err := os.ReadFile(path)
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(whole)
+	f.Add(whole[:countsBytes])
+	f.Add(append([]byte{1}, whole[1:]...))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		err := errors.Join(os.WriteFile(path, content, fileMode), tier.locked(t.Context(), func(*usage) error { return nil }))
+		if used := tier.usedBytes.Load(); err != nil || used != blockBytes {
+			t.Errorf("one small file counts as %d bytes: %v", used, err)
+		}
+	})
+}
+
 // BenchmarkOpenMillion times the first hit, the first store and the end of the
 // survey, each from the start of opening a directory with a million chunks.
 func BenchmarkOpenMillion(b *testing.B) {
