@@ -138,7 +138,9 @@ type Replay struct {
 }
 
 // modelDefaults are the keys whose defaults a real model decides.
-var modelDefaults = []string{"model.name", "cache.blocks", "scheduler.max_model_len", "scheduler.max_num_seqs", "scheduler.max_num_batched_tokens"}
+var modelDefaults = []string{
+	"model.name", "model.groups", "cache.blocks", "scheduler.max_model_len", "scheduler.max_num_seqs", "scheduler.max_num_batched_tokens",
+}
 
 // LeftToModel reports whether a key is to be derived from the model at Model.Path,
 // since its default depends on the model and no source gave it.

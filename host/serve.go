@@ -14,20 +14,24 @@ import (
 // Serve answers OpenAI-compatible requests until ctx ends, and then drains. It calls
 // ready once the engine and the connector have started.
 func Serve(ctx context.Context, o Options, ready func(address net.Addr, model string)) error {
-	listener, err := net.Listen("tcp", o.Config.Server.Listen)
+	// A bad address is told at once, but while a model loads, probes are refused and not kept waiting.
+	listener, err := o.listen()
 	if err != nil {
-		return inputError{fmt.Errorf("server.listen: %w; choose another address with --listen", err)}
+		return err
 	}
-	defer listener.Close()
+	_ = listener.Close()
 	var model *llama.Engine
 	if o.Config.Model.Path != "" {
 		if model, err = o.loadModel(ctx); err != nil {
 			return err
 		}
 		defer model.Close()
-		o.Config.Model.Revision = model.Identity() + "; " + o.Config.Model.Revision
 	}
 	parts := loop.Options{Config: o.Config, Engine: model, Tokenizer: model}
+	if model != nil {
+		// In the keys, the weights stand for whatever name they are served under.
+		o.Config.Model.Name = model.Identity()
+	}
 	if parts.Layout, parts.Target, err = o.prepare(); err != nil {
 		return err
 	}
@@ -37,12 +41,24 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 	} else if parts.Memory, err = model.Start(ctx, o.Config, parts.Layout); err != nil {
 		return startError(ctx, err)
 	}
+	if listener, err = o.listen(); err != nil {
+		return err
+	}
+	defer listener.Close()
 	s, err := server.New(ctx, parts)
 	if err != nil {
 		return startError(ctx, err)
 	}
-	ready(listener.Addr(), o.Config.Model.Name)
+	ready(listener.Addr(), parts.Config.Model.Name)
 	return s.Serve(ctx, listener)
+}
+
+func (o Options) listen() (net.Listener, error) {
+	listener, err := net.Listen("tcp", o.Config.Server.Listen)
+	if err != nil {
+		return nil, inputError{fmt.Errorf("server.listen: %w; choose another address with --listen", err)}
+	}
+	return listener, nil
 }
 
 // loadModel also completes the configuration with what the model decides.

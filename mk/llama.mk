@@ -7,8 +7,9 @@ MODELS := $(CACHE)/models
 SMALL_MODEL := $(MODELS)/SmolLM2-135M-Instruct-Q8_0.gguf
 
 LLAMA_HEADER := $(LLAMA_PREFIX)/include/llama.h
-llama-cgo = CGO_ENABLED=1 CGO_CFLAGS="-O2 -I$(LLAMA_PREFIX)/include" \
-	CGO_LDFLAGS="-L$(LLAMA_PREFIX)/lib -Wl,-rpath,$(LLAMA_PREFIX)/lib -Wl,--allow-shlib-undefined"
+# The older kind of search path also serves the libraries that libllama loads.
+llama-cgo = CGO_ENABLED=1 CGO_CFLAGS="-O2 -Wno-deprecated-declarations -I$(LLAMA_PREFIX)/include" \
+	CGO_LDFLAGS="-L$(LLAMA_PREFIX)/lib -Wl,-rpath,$(LLAMA_PREFIX)/lib -Wl,--disable-new-dtags,--allow-shlib-undefined"
 
 .PHONY: llama serve-llama test-llama bench-llama
 

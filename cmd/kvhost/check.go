@@ -9,7 +9,7 @@ import (
 )
 
 func checkCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "check [FILE]",
 		Short: "Validate a configuration and print it in full",
 		Long: `Validates the configuration, starts and opens its connectors as a real run would,
@@ -34,4 +34,6 @@ options are hidden. FILE is the same as --config FILE.`,
 			return checked.WriteYAML(cmd.OutOrStdout(), connector)
 		},
 	}
+	a.addKeyFlags(cmd.Flags(), []keyFlag{{"model", "model.path", "load this GGUF `FILE`, and show what it decides"}})
+	return cmd
 }

@@ -201,6 +201,7 @@ func TestLlamaResumesFromDisk(t *testing.T) {
 			runWarm(t, model, prompts, outputs, onDisk(dir))
 
 			// A half at a time, so that some loads fail part of the way.
+			rejected := 0.0
 			for half := range 2 {
 				flipBits(t, dir, half)
 				s := startModel(t, model, onDisk(dir))
@@ -209,10 +210,11 @@ func TestLlamaResumesFromDisk(t *testing.T) {
 						t.Errorf("from corrupted files: got %v, %v; want %v", got.tokens, err, outputs[i])
 					}
 				}
-				if s.metric("kvhost_connector_rejected_chunks_total") == 0 && half == 0 && model == "dense" {
-					t.Error("no chunk was rejected")
-				}
+				rejected += s.metric("kvhost_connector_rejected_chunks_total")
 				s.stop()
+			}
+			if rejected == 0 {
+				t.Error("no chunk was rejected")
 			}
 		})
 	}
@@ -268,6 +270,7 @@ func TestLlamaKeysCoverWhatChangesTheBytes(t *testing.T) {
 	}{
 		{"dense", "llama.kv_type=f16", 0},
 		{"dense", "cache.blocks=100", 256},
+		{"dense", "model.name=other", 256},
 		{"dense-retrained", "llama.kv_type=f16", 0}, // Of the same name and shape.
 		{"dense", "llama.kv_type=bf16", 0},          // Of the same size.
 		{"dense", "llama.kv_type=q8_0", 0},

@@ -27,9 +27,10 @@ it. SIGTERM or Ctrl-C lets requests finish.`,
 			if err != nil {
 				return err
 			}
-			engine := "llama.cpp"
-			if options.Config.Model.Path == "" {
-				engine = "the synthetic engine, whose text means nothing"
+			engine := "the synthetic engine, whose text means nothing"
+			if path := options.Config.Model.Path; path != "" {
+				engine = "llama.cpp"
+				fmt.Fprintf(a.stderr, "Loading %q.\n", path)
 			}
 			return host.Serve(cmd.Context(), options, func(address net.Addr, model string) {
 				fmt.Fprintf(a.stderr, "Serving %q at http://%s with %s.\n", model, address, engine)

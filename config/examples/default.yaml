@@ -6,8 +6,8 @@ model:
   # name: demo
   # path: model.gguf            # kvhost serve runs it with llama.cpp
   revision: ""                  # anything that changes with the weights
-  groups:                       # the synthetic engine's cache groups
-    - {kind: full, bytes_per_token: 8}
+  # groups:                     # the synthetic engine's cache groups
+  #   - {kind: full, bytes_per_token: 8}
 
 cache:
   namespace: default            # the scope of reset and purge on a shared store

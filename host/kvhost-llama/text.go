@@ -3,6 +3,8 @@
 package main
 
 import (
+	"slices"
+
 	"github.com/kvhost/kvhost/host/internal/kv"
 	"github.com/kvhost/kvhost/host/internal/llama/chat"
 	"github.com/kvhost/kvhost/host/internal/llama/protocol"
@@ -28,12 +30,25 @@ func newText(m *model) *text {
 }
 
 func (t *text) encode(prompt protocol.Prompt) (tokens []kv.Token, _ error) {
-	if len(prompt.Messages) == 0 {
+	if len(prompt.Chat.Messages) == 0 {
 		return t.model.tokenize(prompt.Text, true), nil
 	}
-	parts, err := t.template.Render(prompt.Messages)
-	for _, part := range parts {
-		tokens = append(tokens, t.model.tokenize(part, false)...)
+	parts, err := t.template.Render(prompt.Chat)
+	if err != nil {
+		return nil, err
 	}
-	return tokens, err
+	tokens = t.model.tokenize(parts[0], false)
+	for _, part := range parts[1:] {
+		tokens = append(tokens, t.continuation(part)...)
+	}
+	return tokens, nil
+}
+
+// continuation tokenizes a text without the space that SentencePiece puts before one.
+func (t *text) continuation(part string) []kv.Token {
+	lead, led := t.model.tokenize("\n", false), t.model.tokenize("\n"+part, false)
+	if len(led) > len(lead) && slices.Equal(led[:len(lead)], lead) {
+		return led[len(lead):]
+	}
+	return t.model.tokenize(part, false)
 }

@@ -45,7 +45,7 @@ type Tokenizer interface {
 	Describe() Description
 	Encode(text string) ([]kv.Token, error)
 	// EncodeChat applies the chat template, up to where the assistant's reply starts.
-	EncodeChat(messages []Message) ([]kv.Token, error)
+	EncodeChat(chat Chat) ([]kv.Token, error)
 	// Piece returns a token's bytes, which may be part of a character, and whether
 	// it ends a reply. It is called between steps, so it must not wait.
 	Piece(token kv.Token) (text string, ends bool)
@@ -62,5 +62,12 @@ type Description struct {
 	Rounds bool
 }
 
-// Message is one turn of a chat.
-type Message struct{ Role, Content string }
+// Chat is what a chat template is applied to.
+type Chat struct {
+	Messages []Message
+	// Variables are further strings, booleans and numbers for the template.
+	Variables map[string]any
+}
+
+// Message is one turn of a chat. Name may be empty.
+type Message struct{ Role, Name, Content string }

@@ -14,7 +14,9 @@ import (
 type Sampling struct {
 	// Temperature 0 always takes the likeliest token.
 	Temperature, TopP float64
-	Seed              uint64
+	// TopK keeps that many of the likeliest, before TopP applies. 0 or less keeps all.
+	TopK int
+	Seed uint64
 }
 
 type candidate struct {
@@ -33,10 +35,12 @@ func (s Sampling) Draw(logits []float32, position sdk.Tokens) int {
 	if s.Temperature == 0 {
 		return best
 	}
-	candidates, total := make([]candidate, len(logits)), 0.0
+	candidates, total, least := make([]candidate, 0, len(logits)), 0.0, kthLargest(logits, s.TopK)
 	for i, logit := range logits {
-		candidates[i] = candidate{i, math.Exp(float64(logit-logits[best]) / s.Temperature)}
-		total += candidates[i].weight
+		if logit >= least {
+			weight := math.Exp(float64(logit-logits[best]) / s.Temperature)
+			candidates, total = append(candidates, candidate{i, weight}), total+weight
+		}
 	}
 	if s.TopP < 1 {
 		candidates, total = nucleus(candidates, total, s.TopP)
@@ -49,6 +53,22 @@ func (s Sampling) Draw(logits []float32, position sdk.Tokens) int {
 		}
 	}
 	return best
+}
+
+// kthLargest returns minus infinity if there is none.
+func kthLargest(logits []float32, k int) float32 {
+	if k <= 0 || k >= len(logits) {
+		return float32(math.Inf(-1))
+	}
+	largest := slices.Sorted(slices.Values(logits[:k]))
+	for _, logit := range logits[k:] {
+		if logit > largest[0] {
+			above, _ := slices.BinarySearch(largest, logit)
+			copy(largest, largest[1:above])
+			largest[above-1] = logit
+		}
+	}
+	return largest[0]
 }
 
 // nucleus returns the fewest candidates that weigh a share of the total, and their weight.

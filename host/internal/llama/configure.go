@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/kvhost/kvhost/config"
@@ -42,7 +43,11 @@ func checkGGUF(path string) error {
 // Configure returns c with the model's cache groups, and the defaults that depend on it.
 func (e *Engine) Configure(c config.Config, machineMemory int) (config.Config, error) {
 	m := &e.model
-	c.Model.Groups = groupsOf(m, c.Cache)
+	groups := groupsOf(m, c.Cache)
+	if !c.LeftToModel("model.groups") && !slices.Equal(c.Model.Groups, groups) {
+		e.logger.Warn("model.groups has no effect, since the model in model.path decides them")
+	}
+	c.Model.Groups = groups
 	derive(c, "model.name", &c.Model.Name, cmp.Or(m.Name, strings.TrimSuffix(filepath.Base(c.Model.Path), ".gguf")))
 	derive(c, "scheduler.max_num_seqs", &c.Scheduler.MaxNumSeqs, defaultSeqs)
 	derive(c, "scheduler.max_num_batched_tokens", &c.Scheduler.MaxNumBatchedTokens, max(defaultBatchTokens, c.Cache.ChunkTokens))

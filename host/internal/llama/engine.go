@@ -206,12 +206,15 @@ func (e *Engine) Encode(text string) ([]kv.Token, error) {
 }
 
 // EncodeChat implements [engine.Tokenizer].
-func (e *Engine) EncodeChat(messages []engine.Message) ([]kv.Token, error) {
+func (e *Engine) EncodeChat(chat engine.Chat) ([]kv.Token, error) {
 	size := 0
-	for _, m := range messages {
-		size += len(m.Role) + len(m.Content)
+	for _, m := range chat.Messages {
+		size += len(m.Role) + len(m.Name) + len(m.Content)
 	}
-	return e.tokenize(protocol.Prompt{Messages: messages}, size)
+	for _, value := range chat.Variables {
+		size += len(fmt.Sprint(value))
+	}
+	return e.tokenize(protocol.Prompt{Chat: chat}, size)
 }
 
 // tokenize tries twice, since the process may have ended for another reason than this prompt.

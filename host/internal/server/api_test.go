@@ -39,7 +39,9 @@ func TestRefusals(t *testing.T) {
 		`"max_tokens": 131072`:              "scheduler.max_model_len",
 		`"max_tokens": 2000`:                "raise cache.blocks",
 		`"temperature": -1`:                 "temperature: -1 is out of range",
-		`"top_p": 0`:                        "top_p: 0 is out of range",
+		`"top_p": 1.5`:                      "top_p: 1.5 is out of range",
+		`"top_k": -2`:                       "top_k: -2 is out of range",
+		`"add_special_tokens": false`:       "add_special_tokens: is not supported",
 		`"stop": [""]`:                      "stop: takes up to",
 		`"stop": 4`:                         "stop: must be a string or",
 		`"cache_salt": ""`:                  "cache_salt: must not be empty",
@@ -51,14 +53,17 @@ func TestRefusals(t *testing.T) {
 		h.expect(h.post(textPath, `{"prompt": "a", `+field+`}`), http.StatusBadRequest, want)
 	}
 	for messages, want := range map[string]string{
-		`[]`:                                 "at least one",
-		`[{"role": "user"}]`:                 "messages[0].content",
-		`[{"role": "tool", "content": "a"}]`: "messages[0].role",
+		`[]`: "at least one",
+		`[{"role": "user", "content": "a"}], "chat_template_kwargs": {"a": []}`: "chat_template_kwargs:",
+		`[{"role": "user"}]`:                                     "messages[0].content",
+		`[{"role": "tool", "content": "a"}]`:                     "messages[0].role",
 		`[{"role": "user", "content": [{"type": "image_url"}]}]`: "messages[0].content[0].type",
 	} {
 		h.expect(h.post(chatPath, `{"messages": `+messages+`}`), http.StatusBadRequest, want)
 	}
 	h.expect(h.post(textPath, `{"prompt": "a", "model": "other"}`), http.StatusNotFound, "model_not_found")
+	h.expect(h.get("/v1/models/org/other"), http.StatusNotFound, "model_not_found")
+	h.expect(h.get("/v1/models/demo"), http.StatusOK, `"id":"demo"`)
 	h.expect(h.get(textPath), http.StatusMethodNotAllowed, "use POST")
 	h.expect(h.get("/v2"), http.StatusNotFound, "no route")
 	h.expect(h.post("/reset_prefix_cache?reset_external=maybe", ""), http.StatusBadRequest, "true or false")
@@ -75,7 +80,7 @@ func TestEquivalentRequestsGetTheSameText(t *testing.T) {
 	for _, body := range []string{
 		`{"prompt": [104, 105]}`, `{"prompt": [ [104, 105]]}`, `{"prompt": ["hi"]}`, "\ufeff" + `{"prompt": "hi"}` + "\r\n",
 		`{"prompt": "hi", "model": "demo", "n": 1, "presence_penalty": 0.0, "logprobs": null, "user": "u", "max_tokens": 16}`,
-		`{"prompt": "hi", "temperature": 1, "top_p": 0.1}`,
+		`{"prompt": "hi", "temperature": 1, "top_p": 0.1}`, `{"prompt": "hi", "temperature": 2, "top_k": 1, "stop": "", "prompt_cache_key": "k"}`,
 	} {
 		if got := h.complete(body).text(); got != want || len(got) != 16 {
 			t.Errorf("%s: got %q, want %q", body, got, want)

@@ -35,6 +35,7 @@ func (textAPI) read(f *fields, tokenizer engine.Tokenizer, into *loop.Request) {
 	if n := readCount(f, "max_tokens", 1); n != nil {
 		into.MaxTokens = *n
 	}
+	f.only("add_special_tokens", "true")
 	value := f.raw("prompt")
 	if batchStart.Match(value) {
 		var batch []json.RawMessage
@@ -75,13 +76,14 @@ func (chatAPI) read(f *fields, tokenizer engine.Tokenizer, into *loop.Request) {
 	var values []json.RawMessage
 	f.take("messages", "a list", &values)
 	f.check(len(values) > 0, "messages", "must hold at least one message")
-	var messages []engine.Message
+	f.only("add_special_tokens", "false")
+	chat := engine.Chat{Variables: readVariables(f)}
 	for i := 0; i < len(values) && *f.problem == nil; i++ {
-		messages = append(messages, readMessage(f.nested(fmt.Sprintf("messages[%d]", i), values[i])))
+		chat.Messages = append(chat.Messages, readMessage(f.nested(fmt.Sprintf("messages[%d]", i), values[i])))
 	}
 	if *f.problem == nil {
 		var err error
-		into.Prompt, err = tokenizer.EncodeChat(messages)
+		into.Prompt, err = tokenizer.EncodeChat(chat)
 		checkEncoded(f, "messages", err)
 		f.check(len(into.Prompt) > 0, "messages", "the model's chat template makes nothing of them")
 	}
@@ -95,9 +97,28 @@ func checkEncoded(f *fields, key string, err error) {
 	f.check(err == nil, key, "%v", err)
 }
 
+func readVariables(f *fields) (variables map[string]any) {
+	const key = "chat_template_kwargs"
+	f.take(key, "an object", &variables)
+	for name, value := range variables {
+		switch value := value.(type) {
+		case bool, string:
+		case float64:
+			if whole := int(value); float64(whole) == value {
+				variables[name] = whole
+			}
+		case nil:
+			delete(variables, name)
+		default:
+			f.check(false, key, "%.200q must be a string, a number, true or false", name)
+		}
+	}
+	return variables
+}
+
 func readMessage(f *fields) engine.Message {
 	roles := []string{"system", "developer", "user", "assistant"}
-	m := engine.Message{Role: f.text("role")}
+	m := engine.Message{Role: f.text("role"), Name: f.text("name")}
 	f.check(slices.Contains(roles, m.Role), "role", "must be one of %s", strings.Join(roles, ", "))
 	if content := f.raw("content"); json.Unmarshal(content, &m.Content) != nil {
 		var parts []json.RawMessage
@@ -107,11 +128,12 @@ func readMessage(f *fields) engine.Message {
 			part := f.nested(fmt.Sprintf("content[%d]", i), parts[i])
 			part.check(part.text("type") == "text", "type", "only text is supported")
 			texts = append(texts, part.text("text"))
+			part.raw("cache_control") // Every prefix is cached.
 			part.finish(nil)
 		}
 		m.Content = strings.Join(texts, "\n")
 	}
-	f.finish(map[string][]string{"tool_calls": {"[]"}, "annotations": {"[]"}})
+	f.finish(map[string][]string{"tool_calls": {"[]"}, "annotations": {"[]"}, "reasoning_content": {`""`}})
 	return m
 }
 

@@ -82,17 +82,23 @@ func (f *fields) nested(name string, value json.RawMessage) *fields {
 // nothing. neutral lists such values as JSON, by key.
 func (f *fields) finish(neutral map[string][]string) {
 	for _, key := range slices.Sorted(maps.Keys(f.values)) {
-		value := f.raw(key)
-		if value == nil || slices.ContainsFunc(neutral[key], func(text string) bool { return sameJSON(value, text) }) {
-			continue
+		if f.only(key, neutral[key]...); *f.problem != nil {
+			return
 		}
-		mend := "leave it out"
-		if len(neutral[key]) > 0 {
-			mend += ", or use " + neutral[key][0]
-		}
-		f.fail(unsupported(f.path+key, mend))
+	}
+}
+
+// only refuses a key unless it is absent or has one of the values.
+func (f *fields) only(key string, values ...string) {
+	value := f.raw(key)
+	if value == nil || slices.ContainsFunc(values, func(text string) bool { return sameJSON(value, text) }) {
 		return
 	}
+	mend := "leave it out"
+	if len(values) > 0 {
+		mend += ", or use " + values[0]
+	}
+	f.fail(unsupported(f.path+key, mend))
 }
 
 func sameJSON(value json.RawMessage, text string) bool {

@@ -23,12 +23,16 @@ const (
 var neutral = map[string][]string{
 	"n": {"1"}, "best_of": {"1"}, "use_beam_search": {"false"}, "echo": {"false"}, "suffix": {`""`},
 	"frequency_penalty": {"0"}, "presence_penalty": {"0"}, "repetition_penalty": {"1"}, "logit_bias": {"{}"},
-	"top_k": {"0", "-1"}, "min_p": {"0"}, "min_tokens": {"0"}, "stop_token_ids": {"[]"},
+	"length_penalty": {"1"}, "min_p": {"0"}, "min_tokens": {"0"}, "stop_token_ids": {"[]"},
 	"logprobs": {"false"}, "top_logprobs": {"0"}, "include_stop_str_in_output": {"false"},
 	"skip_special_tokens": {"true"}, "add_generation_prompt": {"true"}, "priority": {"0"},
 	"tools": {"[]"}, "tool_choice": {`"none"`, `"auto"`}, "parallel_tool_calls": {"true", "false"},
 	"response_format": {`{"type": "text"}`}, "modalities": {`["text"]`}, "store": {"false"},
+	"functions": {"[]"}, "service_tier": {`"auto"`, `"default"`}, "continue_final_message": {"false"}, "cache_prompt": {"true"},
 }
+
+// labels name a request, or hint at caching that happens anyway.
+var labels = []string{"user", "metadata", "request_id", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"}
 
 // completion is a checked request, and how its answer is to be sent.
 type completion struct {
@@ -41,8 +45,8 @@ func (s *Server) parse(api api, body []byte) (c completion, err error) {
 	if err != nil {
 		return c, err
 	}
-	if model, served := f.text("model"), s.config.Model.Name; model != "" && model != served {
-		return c, refuse(http.StatusNotFound, "model_not_found", "there is no model %.200q; this server has %q", model, served)
+	if err := s.checkModel(f.text("model")); err != nil {
+		return c, err
 	}
 	api.read(f, s.tokenizer, &c.Request)
 	c.Sampling, c.Stop = readSampling(f, s.tokenizer.Describe()), readStops(f)
@@ -58,11 +62,18 @@ func (s *Server) parse(api api, body []byte) (c completion, err error) {
 	c.MaxLoad, c.MaxOffload = readCount(transfer, "max_load_tokens", 0), readCount(transfer, "max_offload_tokens", 0)
 	transfer.finish(nil)
 
-	// These only label a request.
-	f.raw("user")
-	f.raw("metadata")
+	for _, key := range labels {
+		f.raw(key)
+	}
 	f.finish(neutral)
 	return c, *f.problem
+}
+
+func (s *Server) checkModel(name string) error {
+	if served := s.config.Model.Name; name != "" && name != served {
+		return refuse(http.StatusNotFound, "model_not_found", "there is no model %.200q; this server has %q", name, served)
+	}
+	return nil
 }
 
 // readCount returns nil if the key is absent.
@@ -80,8 +91,10 @@ func readSampling(f *fields, model engine.Description) engine.Sampling {
 	f.take("temperature", "a number", &s.Temperature)
 	f.check(0 <= s.Temperature && s.Temperature <= maxTemperature, "temperature", "%v is out of range; use 0 to %d", s.Temperature, maxTemperature)
 	f.take("top_p", "a number", &s.TopP)
-	f.check(0 < s.TopP && s.TopP <= 1, "top_p", "%v is out of range; use more than 0, up to 1", s.TopP)
-	f.take("seed", "a whole number of 64 bits", &seed)
+	f.check(0 <= s.TopP && s.TopP <= 1, "top_p", "%v is out of range; use 0 to 1", s.TopP)
+	f.take("top_k", "a whole number", &s.TopK)
+	f.check(s.TopK >= -1, "top_k", "%d is out of range; use 1 or more, or 0 for all", s.TopK)
+	f.take("seed", "a signed whole number of 64 bits", &seed)
 	s.Seed = uint64(seed)
 	return s
 }
@@ -89,7 +102,7 @@ func readSampling(f *fields, model engine.Description) engine.Sampling {
 func readStops(f *fields) (stops []string) {
 	var one string
 	switch value := f.raw("stop"); {
-	case value == nil:
+	case value == nil || string(value) == `""`:
 	case json.Unmarshal(value, &one) == nil:
 		stops = []string{one}
 	default:

@@ -102,14 +102,19 @@ func (s *Server) handler() http.Handler {
 		"/v1/completions":      {http.MethodPost, false, s.completions(textAPI{})},
 		"/v1/chat/completions": {http.MethodPost, false, s.completions(chatAPI{})},
 		"/v1/models":           {http.MethodGet, false, s.models},
+		modelPrefix:            {http.MethodGet, false, s.model},
 		"/reset_prefix_cache":  {http.MethodPost, false, s.reset},
 		"/status":              {http.MethodGet, false, s.status},
 		"/health":              {http.MethodGet, true, s.health},
 		"/metrics":             {http.MethodGet, true, s.metrics.handler(s.loop, s.logger)},
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		path := r.URL.Path
+		if strings.HasPrefix(path, modelPrefix) {
+			path = modelPrefix
+		}
 		var err error
-		switch route, found := routes[r.URL.Path]; {
+		switch route, found := routes[path]; {
 		case !route.open && !s.authorized(r):
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			err = refuse(http.StatusUnauthorized, "invalid_api_key", "send the server's API key as Authorization: Bearer KEY")

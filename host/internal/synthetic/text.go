@@ -30,8 +30,8 @@ func (Tokenizer) Encode(text string) ([]kv.Token, error) {
 
 // EncodeChat implements [engine.Tokenizer]. A chat that goes on from a reply has
 // the tokens of the earlier request and of that reply as its prefix.
-func (Tokenizer) EncodeChat(messages []engine.Message) (tokens []kv.Token, _ error) {
-	for _, m := range messages {
+func (Tokenizer) EncodeChat(chat engine.Chat) (tokens []kv.Token, _ error) {
+	for _, m := range chat.Messages {
 		tokens = append(appendBytes(append(tokens, startOfTurn), m.Role+"\n"+m.Content), endOfTurn)
 	}
 	return appendBytes(append(tokens, startOfTurn), "assistant\n"), nil

@@ -24,9 +24,8 @@ type Tokens struct {
 type Template struct {
 	compiled *jinja.Template
 	// unusable says why there is nothing compiled.
-	unusable       error
-	tokens         Tokens
-	knowsDeveloper bool
+	unusable error
+	tokens   Tokens
 	// splitter puts seam inside each control token.
 	splitter *strings.Replacer
 	seam     string
@@ -34,11 +33,11 @@ type Template struct {
 
 // New never fails, since a model without a usable template still completes text.
 func New(source string, tokens Tokens) *Template {
-	t := &Template{tokens: tokens, knowsDeveloper: strings.Contains(source, "developer"), seam: rand.Text()}
+	t := &Template{tokens: tokens, seam: rand.Text()}
 	var err error
 	if source == "" {
 		t.unusable = errors.New("the model has no chat template; use /v1/completions")
-	} else if t.compiled, err = jinja.Compile(source); err != nil {
+	} else if t.compiled, err = jinja.Compile(confineTrimming(source)); err != nil {
 		t.unusable = fmt.Errorf("the model's chat template cannot be read (%w); use /v1/completions", err)
 	}
 	var pairs []string
@@ -54,20 +53,32 @@ func New(source string, tokens Tokens) *Template {
 // Render returns the prompt up to the start of the reply, in parts that are to be
 // tokenized apart. A control token inside a message straddles two, so it stays text
 // and cannot end its turn or start another.
-func (t *Template) Render(messages []engine.Message) (parts []string, err error) {
+func (t *Template) Render(chat engine.Chat) (parts []string, err error) {
 	if t.unusable != nil {
 		return nil, t.unusable
 	}
-	turns := make([]any, len(messages))
-	for i, m := range messages {
-		if m.Role == "developer" && !t.knowsDeveloper {
+	turns := make([]any, len(chat.Messages))
+	for i, m := range chat.Messages {
+		// Some templates drop this role without a word, and some mean another thing by it.
+		if m.Role == "developer" {
 			m.Role = "system"
 		}
-		turns[i] = map[string]any{"role": m.Role, "content": t.splitter.Replace(m.Content)}
+		turn := map[string]any{"role": m.Role, "content": t.splitter.Replace(m.Content)}
+		if turns[i] = turn; m.Name != "" {
+			turn["name"] = t.splitter.Replace(m.Name)
+		}
 	}
-	prompt, err := t.compiled.Render(map[string]any{
-		"messages": turns, "add_generation_prompt": true, "bos_token": t.tokens.BOS, "eos_token": t.tokens.EOS,
-	})
+	variables := map[string]any{"messages": turns, "add_generation_prompt": true, "bos_token": t.tokens.BOS, "eos_token": t.tokens.EOS}
+	for name, value := range chat.Variables {
+		if _, ours := variables[name]; ours {
+			return nil, fmt.Errorf("the server sets the template's variable %q", name)
+		}
+		if text, isText := value.(string); isText {
+			value = t.splitter.Replace(text)
+		}
+		variables[name] = value
+	}
+	prompt, err := t.compiled.Render(variables)
 	if err != nil {
 		return nil, fmt.Errorf("the model's chat template refuses them: %w", err)
 	}

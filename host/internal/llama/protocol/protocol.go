@@ -91,6 +91,6 @@ type Span struct{ From, To, Offset int }
 
 // Prompt is a text or, if it has messages, a chat.
 type Prompt struct {
-	Text     string
-	Messages []engine.Message
+	Text string
+	Chat engine.Chat
 }
