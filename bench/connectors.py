@@ -82,10 +82,7 @@ MEMORY: Spec = {"name": "offloading", "options": {"memory": "2GiB"}}
 def memory(kvhost: str) -> None:
     heading("One-thread copy")
     for size in 64 * KIB, 2 * MIB, 16 * MIB:
-        runs = [
-            bench(kvhost, MEMORY, size, "--working-set", "1GiB", "--rounds", 3)
-            for _ in range(TURNS)
-        ]
+        runs = [bench(kvhost, MEMORY, size, "--working-set", "1GiB", "--rounds", 3) for _ in range(TURNS)]
         report(size, [(r, {"store": r["copy"], "load": r["copy"]}) for r in runs])
 
 
