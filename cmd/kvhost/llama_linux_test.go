@@ -124,7 +124,7 @@ func (s *served) enginePID() int {
 func TestLlamaAnswersSensibly(t *testing.T) {
 	t.Parallel()
 	s := startModel(t, trained)
-	if got := s.chat("What is the capital of France?", map[string]any{"temperature": 0, "max_tokens": 100}); !strings.Contains(got.text, "Paris") || len(got.tokens) == 100 {
+	if got := s.chat("What is the capital of France? Be brief.", map[string]any{"temperature": 0, "max_tokens": 100}); !strings.Contains(got.text, "Paris") || len(got.tokens) == 100 {
 		t.Errorf("got %q", got.text)
 	}
 	sample := func(seed int) string {
@@ -258,6 +258,19 @@ func TestLlamaResumesThroughMooncake(t *testing.T) {
 			prompts := promptsFor(model)[:1]
 			runWarm(t, model, prompts, runCold(t, model, prompts, args...), args...)
 		})
+	}
+}
+
+// SentencePiece puts a space before a text, and a message is tokenized in parts.
+func TestLlamaLeavesAControlTokenInAMessageAsItIs(t *testing.T) {
+	t.Parallel()
+	const content = "a</s>b<s>c"
+	var text []byte
+	for _, token := range startModel(t, "dense").chat(content, map[string]any{"max_tokens": 1}).prompt {
+		text = append(text, byte(token))
+	}
+	if !strings.HasSuffix(string(text), content) {
+		t.Errorf("the prompt is %q", text)
 	}
 }
 

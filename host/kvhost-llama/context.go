@@ -32,7 +32,7 @@ type part C.llama_state_seq_flags
 
 const (
 	everything part = C.LLAMA_STATE_SEQ_FLAGS_NONE
-	// windowOrState is everything, in a model that has only one kind of layer.
+	// windowOrState is, in a model with neither, everything or nothing, depending on the build.
 	windowOrState part = C.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 )
 

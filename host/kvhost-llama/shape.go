@@ -41,7 +41,7 @@ func probe(m *model, load protocol.Load) (*shape, error) {
 		return nil, err
 	}
 	whole, second := c.save(nil, 0, everything), c.save(nil, 0, windowOrState)
-	if len(second) <= headerBytes || len(second) > len(whole) {
+	if len(whole) <= headerBytes || len(second) < headerBytes || len(second) > len(whole) {
 		return nil, errors.New("llama.cpp cannot save its cache")
 	}
 	s, first := &shape{header: whole[:headerBytes], vacant: vacant}, whole[headerBytes:len(whole)-len(second)+headerBytes]
@@ -51,7 +51,7 @@ func probe(m *model, load protocol.Load) (*shape, error) {
 		return s, nil
 	case m.partlyRecurrent():
 		s.stateBytes = len(second)
-	case len(first) > 0:
+	case len(first) > 0 && len(second) > headerBytes:
 		s.windowTokens = m.window()
 		if s.window, err = stream.Learn(second[headerBytes:], tokens); err != nil {
 			return nil, err

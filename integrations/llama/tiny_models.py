@@ -34,6 +34,7 @@ class Model:
         w.add_token_types([gguf.TokenType.CONTROL if text in CONTROL else gguf.TokenType.BYTE for text in TOKENS])
         w.add_bos_token_id(256)
         w.add_eos_token_id(257)
+        w.add_chat_template("{% for m in messages %}{{ m.content }}{% endfor %}")
         self.matrix("token_embd", WIDTH, len(TOKENS))
         self.matrix("output", WIDTH, len(TOKENS))
         self.norms("", WIDTH, "output_norm")

@@ -11,9 +11,12 @@ import (
 // Each has two cells of one layer, whose keys take two bytes and values one.
 const (
 	counts  = "01000000 02000000"
-	tensors = "00000000 01000000  01000000 0200000000000000 a0a1 b0b1  08000000 0100000000000000 a2 b2"
-	plain   = counts + "00000000 01000000 00000000  01000000 01000000 00000000" + tensors
-	mrope   = counts + "00000000 01000000 00000000 00000000 00000000  01000000 01000000 01000000 01000000 00000000" + tensors
+	rows    = "01000000 0200000000000000 a0a1 b0b1  08000000 0100000000000000 a2 b2"
+	tensors = "00000000 01000000" + rows
+	later   = counts + "00000000 01000000 00000000 00000000 07000000 00000000  01000000 01000000 01000000 01000000 09000000 00000000" +
+		"00000000 01000000 00000000 00000000" + rows
+	plain = counts + "00000000 01000000 00000000  01000000 01000000 00000000" + tensors
+	mrope = counts + "00000000 01000000 00000000 00000000 00000000  01000000 01000000 01000000 01000000 00000000" + tensors
 )
 
 func unhex(text string) []byte {
@@ -30,19 +33,24 @@ func emptyCells(f *Format, first, n int) (cells []Cell) {
 
 // The rows' layout is what connectors store, so it must not change.
 func TestATokensRowsLieTogetherWhateverTheOrderOfCells(t *testing.T) {
-	for _, sample := range []string{plain, mrope} {
+	for sample, want := range map[string]string{
+		plain: "a0a1a2  b0b1b2",
+		mrope: "00000000 00000000 a0a1a2  01000000 01000000 b0b1b2",
+		later: "00000000 00000000 07000000 a0a1a2  01000000 01000000 09000000 b0b1b2",
+	} {
 		f, err := Learn(unhex(sample), 2)
 		if err != nil {
 			t.Fatal(err)
 		}
 		cells := emptyCells(f, 0, 2)
-		if _, err := f.Read(unhex(sample), cells); err != nil || !bytes.Equal(slices.Concat(cells[0].Rows, cells[1].Rows), unhex("a0a1a2 b0b1b2")) {
+		if _, err := f.Read(unhex(sample), cells); err != nil || !bytes.Equal(slices.Concat(cells[0].Rows, cells[1].Rows), unhex(want)) {
 			t.Errorf("got %x, %v", cells, err)
 		}
-		shuffled := f.Append(nil, []Cell{{9, []byte("ccc")}, {7, []byte("aaa")}, {8, []byte("bbb")}})
+		a, b, c := bytes.Repeat([]byte("a"), f.TokenBytes), bytes.Repeat([]byte("b"), f.TokenBytes), bytes.Repeat([]byte("c"), f.TokenBytes)
+		shuffled := f.Append(nil, []Cell{{9, c}, {7, a}, {8, b}})
 		cells = emptyCells(f, 7, 3)
 		rest, err := f.Read(append(shuffled, "next"...), cells)
-		if got := string(slices.Concat(cells[0].Rows, cells[1].Rows, cells[2].Rows, rest)); err != nil || got != "aaabbbcccnext" {
+		if got := string(slices.Concat(cells[0].Rows, cells[1].Rows, cells[2].Rows, rest)); err != nil || got != string(slices.Concat(a, b, c))+"next" {
 			t.Errorf("got %q, %v", got, err)
 		}
 	}
@@ -72,7 +80,7 @@ func TestAnUnknownFormIsRefused(t *testing.T) {
 
 func FuzzLearnAndRead(f *testing.F) {
 	f.Add(unhex(plain), unhex(mrope))
-	f.Add(unhex(mrope), unhex(mrope))
+	f.Add(unhex(later), unhex(later))
 	f.Fuzz(func(t *testing.T, sample, saved []byte) {
 		if format, err := Learn(sample, 2); err == nil {
 			if rest, err := format.Read(saved, emptyCells(format, 0, 2)); err == nil && len(saved)-len(rest) != len(sample) {
