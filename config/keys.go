@@ -53,7 +53,7 @@ const (
 )
 
 // notSettings start the names of variables that other parts of kvhost read.
-var notSettings = []string{"KVHOST_PLUGIN", "KVHOST_TEST_"}
+var notSettings = []string{"KVHOST_PLUGIN", "KVHOST_MASK_VECTORS", "KVHOST_TEST_"}
 
 func parseEnviron(environ []string) map[string]string {
 	variables := map[string]string{}

@@ -54,7 +54,7 @@ func spellMask(mask []bool) string {
 }
 
 func TestMaskVectors(t *testing.T) {
-	path := cmp.Or(os.Getenv("KVHOST_TEST_MASK_VECTORS"), "testdata/reachable-masks.jsonl")
+	path := cmp.Or(os.Getenv("KVHOST_MASK_VECTORS"), "testdata/reachable-masks.jsonl")
 	file, err := os.Open(path)
 	if err != nil {
 		t.Fatal(err)
