@@ -2,8 +2,8 @@
 
 usage: llama.py KVHOST LLAMA_SERVER MODEL [prompts] [chats]
 
-Both get the same token ids and threads, and are timed by the client. Each figure of
-one prompt is the median of several rounds, in which the servers take turns.
+Both get the same token ids and threads, and are timed by the client. A shared machine's
+speed drifts by more than the servers differ, so they take turns, and turns at going first.
 """
 
 import json
@@ -16,15 +16,19 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from statistics import mean, median
 
-ROUNDS = 3
-PAST_A_CHUNK, MID_CHUNK, OUTPUT = 2049, 1920, 64
+ROUNDS = 8
+PAST_A_CHUNK, MID_CHUNK, OUTPUT = 2049, 1920, 24
 CHATS, TURNS, SYSTEM, QUESTION, REPLY = 12, 3, 300, 120, 16
+# SmolLM2's "\n\nIn short, the". Random ids alone may be answered with half a character,
+# which llama-server cannot send.
+CUE = [198, 198, 788, 1890, 28, 260]
 THREADS = str(len(os.sched_getaffinity(0)))
 web = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -32,6 +36,7 @@ web = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 @dataclass
 class Timing:
     first_token: float
+    per_token: float
     total: float
 
 
@@ -66,7 +71,7 @@ def healthy(url: str) -> bool:
 
 
 def tokens(seed: int, count: int) -> list[int]:
-    return random.Random(seed).choices(range(1000, 30000), k=count)
+    return random.Random(seed).choices(range(1000, 30000), k=count - len(CUE)) + CUE
 
 
 def complete(url: str, prompt: list[int], output: int) -> Timing:
@@ -75,7 +80,7 @@ def complete(url: str, prompt: list[int], output: int) -> Timing:
     start = time.perf_counter()
     with web.open(url + "/v1/completions", body) as events:
         times = [time.perf_counter() - start for line in events if b"choices" in line]
-    return Timing(times[0], times[-1])
+    return Timing(times[0], (times[-1] - times[0]) / (output - 1), times[-1])
 
 
 @dataclass
@@ -97,51 +102,69 @@ class Servers:
         return ["--model", self.model, "--threads", THREADS]
 
 
+def in_turn(number: int, ours: Callable[[], Timing], theirs: Callable[[], Timing]) -> tuple[Timing, Timing]:
+    if number % 2:
+        return ours(), theirs()
+    their_timing = theirs()
+    return ours(), their_timing
+
+
+def alone(command: list[str], length: int, output: int) -> Timing:
+    with serving(command) as url:
+        return complete(url, tokens(0, length), output)
+
+
+def prompt_row(length: int, measure: str, peer: str, pairs: list[tuple[float, float]]) -> None:
+    ours, beside = (median(times) for times in zip(*pairs, strict=True))
+    ratios = [other / our for our, other in pairs]
+    ratio = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"| {length:,} | {measure} | {ours:.3f} s | {beside:.3f} s, {peer} | {ratio} |")
+
+
 def prompts(servers: Servers) -> None:
-    runs: dict[tuple[str, int], list[Timing]] = defaultdict(list)
-    for _ in range(ROUNDS):
-        for length in PAST_A_CHUNK, MID_CHUNK:
-            with tempfile.TemporaryDirectory() as directory:
-                ours = servers.ours(directory)
-                turns = {"theirs": servers.theirs(), "cold": ours, "restarted": ours}
-                for name, command in turns.items():
-                    with serving(command) as url:
-                        runs[name, length].append(complete(url, tokens(0, length), OUTPUT))
-
-    print("| Prompt | Measure | kvhost | Beside | Ratio |\n|---|---|---|---|---|")
+    print("| Prompt | Time to | kvhost | Beside | Ratio |\n|---|---|---|---|---|")
     for length in PAST_A_CHUNK, MID_CHUNK:
-        theirs, cold, restarted = (
-            median(run.first_token for run in runs[name, length]) for name in ("theirs", "cold", "restarted")
-        )
-        their_rate, rate = (
-            median((OUTPUT - 1) / (run.total - run.first_token) for run in runs[name, length])
-            for name in ("theirs", "cold")
-        )
-        row = f"| {length:,} | "
-        print(f"{row}First token after a restart | {restarted:.3f} s | {cold:.2f} s cold | {cold / restarted:.1f} |")
-        print(f"{row}Cold prefill, tokens/s | {length / cold:.0f} | {length / theirs:.0f} | {theirs / cold:.2f} |")
-        print(f"{row}Decode, tokens/s | {rate:.1f} | {their_rate:.1f} | {rate / their_rate:.2f} |")
+        restart, prefill, decode = [], [], []
+        for number in range(ROUNDS):
+            with tempfile.TemporaryDirectory() as directory:
+                ours = partial(alone, servers.ours(directory), length, OUTPUT)
+                cold, theirs = in_turn(number, ours, partial(alone, servers.theirs(), length, OUTPUT))
+                restart.append((ours().first_token, cold.first_token))
+                prefill.append((cold.first_token, theirs.first_token))
+                decode.append((cold.per_token, theirs.per_token))
+        prompt_row(length, "First token, after a restart", "cold", restart)
+        prompt_row(length, "First token, cold", "llama-server", prefill)
+        prompt_row(length, "Each later token", "llama-server", decode)
 
 
-def chat_turn(url: str, turn: int) -> list[Timing]:
+def chat_turns(ours: list[str], theirs: list[str], turns: range) -> list[tuple[Timing, Timing]]:
     """Each chat in turn. Earlier replies are made up, so that both get the same prompts."""
-    length = turn * (QUESTION + REPLY) + QUESTION
-    return [complete(url, tokens(0, SYSTEM) + tokens(chat + 1, length), REPLY) for chat in range(CHATS)]
+    pairs: list[tuple[Timing, Timing]] = []
+    with serving(ours) as our_url, serving(theirs) as their_url:
+        for turn, chat in product(turns, range(CHATS)):
+            prompt = tokens(0, SYSTEM) + tokens(1 + chat, QUESTION)
+            for later in range(1, turn + 1):
+                prompt += tokens(1 + chat + later * CHATS, REPLY + QUESTION)
+            ask = partial(complete, prompt=prompt, output=REPLY)
+            pairs.append(in_turn(len(pairs), partial(ask, our_url), partial(ask, their_url)))
+    return pairs
 
 
 def chats(servers: Servers) -> None:
-    print("\n| Server | Mean first token | Decode, tokens/s | All turns | Mean first token after a restart |")
-    print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as directory:
-        commands = {"kvhost": servers.ours(directory), "llama-server": servers.theirs()}
-        for name, command in commands.items():
-            with serving(command) as url:
-                runs = [run for turn in range(TURNS) for run in chat_turn(url, turn)]
-            with serving(command) as url:
-                restarted = mean(run.first_token for run in chat_turn(url, TURNS))
-            rate = (REPLY - 1) / mean(run.total - run.first_token for run in runs)
-            first, total = mean(run.first_token for run in runs), sum(run.total for run in runs)
-            print(f"| {name} | {first:.2f} s | {rate:.1f} | {total:.1f} s | {restarted:.2f} s |")
+        commands = servers.ours(directory), servers.theirs()
+        running = chat_turns(*commands, range(TURNS))
+        restarted = chat_turns(*commands, range(TURNS, TURNS + 1))
+    print("\n| Mean time to | kvhost | llama-server | Ratio |\n|---|---|---|---|")
+    for measure, pairs, field in [
+        ("First token, in the first turn", running[:CHATS], "first_token"),
+        ("First token, in later turns", running[CHATS:], "first_token"),
+        ("Each later token", running, "per_token"),
+        ("The whole answer", running, "total"),
+        ("First token, after a restart", restarted, "first_token"),
+    ]:
+        ours, theirs = (mean(getattr(timing, field) for timing in side) for side in zip(*pairs, strict=True))
+        print(f"| {measure} | {ours:.3f} s | {theirs:.3f} s | {theirs / ours:.2f} |")
 
 
 if __name__ == "__main__":
