@@ -24,7 +24,7 @@ from itertools import product
 from statistics import mean, median
 
 ROUNDS = 8
-PAST_A_CHUNK, MID_CHUNK, OUTPUT = 2049, 1920, 24
+PAST_A_CHUNK, MID_CHUNK, OUTPUT = 2049, 1792, 24
 CHATS, TURNS, SYSTEM, QUESTION, REPLY = 12, 3, 300, 120, 16
 # SmolLM2's "\n\nIn short, the". Random ids alone may be answered with half a character,
 # which llama-server cannot send.

@@ -137,6 +137,10 @@ type Replay struct {
 	LoadTokenMicros float64
 }
 
+// modelChunkTokens is the default with a real model. Its steps end at every chunk,
+// and prefill is slower in steps smaller than this.
+const modelChunkTokens = 512
+
 // modelDefaults are the keys whose defaults a real model decides.
 var modelDefaults = []string{
 	"model.name", "model.groups", "cache.blocks", "scheduler.max_model_len", "scheduler.max_num_seqs", "scheduler.max_num_batched_tokens",

@@ -46,6 +46,9 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 	// vLLM may count a chunk in blocks, whose size any other source may set.
 	blockTokens := merge(slices.Concat(weak, strong)).settings.Cache.BlockTokens
 	merged := merge(slices.Concat(weak, l.vllmLayers(sources.KVTransferConfig, blockTokens), strong))
+	if _, given := merged.winner("cache.chunk_tokens"); !given && merged.settings.Model.Path != "" {
+		merged.settings.Cache.ChunkTokens = modelChunkTokens
+	}
 
 	config = merged.settings.config()
 	config.Connector.Dir = merged.optionsDir(workDir)

@@ -378,3 +378,14 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestARealModelDefaultsToLargerChunks(t *testing.T) {
+	for want, flags := range map[sdk.Tokens][]Flag{
+		512: set("model.path=a.gguf"),
+		256: set("model.path=a.gguf", "cache.chunk_tokens=256"),
+	} {
+		if got := mustLoad(t, Sources{File: "examples/default.yaml", Flags: flags}).Cache.ChunkTokens; got != want {
+			t.Errorf("%v: got chunks of %d tokens, want %d", flags, got, want)
+		}
+	}
+}

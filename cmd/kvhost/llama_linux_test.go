@@ -36,9 +36,12 @@ func modelFile(t *testing.T, name string) string {
 	return filepath.Join(installed(t, "KVHOST_TEST_MODELS"), name+".gguf")
 }
 
-// engineArgs asks for one thread, since threads that spin are slow on a busy machine.
+// engineArgs asks for one thread, since threads that spin are slow on a busy machine,
+// and for small chunks, so that short prompts have several.
 func engineArgs(t *testing.T, path string) []string {
-	return []string{"--set=model.path=" + path, "--set=llama.threads=1", "--set=llama.path=" + installed(t, "KVHOST_TEST_ENGINE")}
+	return []string{
+		"--set=model.path=" + path, "--set=llama.path=" + installed(t, "KVHOST_TEST_ENGINE"), "--set=llama.threads=1", "--set=cache.chunk_tokens=256",
+	}
 }
 
 func startModel(t *testing.T, name string, args ...string) *served {

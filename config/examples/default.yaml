@@ -13,7 +13,7 @@ cache:
   namespace: default            # the scope of reset and purge on a shared store
   block_tokens: 16              # what the host allocates
   # blocks: 32768               # the local pool: 524,288 tokens
-  chunk_tokens: 256             # what a connector stores; a multiple of every block
+  # chunk_tokens: 256           # what a connector stores; a multiple of every block
   retention_interval: 0         # 0: prompt ends and shared prefixes | N tokens | dense
   offload_prompt_only: true     # false also stores the KV of generated tokens
 
