@@ -150,8 +150,9 @@ func (p *Pool) Prefetch(n int, fingerprint func(i int) kv.Fingerprint) {
 	p.leads = leads
 }
 
-// prefetchBlocks is not inlined, or its reads would be dropped.
+// prefetchBlocks returns a sum and is not inlined, or its reads would be dropped.
 //
+//nolint:unparam // See above.
 //go:noinline
 func (p *Pool) prefetchBlocks(blocks []kv.Block) (ignored int32) {
 	for _, b := range blocks {
