@@ -142,6 +142,10 @@ class Engine:
                 progress, deadline = self.outcome.finished, time.monotonic() + PATIENCE_SECONDS
             assert time.monotonic() < deadline, "no request finishes"
 
+    def run_in_lockstep(self, prompts: Sequence[list[int]] | Iterator[list[int]]) -> Outcome:
+        """Let each step last as long as its transfers. vLLM skips stores when it outruns a tier."""
+        return self.run(prompts, self.tier.drain_jobs if self.manager.secondary_tiers else None)
+
     def step_until(self, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not condition():

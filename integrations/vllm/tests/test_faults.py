@@ -26,7 +26,7 @@ DOCUMENTS = workloads.documents()
 def warm(model: Path, tmp_path: Path) -> Iterator[Json]:
     """A connector whose disk holds the documents."""
     with Engine(model, [kvhost(disk(tmp_path))]) as engine:
-        engine.run(DOCUMENTS)
+        engine.run_in_lockstep(DOCUMENTS)
     yield disk(tmp_path)
     assert not bridges(), "kvhost outlived its engine"
 

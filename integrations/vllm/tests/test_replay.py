@@ -22,8 +22,7 @@ def replay_trace(model: Path, tiers: list[Json]) -> Outcome:
     if not workloads.CONVERSATION.exists():
         pytest.skip(f"{workloads.CONVERSATION} is not here")
     with Engine(model, tiers, TRACE_SHAPE) as engine:
-        # A step lasts as long as its transfers, so that the hits do not depend on this machine's speed.
-        outcome = engine.run(workloads.conversation(1000), engine.tier.drain_jobs if tiers else None)
+        outcome = engine.run_in_lockstep(workloads.conversation(1000))
     print("kvhost's counts:", dict(+engine.counters))
     assert (outcome.finished, outcome.wrong_blocks) == (1000, 0)
     return outcome
@@ -42,7 +41,7 @@ def test_trace_hits_rise(model: Path, alone: Outcome, connector: Json) -> None:
 
 def serve_documents(model: Path, tier: Json) -> Outcome:
     with Engine(model, [tier]) as engine:
-        return engine.run(workloads.documents())
+        return engine.run_in_lockstep(workloads.documents())
 
 
 def test_new_process_hits_what_the_last_stored(model: Path, tmp_path: Path, mooncake: Json) -> None:
@@ -70,7 +69,7 @@ def test_multi_reaches_its_second_child(model: Path, tmp_path: Path) -> None:
 def test_model_with_a_sliding_window(model: Path, tmp_path: Path) -> None:
     for hit_rate in (0, pytest.approx(1, abs=0.1)):
         with Engine(model, [kvhost(disk(tmp_path))], Shape(window=1024, gpu_blocks=256)) as engine:
-            outcome = engine.run(workloads.documents())
+            outcome = engine.run_in_lockstep(workloads.documents())
         assert (outcome.hit_rate, outcome.wrong_blocks) == (hit_rate, 0)
 
 

@@ -80,21 +80,21 @@ def test_the_manuals_value_stores_on_disk_alone(model: Path, tmp_path: Path, mon
 
 def test_rows_in_several_files(model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     with Engine(model, [kvhost(disk(tmp_path))]) as engine:
-        engine.run(workloads.documents())
+        engine.run_in_lockstep(workloads.documents())
     # vLLM splits a CPU tier of 2 GiB or more.
     monkeypatch.setattr(shared_offload_region, "_MIN_SEGMENT_BYTES", 100_000)
     # To reserve addresses it uses a call that conda's Python is built without. Any file does as well.
     monkeypatch.setattr(os, "memfd_create", lambda name: os.open(tmp_path, os.O_TMPFILE | os.O_RDWR), raising=False)
     with Engine(model, [kvhost(disk(tmp_path))]) as engine:
         assert len(engine.manager.primary_tier._mmap_region._segments) > 2
-        outcome = engine.run(workloads.documents())
+        outcome = engine.run_in_lockstep(workloads.documents())
     assert outcome.wrong_blocks == 0
     assert outcome.hit_rate > 0.9
 
 
 def test_aborted_requests_leave_nothing_behind(model: Path, tmp_path: Path) -> None:
     with Engine(model, [kvhost(disk(tmp_path))], Shape(concurrency=1)) as engine:
-        engine.run(workloads.documents())
+        engine.run_in_lockstep(workloads.documents())
         for steps, document in enumerate(workloads.documents(6)):
             name = engine.add(document)
             for _ in range(steps):
