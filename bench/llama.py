@@ -109,9 +109,9 @@ def in_turn(number: int, ours: Callable[[], Timing], theirs: Callable[[], Timing
     return ours(), their_timing
 
 
-def alone(command: list[str], length: int, output: int) -> Timing:
+def alone(command: list[str], length: int) -> Timing:
     with serving(command) as url:
-        return complete(url, tokens(0, length), output)
+        return complete(url, tokens(0, length), OUTPUT)
 
 
 def prompt_row(length: int, measure: str, peer: str, pairs: list[tuple[float, float]]) -> None:
@@ -127,8 +127,8 @@ def prompts(servers: Servers) -> None:
         restart, prefill, decode = [], [], []
         for number in range(ROUNDS):
             with tempfile.TemporaryDirectory() as directory:
-                ours = partial(alone, servers.ours(directory), length, OUTPUT)
-                cold, theirs = in_turn(number, ours, partial(alone, servers.theirs(), length, OUTPUT))
+                ours = partial(alone, servers.ours(directory), length)
+                cold, theirs = in_turn(number, ours, partial(alone, servers.theirs(), length))
                 restart.append((ours().first_token, cold.first_token))
                 prefill.append((cold.first_token, theirs.first_token))
                 decode.append((cold.per_token, theirs.per_token))

@@ -46,14 +46,19 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 	// vLLM may count a chunk in blocks, whose size any other source may set.
 	blockTokens := merge(slices.Concat(weak, strong)).settings.Cache.BlockTokens
 	merged := merge(slices.Concat(weak, l.vllmLayers(sources.KVTransferConfig, blockTokens), strong))
-	if _, given := merged.winner("cache.chunk_tokens"); !given && merged.settings.Model.Path != "" {
+	leftToModel := func(key string) bool {
+		_, given := merged.winner(key)
+		return !given && merged.settings.Model.Path != ""
+	}
+	// It needs no look at the model, and other settings are checked against it.
+	if leftToModel("cache.chunk_tokens") {
 		merged.settings.Cache.ChunkTokens = modelChunkTokens
 	}
 
 	config = merged.settings.config()
 	config.Connector.Dir = merged.optionsDir(workDir)
 	for _, key := range modelDefaults {
-		if _, given := merged.winner(key); !given && config.Model.Path != "" {
+		if leftToModel(key) {
 			config.unset = append(config.unset, key)
 		}
 	}
