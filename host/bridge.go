@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/kvhost/kvhost/host/internal/bridge"
+	"github.com/kvhost/kvhost/host/internal/tier"
 )
 
 // Bridge lends the configured connector to the vLLM process that started this one,
 // until its requests end. The protocol is private to integrations/vllm.
 func Bridge(ctx context.Context, o Options, requests io.Reader, reports io.Writer) (err error) {
-	var hello bridge.Hello
+	var hello tier.Hello
 	decoder := json.NewDecoder(requests)
 	if err := decoder.Decode(&hello); err != nil {
 		return inputError{fmt.Errorf("reading the description of vLLM's rows: %w", err)}
@@ -24,7 +24,7 @@ func Bridge(ctx context.Context, o Options, requests io.Reader, reports io.Write
 	if err != nil {
 		return err
 	}
-	b, err := bridge.Open(ctx, hello, layout, target, reports)
+	b, err := tier.Open(ctx, hello, layout, target, reports)
 	if err != nil {
 		return startError(ctx, err)
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/host/internal/kv"
-	"github.com/kvhost/kvhost/host/internal/link"
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -35,15 +35,15 @@ func (e inputError) Unwrap() []error { return []error{e.error, ErrInput} }
 func (o Options) logger() hclog.Logger { return cmp.Or(o.Logger, hclog.NewNullLogger()) }
 
 // prepare checks the settings that depend on the model's layout or on this machine.
-func (o Options) prepare() (*kv.Layout, link.Target, error) {
+func (o Options) prepare() (*kv.Layout, connector.Target, error) {
 	layout := kv.NewLayout(o.Config)
-	target, err := link.NewTarget(o.Config, layout, o.Discovery, o.logger())
+	target, err := connector.NewTarget(o.Config, layout, o.Discovery, o.logger())
 	if total := machineMemory(); layout.PoolBytes() > total {
 		err = errors.Join(err, fmt.Errorf("cache.blocks: the pools would take %v and this machine has %v; lower it, or the sizes in model.groups",
 			sdk.Size(layout.PoolBytes()), sdk.Size(total)))
 	}
 	if err != nil {
-		return nil, link.Target{}, inputError{err}
+		return nil, connector.Target{}, inputError{err}
 	}
 	return layout, target, nil
 }
@@ -57,7 +57,7 @@ func startError(ctx context.Context, err error) error {
 }
 
 // withPlugin starts the configured connector, if there is one, for one errand.
-func (o Options) withPlugin(ctx context.Context, errand func(*link.Plugin) error) error {
+func (o Options) withPlugin(ctx context.Context, errand func(*connector.Plugin) error) error {
 	_, target, err := o.prepare()
 	if err != nil || !o.Config.Connector.Enabled() {
 		return err
@@ -80,7 +80,7 @@ func Check(ctx context.Context, o Options) (_ config.Config, connectorSettings m
 		}
 		defer model.Close()
 	}
-	err = o.withPlugin(ctx, func(plugin *link.Plugin) error {
+	err = o.withPlugin(ctx, func(plugin *connector.Plugin) error {
 		connectorSettings = plugin.Settings()
 		return nil
 	})
@@ -90,7 +90,7 @@ func Check(ctx context.Context, o Options) (_ config.Config, connectorSettings m
 // Purge empties the configured namespace in every connector. Its error names any
 // that could not. It has no deadline but ctx, since a large store takes a while.
 func Purge(ctx context.Context, o Options) error {
-	return o.withPlugin(ctx, func(plugin *link.Plugin) error {
+	return o.withPlugin(ctx, func(plugin *connector.Plugin) error {
 		if err := plugin.Reset(ctx); err != nil {
 			return fmt.Errorf("purging namespace %q of connector %q: %w", o.Config.Cache.Namespace, plugin.Spec().ID, err)
 		}

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/host/internal/hfconfig"
 	"github.com/kvhost/kvhost/host/internal/plan"
+	"github.com/kvhost/kvhost/host/internal/plan/hfconfig"
 	"github.com/kvhost/kvhost/sdk"
 )
 

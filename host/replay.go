@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/kvhost/kvhost/host/internal/replay"
-	"github.com/kvhost/kvhost/host/internal/trace"
+	"github.com/kvhost/kvhost/host/internal/replay/trace"
 )
 
 type (

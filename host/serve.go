@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/kvhost/kvhost/host/internal/llama"
-	"github.com/kvhost/kvhost/host/internal/loop"
-	"github.com/kvhost/kvhost/host/internal/server"
-	"github.com/kvhost/kvhost/host/internal/synthetic"
+	"github.com/kvhost/kvhost/host/internal/engine/llama"
+	"github.com/kvhost/kvhost/host/internal/engine/synthetic"
+	"github.com/kvhost/kvhost/host/internal/serve/api"
+	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 )
 
 // Serve answers OpenAI-compatible requests until ctx ends, and then drains. It calls
@@ -27,7 +27,7 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 		}
 		defer model.Close()
 	}
-	parts := loop.Options{Config: o.Config, Engine: model, Tokenizer: model}
+	parts := enginecore.Options{Config: o.Config, Engine: model, Tokenizer: model}
 	if model != nil {
 		// In the keys, the weights stand for whatever name they are served under.
 		o.Config.Model.Name = model.Identity()
@@ -45,7 +45,7 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 		return err
 	}
 	defer listener.Close()
-	s, err := server.New(ctx, parts)
+	s, err := api.New(ctx, parts)
 	if err != nil {
 		return startError(ctx, err)
 	}

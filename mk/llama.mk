@@ -23,7 +23,7 @@ $(CACHE)/llama.cpp-$(LLAMA_BUILD)/include/llama.h:
 
 llama: build $(LLAMA_HEADER)
 	$(llama-cgo) go build -trimpath -tags llama -o bin/kvhost-llama \
-		-ldflags "-X main.builtFor=$$(sha256sum <"$(LLAMA_PREFIX)/lib/libllama.so" | cut -d' ' -f1)" ./host/kvhost-llama
+		-ldflags "-X main.builtFor=$$(sha256sum <"$(LLAMA_PREFIX)/lib/libllama.so" | cut -d' ' -f1)" ./host/internal/engine/llama/kvhost-llama
 
 $(GGUF_VENV)/installed:
 	python3 -m venv "$(GGUF_VENV)"

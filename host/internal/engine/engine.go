@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/kvhost/kvhost/host/internal/kv"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 )
 
 // Engine computes steps, one at a time. When Run returns, the KV that it computed

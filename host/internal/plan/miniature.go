@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/host/internal/kv"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )

@@ -9,8 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/host/internal/kv"
-	"github.com/kvhost/kvhost/host/internal/trace"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/replay/trace"
 )
 
 // The tests that hold a plan against full replays need the real connector, and are in cmd/kvhost.

@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"github.com/kvhost/kvhost/host/internal/kv"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/sdk"
 )
 

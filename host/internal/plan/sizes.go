@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/kvhost/kvhost/host/internal/kv"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/sdk"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kvhost/kvhost/host/internal/kv"
-	"github.com/kvhost/kvhost/host/internal/link"
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/replay"
 )
 
@@ -99,7 +99,7 @@ func (s *sweep) needless(bytes int64) bool {
 func (s *sweep) replay(ctx context.Context, p point) (Hits, error) {
 	c := s.miniature.at(p)
 	layout := kv.NewLayout(c)
-	target, err := link.NewTarget(c, layout, s.options.Discovery, s.options.Logger)
+	target, err := connector.NewTarget(c, layout, s.options.Discovery, s.options.Logger)
 	if err != nil {
 		return Hits{}, err
 	}

@@ -10,10 +10,10 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/host/internal/kv"
-	"github.com/kvhost/kvhost/host/internal/pool"
-	"github.com/kvhost/kvhost/host/internal/sched"
-	"github.com/kvhost/kvhost/host/internal/trace"
+	"github.com/kvhost/kvhost/host/internal/core/blockpool"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
+	"github.com/kvhost/kvhost/host/internal/replay/trace"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -62,7 +62,7 @@ func (w *workload) tooLong() error {
 
 // read keeps the requests that a replay would run.
 func (w *workload) read(ctx context.Context, o Options) error {
-	scheduler := sched.New(o.Config, kv.NewLayout(o.Config), pool.Set{}, nil)
+	scheduler := scheduler.New(o.Config, kv.NewLayout(o.Config), blockpool.Set{}, nil)
 	var firstRefusal error
 	for ids := 0; ctx.Err() == nil && (o.Limit == 0 || len(w.records)+w.skipped < o.Limit); {
 		r, err := o.Source.Next()

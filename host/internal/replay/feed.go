@@ -6,14 +6,14 @@ import (
 	"io"
 	"time"
 
-	"github.com/kvhost/kvhost/host/internal/kv"
-	"github.com/kvhost/kvhost/host/internal/sched"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 	"github.com/kvhost/kvhost/sdk"
 )
 
 // arrival is a request of the trace.
 type arrival struct {
-	request     *sched.Request
+	request     *scheduler.Request
 	index, line int
 	// at is when it arrives on the virtual clock.
 	at time.Duration
@@ -45,7 +45,7 @@ func (r *Replay) startFeed(ctx context.Context) *feed {
 				origin = record.Timestamp
 			}
 			// Prefill itself yields a token, so there is always one.
-			request := &sched.Request{PromptTokens: sdk.Tokens(record.InputLength), MaxTokens: sdk.Tokens(max(record.OutputLength, 1))}
+			request := &scheduler.Request{PromptTokens: sdk.Tokens(record.InputLength), MaxTokens: sdk.Tokens(max(record.OutputLength, 1))}
 			if r.scheduler.Fits(request.PromptTokens, request.MaxTokens) == nil {
 				request.Sequence = r.layout.NewSequence(record.Tokens(int(request.MaxTokens)), kv.Scope{})
 			}

@@ -11,13 +11,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/host/internal/kv"
-	"github.com/kvhost/kvhost/host/internal/ledger"
-	"github.com/kvhost/kvhost/host/internal/link"
-	"github.com/kvhost/kvhost/host/internal/pool"
-	"github.com/kvhost/kvhost/host/internal/sched"
-	"github.com/kvhost/kvhost/host/internal/synthetic"
-	"github.com/kvhost/kvhost/host/internal/trace"
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/blockpool"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
+	"github.com/kvhost/kvhost/host/internal/engine/synthetic"
+	"github.com/kvhost/kvhost/host/internal/replay/trace"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -43,11 +43,11 @@ type Replay struct {
 	options   Options
 	config    config.Config
 	layout    *kv.Layout
-	pools     pool.Set
-	ledger    *ledger.Ledger
-	scheduler *sched.Scheduler
+	pools     blockpool.Set
+	ledger    *transfer.Ledger
+	scheduler *scheduler.Scheduler
 	engine    *synthetic.Engine
-	link      *link.Link // nil without a connector
+	link      *connector.Link // nil without a connector
 
 	// midPrefill is set while more stores of the same prompt are about to follow.
 	midPrefill         bool
@@ -59,18 +59,18 @@ type Replay struct {
 }
 
 // New builds a replay and starts its connector, if the configuration has one.
-func New(ctx context.Context, c config.Config, layout *kv.Layout, target link.Target, options Options) (*Replay, error) {
-	memory, pools := layout.NewMemory(), pool.NewSet(layout)
+func New(ctx context.Context, c config.Config, layout *kv.Layout, target connector.Target, options Options) (*Replay, error) {
+	memory, pools := layout.NewMemory(), blockpool.NewSet(layout)
 	// The clock waits for stores, so they may hold any share of a pool.
-	transfers := ledger.New(target.LedgerConfig(math.Inf(1)), layout, pools)
+	transfers := transfer.New(target.LedgerConfig(math.Inf(1)), layout, pools)
 	r := &Replay{
 		options: options, config: c, layout: layout, pools: pools, ledger: transfers,
-		scheduler: sched.New(c, layout, pools, transfers), engine: synthetic.New(c.Model, layout, memory),
+		scheduler: scheduler.New(c, layout, pools, transfers), engine: synthetic.New(c.Model, layout, memory),
 		inFlight: map[*kv.Sequence]*arrival{}, outputs: newOutputDigest(),
 	}
 	var err error
 	if c.Connector.Enabled() {
-		r.link, err = link.Open(ctx, target.InLockstep(), transfers, memory)
+		r.link, err = connector.Open(ctx, target.InLockstep(), transfers, memory)
 	}
 	return r, err
 }
@@ -128,7 +128,7 @@ func (r *Replay) admit(ctx context.Context, feed *feed) {
 		}
 		feed.advance()
 		r.clock = max(r.clock, a.at)
-		if r.scheduler.Add(a.request); a.request.State == sched.Failed {
+		if r.scheduler.Add(a.request); a.request.State == scheduler.Failed {
 			r.scheduler.TakeEnded()
 			r.ended(a)
 			continue
@@ -209,7 +209,7 @@ func (r *Replay) ended(a *arrival) {
 	const failuresLogged, progressInterval = 5, 100 * time.Millisecond
 	counts := &r.scheduler.Counts
 	r.outputs.add(a.index, a.request)
-	if a.request.State == sched.Failed && counts.Failed <= failuresLogged {
+	if a.request.State == scheduler.Failed && counts.Failed <= failuresLogged {
 		r.options.Logger.Warn("a request failed", "line", a.line, "error", a.request.Err)
 	}
 	if r.options.Progress != nil && time.Since(r.lastProgress) >= progressInterval {

@@ -8,7 +8,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/kvhost/kvhost/host/internal/sched"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 )
 
 // outputDigest hashes every request's output in trace order, whatever the order in
@@ -23,7 +23,7 @@ func newOutputDigest() outputDigest {
 	return outputDigest{all: sha256.New(), early: map[int][sha256.Size]byte{}}
 }
 
-func (d *outputDigest) add(index int, request *sched.Request) {
+func (d *outputDigest) add(index int, request *scheduler.Request) {
 	var output []byte
 	if request.Sequence != nil {
 		for _, token := range request.Output() {

@@ -1,0 +1,280 @@
+package scheduler_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+)
+
+var (
+	seeds     = flag.Uint64("seeds", 2000, "how many seeds to simulate")
+	firstSeed = flag.Uint64("seed", 0, "the first seed to simulate")
+)
+
+func TestSimulation(t *testing.T) {
+	seen := map[string]int64{}
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		w, err := simulate(seed)
+		if err != nil {
+			t.Fatalf("seed %d: %v\nreplay it with: go test ./host/internal/core/scheduler -run Simulation -seed %[1]d -seeds 1", seed, err)
+		}
+		s, l := w.scheduler.Counts, w.ledger.Counts
+		for name, n := range map[string]int64{
+			"finished": s.Finished, "aborted": s.Aborted, "failed": s.Failed, "preemptions": s.Preemptions,
+			"local hits": s.LocalHitTokens, "external hits": s.ExternalHitTokens, "load failures": l.LoadFailures,
+			"rejected": l.Rejected, "dropped": l.Dropped, "timeouts": l.Timeouts, "stray replies": l.StrayReplies, "rests": l.Rests,
+		} {
+			seen[name] += n
+		}
+	}
+	t.Log(seen)
+	for name, n := range seen {
+		if n == 0 && *seeds >= 1000 {
+			t.Errorf("no seed reached %q", name)
+		}
+	}
+}
+
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func randomConfig(random *rand.Rand) config.Config {
+	c := smallConfig()
+	c.Cache.BlockTokens, c.Cache.ChunkTokens = pick[sdk.Tokens](random, 2, 4), pick[sdk.Tokens](random, 4, 8, 12, 24)
+	c.Cache.Retention = pick(random, sdk.RetainDense, sdk.RetainBoundaries, sdk.Retention(c.Cache.ChunkTokens), sdk.Retention(3*c.Cache.ChunkTokens))
+	c.Cache.Blocks = sdk.Blocks(pick[sdk.Tokens](random, 48, 72, 96, 240) / c.Cache.BlockTokens)
+	c.Cache.OffloadPromptOnly = random.IntN(2) == 0
+	c.Model.Groups = nil
+	for range 1 + random.IntN(3) {
+		g := config.Group{Kind: pick(random, sdk.Full, sdk.Full, sdk.SlidingWindow, sdk.Recurrent), BlockTokens: c.Cache.BlockTokens}
+		if block := pick[sdk.Tokens](random, 1, 2, 3, 4, 8, 12); c.Cache.ChunkTokens%block == 0 {
+			g.BlockTokens = block
+		}
+		if g.Kind == sdk.Recurrent {
+			g.StateBytes = pick(random, 13, 64, 900)
+		} else {
+			g.BytesPerToken = pick(random, 3, 8, 100)
+		}
+		if g.Kind == sdk.SlidingWindow {
+			g.Window = sdk.Tokens(2 + random.IntN(30))
+		}
+		c.Model.Groups = append(c.Model.Groups, g)
+	}
+	c.Scheduler.MaxNumSeqs, c.Scheduler.MaxNumBatchedTokens = 1+random.IntN(5), pick[sdk.Tokens](random, 3, 7, 16, 64)
+	c.Scheduler.LoadFailurePolicy = pick(random, config.Recompute, config.Recompute, config.Fail)
+	c.Connector.Window = pick[sdk.Size](random, 0, 32<<10)
+	return c
+}
+
+// randomPrompt often repeats, cuts or continues an earlier request, output included.
+func randomPrompt(random *rand.Rand, earlier []*scheduler.Request) []kv.Token {
+	var prompt []kv.Token
+	if len(earlier) > 0 && random.IntN(4) > 0 {
+		tokens := pick(random, earlier...).Sequence.Tokens
+		prompt = slices.Clone(tokens[:pick(random, len(tokens), 1+random.IntN(len(tokens)))])
+	}
+	for more := pick(random, 0, 3, 30) + max(0, 1-len(prompt)); more > 0; more-- {
+		prompt = append(prompt, random.Uint32N(3))
+	}
+	return prompt[:min(len(prompt), 80)]
+}
+
+type simulation struct {
+	*world
+	random *rand.Rand
+	// trouble is the chance of each kind of misbehaviour.
+	trouble float64
+	down    bool
+	// overdue holds when each cancelled call gets its process killed.
+	overdue map[transfer.ID]time.Time
+	// hung calls never get a reply.
+	hung map[transfer.ID]bool
+}
+
+// simulate runs two hosts in turn on one store, so that the second has much to load.
+func simulate(seed uint64) (w *world, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	random := rand.New(rand.NewPCG(seed, 0))
+	c, store := randomConfig(random), map[sdk.Key][]byte{}
+	var history []*scheduler.Request
+	for _, trouble := range []float64{pick(random, 0, 0.1), pick(random, 0, 0.05, 0.2, 0.6)} {
+		w = newWorld(c, pick(random, 0.1, 0.5, 100), store)
+		w.scheduler.FixedSplits = random.IntN(3) == 0
+		s := simulation{world: w, random: random, trouble: trouble, overdue: map[transfer.ID]time.Time{}, hung: map[transfer.ID]bool{}}
+		if err := s.run(history); err != nil {
+			return w, err
+		}
+		history = w.requests
+	}
+	return w, nil
+}
+
+func (s *simulation) run(history []*scheduler.Request) error {
+	random := s.random
+	arrivals, arrivalRate := 3+random.IntN(8), pick(random, 0.05, 0.3, 0.9)
+	for range 20_000 {
+		if len(s.requests) < arrivals && random.Float64() < arrivalRate {
+			prompt := randomPrompt(random, slices.Concat(history, history, s.requests))
+			s.add(prompt, sdk.Tokens(1+random.IntN(pick(random, 3, 24))), kv.Scope{Adapter: pick(random, "", "", "", "", "", "lora")})
+		}
+		if len(s.requests) > 0 && s.chance(0.1) {
+			s.scheduler.Abort(pick(random, s.requests...))
+		}
+		if err := s.step(); err != nil {
+			return err
+		}
+		if len(s.requests) == arrivals && s.scheduler.Unfinished() == 0 && s.ledger.Idle() {
+			return s.auditEnd()
+		}
+	}
+	return errors.New("the run does not end")
+}
+
+func (s *simulation) chance(weight float64) bool { return s.random.Float64() < s.trouble*weight }
+
+func (s *simulation) step() error {
+	step := s.schedule()
+	if len(step.Work) == 0 && s.scheduler.Unfinished() > 0 && s.ledger.Idle() {
+		return errors.New("requests wait, with no event or deadline to wake them")
+	}
+	s.talk()
+	if s.chance(0.05) {
+		s.scheduler.Retract()
+	} else {
+		s.complete(step)
+	}
+	s.talk()
+	elapsed := time.Millisecond
+	if len(step.Work) == 0 && len(s.hung) > 0 || s.chance(0.05) {
+		elapsed = pick(s.random, lookupTimeout, jobTimeout/3)
+	}
+	s.tick(elapsed)
+	return s.audit()
+}
+
+// talk plays the link, and a connector that is late, wrong, repetitive or dead.
+func (s *simulation) talk() {
+	orders := s.flush()
+	for _, id := range orders.Cancels {
+		s.overdue[id] = s.now.Add(2 * time.Second)
+	}
+	for _, call := range orders.Calls {
+		if s.chance(0.1) {
+			s.hung[call.ID] = true
+		}
+	}
+	for len(s.copies) > 0 && s.random.IntN(3) > 0 {
+		s.copy(s.random.IntN(len(s.copies)))
+	}
+	kill := s.chance(0.01)
+	for i := len(s.calls) - 1; i >= 0; i-- {
+		call := s.calls[i]
+		if deadline, cancelled := s.overdue[call.ID]; cancelled && s.now.After(deadline) {
+			kill = true
+		}
+		if s.hung[call.ID] || s.random.IntN(3) == 0 {
+			continue
+		}
+		s.reply(i, s.faults(call))
+		if s.chance(0.3) {
+			s.ledger.Replied(pick(s.random, call.ID, call.ID+1000), make([]sdk.Result, len(call.Chunks)), nil)
+		}
+	}
+	switch {
+	case s.down && s.random.IntN(3) == 0:
+		s.down = false
+		s.ledger.Up()
+	case !s.down && kill:
+		s.down = true
+		s.crash()
+		clear(s.hung)
+	}
+}
+
+// faults spoils a call from some chunk on, or not at all. Loads suffer most.
+func (s *simulation) faults(call transfer.Order) func(int) fault {
+	kind, first, last := honest, s.random.IntN(len(call.Chunks)), len(call.Chunks)
+	switch {
+	case call.Op == client.OpLoad && s.chance(2):
+		kind, last = pick(s.random, errs, failed, missing, corrupt, short, silent, swapped), pick(s.random, first, last)
+	case s.chance(1):
+		kind = pick(s.random, errs, failed, hit, hit, pending)
+	}
+	return func(chunk int) fault {
+		if chunk < first || chunk > last {
+			return honest
+		}
+		return kind
+	}
+}
+
+// Whatever the model and retention, a host with empty pools gets the whole prompt
+// from what another stored: every chunk that a cold lookup needs is there.
+func TestColdHostHitsThePromptEnd(t *testing.T) {
+	for seed := range uint64(1000) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		c, store := randomConfig(random), map[sdk.Key][]byte{}
+		c.Cache.Blocks = 200
+		var prompt []kv.Token
+		for range 1 + random.IntN(150) {
+			prompt = append(prompt, random.Uint32())
+		}
+		var again *scheduler.Request
+		var w *world
+		for range 2 {
+			w = newWorld(c, 100, store)
+			again = w.add(prompt, 2, kv.Scope{})
+			if err := errors.Join(w.run(), w.auditEnd()); err != nil {
+				t.Fatalf("seed %d: %v", seed, err)
+			}
+		}
+		least := kv.RoundDown(again.PromptTokens-1, c.Cache.ChunkTokens)
+		if w.layout.KeepsTails {
+			least = kv.RoundDown(again.PromptTokens-1, w.layout.Grid)
+		}
+		if again.ExternalHit < least {
+			t.Fatalf("seed %d: hit %d of %d tokens, want %d or more; %+v %+v", seed, again.ExternalHit, len(prompt), least, c.Model, c.Cache)
+		}
+	}
+}
+
+// Each turn of a chat extends the last prompt inside a chunk. Served by a cold host
+// every time, it must hit exactly the last prompt's tail.
+func TestEachTurnHitsTheLastTail(t *testing.T) {
+	for seed := range uint64(150) {
+		random := rand.New(rand.NewPCG(seed, 2))
+		c, store := smallConfig(), map[sdk.Key][]byte{}
+		c.Cache.Blocks, c.Cache.ChunkTokens, c.Scheduler.MaxNumBatchedTokens = 400, 32, pick[sdk.Tokens](random, 5, 64)
+		c.Model.Groups = append(c.Model.Groups, config.Group{Kind: sdk.Recurrent, BlockTokens: 32, StateBytes: 64})
+		if seed%2 == 1 {
+			c.Model.Groups = append(c.Model.Groups, config.Group{Kind: sdk.SlidingWindow, BlockTokens: 2, BytesPerToken: 8, Window: pick[sdk.Tokens](random, 6, 50)})
+		}
+		var history []kv.Token
+		var want sdk.Tokens
+		for turn := range 6 {
+			for range 1 + random.IntN(60) {
+				history = append(history, random.Uint32())
+			}
+			w := newWorld(c, 100, store)
+			r := w.add(history, sdk.Tokens(1+random.IntN(9)), kv.Scope{})
+			if err := errors.Join(w.run(), w.auditEnd()); err != nil || r.ExternalHit != want {
+				t.Fatalf("seed %d, turn %d: hit %d of %d tokens, want %d; error: %v", seed, turn, r.ExternalHit, r.PromptTokens, want, err)
+			}
+			history, want = r.Sequence.Tokens, kv.RoundDown(r.PromptTokens-1, 4)
+		}
+	}
+}

@@ -1,0 +1,236 @@
+// Package llama is the engine for GGUF models. llama.cpp runs in kvhost-llama, a
+// supervised process, and attends over cells of its own. The pools hold a copy of
+// every whole block: a request's hit is copied in when it joins the batch, and what
+// it computes is copied out after each step. So the prefix cache outlives the process.
+package llama
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/rpc"
+	"runtime"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/host/internal/engine/llama/protocol"
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+	"github.com/kvhost/kvhost/sdk/supervise"
+)
+
+// Engine implements [engine.Engine] and [engine.Tokenizer], once it has been started.
+type Engine struct {
+	settings config.Llama
+	program  string
+	logger   hclog.Logger
+	load     protocol.Load
+	model    protocol.Model
+	start    protocol.Start
+	// longestText is the most bytes that could fit into the context.
+	longestText int
+
+	pools  *client.Window
+	keeper *supervise.Keeper[*process]
+	// slots describes what stepping, the process of the last step, holds.
+	stepping *process
+	slots    *slots
+
+	mu sync.Mutex
+	// hope ends when a restart fails, and is renewed when one succeeds.
+	hope   context.Context
+	giveUp context.CancelCauseFunc
+}
+
+// Load starts the engine's process and loads the model. The caller must Close it.
+func Load(ctx context.Context, c config.Config, logger hclog.Logger) (*Engine, error) {
+	if err := checkGGUF(c.Model.Path); err != nil {
+		return nil, fmt.Errorf("model.path: %w", err)
+	}
+	program, err := findProgram(c.Llama.Path)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{settings: c.Llama, program: program, logger: logger.Named("llama"), load: protocol.Load{
+		Version: protocol.Version, Path: c.Model.Path, KVType: c.Llama.KVType,
+		Threads: cmp.Or(c.Llama.Threads, runtime.GOMAXPROCS(0)), GPULayers: c.Llama.GPULayers,
+	}}
+	e.renewHope()
+	e.stepping, e.model, err = e.launch(ctx)
+	return e, err
+}
+
+func (e *Engine) launch(ctx context.Context) (p *process, model protocol.Model, err error) {
+	if p, err = spawn(e.program, e.logger); err != nil {
+		return nil, model, fmt.Errorf("starting %s: %w", e.program, err)
+	}
+	if err = p.call(ctx, e.settings.StartTimeout, protocol.CallLoad, e.load, &model); err != nil {
+		return nil, model, errors.Join(fmt.Errorf("loading %s: %w", e.load.Path, err), p.Stop())
+	}
+	return p, model, nil
+}
+
+// Start makes the pools for a configuration from Configure, and from then on keeps
+// the process running.
+func (e *Engine) Start(ctx context.Context, c config.Config, layout *kv.Layout) (memory *kv.Memory, err error) {
+	if e.pools, err = client.NewWindow(layout.PoolBytes()); err != nil {
+		return nil, err
+	}
+	e.slots = newSlots(layout)
+	e.start = protocol.Start{
+		Cells: int(c.Cache.Blocks) * int(c.Cache.BlockTokens), Slots: c.Scheduler.MaxNumSeqs,
+		BatchTokens: int(c.Scheduler.MaxNumBatchedTokens), PoolsPath: e.pools.Path(),
+	}
+	for _, piece := range e.model.Vocabulary {
+		e.longestText = max(e.longestText, len(piece.Text)*int(c.Scheduler.MaxModelLen))
+	}
+	if err := e.stepping.call(ctx, e.settings.StartTimeout, protocol.CallStart, e.start, nil); err != nil {
+		return nil, err
+	}
+	e.keeper = supervise.Keep(e.stepping, e.restart, e.logger)
+	return layout.MemoryOver(e.pools.Bytes()), nil
+}
+
+func (e *Engine) restart(ctx context.Context) (*process, error) {
+	p, model, err := e.launch(ctx)
+	if err == nil {
+		if model.Identity != e.model.Identity {
+			err = fmt.Errorf("%s or llama.cpp has changed, so the cached KV does not fit it; restart kvhost", e.load.Path)
+		} else {
+			err = p.call(ctx, e.settings.StartTimeout, protocol.CallStart, e.start, nil)
+		}
+		if err != nil {
+			_ = p.Stop()
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err != nil {
+		e.giveUp(engine.ErrDown)
+		return nil, err
+	}
+	e.renewHope()
+	return p, nil
+}
+
+func (e *Engine) renewHope() {
+	if e.hope == nil || e.hope.Err() != nil {
+		e.hope, e.giveUp = context.WithCancelCause(context.Background())
+	}
+}
+
+func (e *Engine) currentHope() context.Context {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.hope
+}
+
+// await waits for one restart, but for no more once that has failed.
+func (e *Engine) await(ctx context.Context) (*process, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.currentHope(), cancel)()
+	p, err := e.keeper.Await(ctx)
+	if err != nil {
+		return nil, engine.ErrDown
+	}
+	return p, nil
+}
+
+// Release implements [engine.Engine].
+func (e *Engine) Release(step *kv.Step) {
+	for _, retired := range step.Retired {
+		e.slots.free(retired.Sequence)
+	}
+}
+
+// Run implements [engine.Engine].
+func (e *Engine) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampling) (tokens []kv.Token, err error) {
+	p, err := e.await(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if p != e.stepping {
+		if e.stepping = p; e.slots.clear() > 0 {
+			return nil, errors.New("the engine was restarted")
+		}
+	}
+	if err := p.call(ctx, e.settings.StepTimeout, protocol.CallStep, e.slots.plan(step, sampling), &tokens); err != nil {
+		// What it holds after a refused step is not known.
+		return nil, errors.Join(err, p.Stop())
+	}
+	return tokens, nil
+}
+
+// Status implements [engine.Engine].
+func (e *Engine) Status() engine.Status {
+	status := engine.Status{Restarts: int64(e.keeper.Restarts()), Down: e.currentHope().Err() != nil}
+	if p, running := e.keeper.Current(); running {
+		status.PID = p.PID()
+	}
+	return status
+}
+
+// Close stops the process and unmaps the pools.
+func (e *Engine) Close() (err error) {
+	if e.keeper != nil {
+		err = e.keeper.Stop()
+	} else {
+		err = e.stepping.Stop()
+	}
+	if e.pools != nil {
+		err = errors.Join(err, e.pools.Close())
+	}
+	return err
+}
+
+// Describe implements [engine.Tokenizer].
+func (e *Engine) Describe() engine.Description {
+	return engine.Description{Name: "llama.cpp", Vocabulary: kv.Token(len(e.model.Vocabulary)), Temperature: 1, Rounds: true}
+}
+
+// Piece implements [engine.Tokenizer].
+func (e *Engine) Piece(token kv.Token) (text string, ends bool) {
+	piece := e.model.Vocabulary[token]
+	return piece.Text, piece.Ends
+}
+
+// Encode implements [engine.Tokenizer].
+func (e *Engine) Encode(text string) ([]kv.Token, error) {
+	return e.tokenize(protocol.Prompt{Text: text}, len(text))
+}
+
+// EncodeChat implements [engine.Tokenizer].
+func (e *Engine) EncodeChat(chat engine.Chat) ([]kv.Token, error) {
+	size := 0
+	for _, m := range chat.Messages {
+		size += len(m.Role) + len(m.Name) + len(m.Content)
+	}
+	for _, value := range chat.Variables {
+		size += len(fmt.Sprint(value))
+	}
+	return e.tokenize(protocol.Prompt{Chat: chat}, size)
+}
+
+// tokenize tries twice, since the process may have ended for another reason than this prompt.
+func (e *Engine) tokenize(prompt protocol.Prompt, size int) (tokens []kv.Token, err error) {
+	if size > e.longestText {
+		return nil, fmt.Errorf("%w: %v of text exceed scheduler.max_model_len", engine.ErrTooLong, sdk.Size(size))
+	}
+	for range 2 {
+		p, err := e.await(context.Background())
+		if err != nil {
+			return nil, err
+		}
+		err = p.call(context.Background(), e.settings.StepTimeout, protocol.CallTokenize, prompt, &tokens)
+		if err == nil || errors.As(err, new(rpc.ServerError)) {
+			return tokens, err
+		}
+	}
+	return nil, engine.ErrFailed
+}

@@ -1,0 +1,99 @@
+//go:build llama
+
+// Command kvhost-llama is the process in which kvhost runs llama.cpp. It is a program
+// of its own, so that kvhost needs no cgo and outlives a crash of the library.
+package main
+
+import (
+	"fmt"
+	"net/rpc"
+	"os"
+	"runtime"
+
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/engine/llama/protocol"
+)
+
+func main() {
+	socket := os.NewFile(protocol.SocketFD, "host")
+	if info, err := socket.Stat(); err != nil || info.Mode()&os.ModeSocket == 0 {
+		fmt.Fprintln(os.Stderr, "kvhost starts this program itself; run: kvhost serve --model FILE.gguf")
+		os.Exit(2)
+	}
+	e := &Engine{tasks: make(chan func())}
+	if err := rpc.Register(e); err != nil {
+		panic(err)
+	}
+	go func() {
+		rpc.ServeConn(socket)
+		os.Exit(0)
+	}()
+	// OpenMP keeps a team of threads for each thread that calls it.
+	runtime.LockOSThread()
+	for task := range e.tasks {
+		task()
+	}
+}
+
+// Engine answers the calls of [protocol].
+type Engine struct {
+	tasks  chan func()
+	load   protocol.Load
+	model  *model
+	text   *text
+	shape  *shape
+	runner *runner
+}
+
+func (e *Engine) onMainThread(task func() error) error {
+	done := make(chan error, 1)
+	e.tasks <- func() { done <- task() }
+	return <-done
+}
+
+// Load is [protocol.CallLoad].
+func (e *Engine) Load(load protocol.Load, described *protocol.Model) error {
+	if load.Version != protocol.Version {
+		return fmt.Errorf("kvhost speaks version %d and kvhost-llama %d; build both from one release", load.Version, protocol.Version)
+	}
+	return e.onMainThread(func() error {
+		identity, err := identify(load)
+		if err != nil {
+			return err
+		}
+		if e.model, err = loadModel(load); err != nil {
+			return err
+		}
+		if e.shape, err = probe(e.model, load); err != nil {
+			return err
+		}
+		e.load, e.text = load, newText(e.model)
+		*described = protocol.Model{
+			Name: e.model.metadata("general.name"), Identity: identity, TrainedContext: e.model.trainedContext(), Vocabulary: e.text.pieces,
+		}
+		e.shape.describe(described)
+		return nil
+	})
+}
+
+// Start is [protocol.CallStart].
+func (e *Engine) Start(start protocol.Start, _ *struct{}) error {
+	return e.onMainThread(func() (err error) {
+		e.runner, err = newRunner(e.model, e.shape, e.load, start)
+		return err
+	})
+}
+
+// Step is [protocol.CallStep].
+func (e *Engine) Step(step protocol.Step, tokens *[]kv.Token) error {
+	return e.onMainThread(func() (err error) {
+		*tokens, err = e.runner.step(step)
+		return err
+	})
+}
+
+// Tokenize is [protocol.CallTokenize]. It runs beside the steps.
+func (e *Engine) Tokenize(prompt protocol.Prompt, tokens *[]kv.Token) (err error) {
+	*tokens, err = e.text.encode(prompt)
+	return err
+}

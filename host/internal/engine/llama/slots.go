@@ -1,0 +1,151 @@
+package llama
+
+import (
+	"slices"
+
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/host/internal/engine/llama/protocol"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// slots knows which sequences llama.cpp holds, and turns the scheduler's steps into its.
+//
+// Sequences that share a full-attention block share its cells too. So there are never
+// more cells in use than tokens in held blocks, and whatever the scheduler admits fits.
+type slots struct {
+	layout *kv.Layout
+	// held is by slot; one that is free has no sequence.
+	held  []slot
+	freed []int
+}
+
+type slot struct {
+	sequence *kv.Sequence
+	// full lists the whole full-attention blocks whose cells it has.
+	full []kv.Block
+	// prefilling is set if its last step stopped short of its last token.
+	prefilling bool
+}
+
+func newSlots(layout *kv.Layout) *slots { return &slots{layout: layout} }
+
+func (s *slots) find(sequence *kv.Sequence) int {
+	return slices.IndexFunc(s.held, func(held slot) bool { return held.sequence == sequence })
+}
+
+func (s *slots) free(sequence *kv.Sequence) {
+	if i := s.find(sequence); i >= 0 {
+		s.held[i], s.freed = slot{}, append(s.freed, i)
+	}
+}
+
+// clear forgets everything, and returns how many sequences were held.
+func (s *slots) clear() (lost int) {
+	for _, held := range s.held {
+		if held.sequence != nil {
+			lost++
+		}
+	}
+	s.held, s.freed = nil, nil
+	return lost
+}
+
+func (s *slots) plan(step *kv.Step, sampling []engine.Sampling) protocol.Step {
+	planned := protocol.Step{Freed: s.freed}
+	s.freed = nil
+	for i := range step.Work {
+		w := &step.Work[i]
+		work := protocol.Work{
+			Slot: s.find(w.Sequence), From: int(w.From), Tokens: w.Sequence.Tokens[w.From:w.To], Samples: w.Samples(), Sampling: sampling[i],
+		}
+		if work.Slot < 0 {
+			s.resume(w, &work)
+		} else if s.held[work.Slot].prefilling && w.From%s.layout.Grid == 0 && w.Sequence.Len()-w.From <= s.layout.ChunkTokens {
+			// A repeat of the prompt would resume here. Rounding depends on where the
+			// window's cells lie, so they are placed as they would be then.
+			work.Restore.Window = s.window(w)
+		}
+		s.held[work.Slot].prefilling = !work.Samples
+		planned.Work = append(planned.Work, work)
+	}
+	// Only now, since what this step computes cannot be shared within it.
+	for i := range planned.Work {
+		s.save(&step.Work[i], &planned.Work[i])
+	}
+	return planned
+}
+
+// resume gives a sequence a slot, with all that it attends to.
+func (s *slots) resume(w *kv.Work, work *protocol.Work) {
+	joined := slot{sequence: w.Sequence}
+	for group, g := range s.layout.Groups {
+		table := &w.Tables[group]
+		first, end := g.Resume(w.From)
+		for i := first; i < end; i++ {
+			switch g.Kind {
+			case sdk.Recurrent:
+				work.Restore.State = s.layout.Offset(group, table.Blocks[0])
+			case sdk.Full:
+				s.restoreFull(work, i, table.At(i), s.span(group, table, i))
+				joined.full = append(joined.full, table.At(i))
+			}
+		}
+	}
+	work.Restore.Window = s.window(w)
+	if work.Slot = s.find(nil); work.Slot < 0 {
+		work.Slot, s.held = len(s.held), append(s.held, slot{})
+	}
+	s.held[work.Slot] = joined
+}
+
+// window returns the window before a work, if the model has one. llama.cpp has room
+// for just that, so it may start inside a block.
+func (s *slots) window(w *kv.Work) (spans []protocol.Span) {
+	for group, g := range s.layout.Groups {
+		for i, end := g.Resume(w.From); g.Kind == sdk.SlidingWindow && i < end; i++ {
+			span := s.span(group, &w.Tables[group], i)
+			skipped := max(int(w.From-g.Window)-span.From, 0)
+			spans = append(spans, protocol.Span{From: span.From + skipped, To: span.To, Offset: span.Offset + skipped*g.BytesPerToken})
+		}
+	}
+	return spans
+}
+
+func (s *slots) restoreFull(work *protocol.Work, i sdk.Blocks, block kv.Block, span protocol.Span) {
+	donor := slices.IndexFunc(s.held, func(held slot) bool { return int(i) < len(held.full) && held.full[i] == block })
+	switch last := len(work.Shared) - 1; {
+	case donor < 0:
+		work.Restore.Full = append(work.Restore.Full, span)
+	case last >= 0 && work.Shared[last].Slot == donor && work.Shared[last].To == span.From:
+		work.Shared[last].To = span.To
+	default:
+		work.Shared = append(work.Shared, protocol.Share{Slot: donor, From: span.From, To: span.To})
+	}
+}
+
+// save asks for the blocks that the work completes. Nobody reads any other.
+func (s *slots) save(w *kv.Work, work *protocol.Work) {
+	for group, g := range s.layout.Groups {
+		table := &w.Tables[group]
+		if g.Kind == sdk.Recurrent {
+			if w.Snapshot {
+				work.Save.State = s.layout.Offset(group, table.Blocks[len(table.Blocks)-1])
+			}
+			continue
+		}
+		for _, i := g.Resume(w.From); g.End(i) <= w.To; i++ {
+			if g.Kind == sdk.SlidingWindow {
+				work.Save.Window = append(work.Save.Window, s.span(group, table, i))
+			} else {
+				work.Save.Full = append(work.Save.Full, s.span(group, table, i))
+				s.held[work.Slot].full = append(s.held[work.Slot].full, table.At(i))
+			}
+		}
+	}
+}
+
+func (s *slots) span(group int, table *kv.Table, i sdk.Blocks) protocol.Span {
+	g := &s.layout.Groups[group]
+	return protocol.Span{From: int(g.End(i - 1)), To: int(g.End(i)), Offset: s.layout.Offset(group, table.At(i))}
+}

@@ -1,0 +1,86 @@
+package synthetic
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/engine"
+)
+
+// Tokens below 256 are bytes.
+const (
+	endOfTurn kv.Token = 256 + iota
+	startOfTurn
+)
+
+// Tokenizer makes a token of each byte.
+type Tokenizer struct{}
+
+// Describe implements [engine.Tokenizer]. The vocabulary is wide enough to take
+// prompts that were tokenized for a real model.
+func (Tokenizer) Describe() engine.Description {
+	return engine.Description{Name: "synthetic", Vocabulary: 1 << 20}
+}
+
+// Encode implements [engine.Tokenizer].
+func (Tokenizer) Encode(text string) ([]kv.Token, error) {
+	return appendBytes(make([]kv.Token, 0, len(text)), text), nil
+}
+
+// EncodeChat implements [engine.Tokenizer]. A chat that goes on from a reply has
+// the tokens of the earlier request and of that reply as its prefix.
+func (Tokenizer) EncodeChat(chat engine.Chat) (tokens []kv.Token, _ error) {
+	for _, m := range chat.Messages {
+		tokens = append(appendBytes(append(tokens, startOfTurn), m.Role+"\n"+m.Content), endOfTurn)
+	}
+	return appendBytes(append(tokens, startOfTurn), "assistant\n"), nil
+}
+
+// Piece implements [engine.Tokenizer].
+func (Tokenizer) Piece(token kv.Token) (text string, ends bool) {
+	if token >= endOfTurn {
+		return "", token == endOfTurn
+	}
+	return string([]byte{byte(token)}), false
+}
+
+func appendBytes(tokens []kv.Token, text string) []kv.Token {
+	for _, b := range []byte(text) {
+		tokens = append(tokens, kv.Token(b))
+	}
+	return tokens
+}
+
+// Writer is the engine as a server runs it: it writes letters that mean nothing,
+// but still depend on every KV byte.
+type Writer struct {
+	Engine      *Engine
+	wrongBlocks atomic.Int64
+}
+
+// logits are those of the candidates, from the one that the KV selects onwards.
+var logits = []float32{0, -1, -2, -3, -4, -5, -6, -7, -8, -9, -10, -11, -12, -13, -14, -15}
+
+// Release implements [engine.Engine].
+func (w *Writer) Release(step *kv.Step) {
+	w.Engine.Release(step)
+	w.wrongBlocks.Store(w.Engine.WrongBlocks)
+}
+
+// Run implements [engine.Engine].
+func (w *Writer) Run(_ context.Context, step *kv.Step, sampling []engine.Sampling) ([]kv.Token, error) {
+	const alphabet, meanReplyTokens = "abcdefghijklmnopqrstuvwxyz     ", 256
+	tokens := w.Engine.Run(step)
+	for i, state := range tokens {
+		choice := int(state) + sampling[i].Draw(logits, step.Work[i].To)
+		if tokens[i] = kv.Token(alphabet[choice%len(alphabet)]); choice%meanReplyTokens == 0 {
+			tokens[i] = endOfTurn
+		}
+	}
+	w.wrongBlocks.Store(w.Engine.WrongBlocks)
+	return tokens, nil
+}
+
+// Status implements [engine.Engine].
+func (w *Writer) Status() engine.Status { return engine.Status{WrongBlocks: w.wrongBlocks.Load()} }

@@ -1,9 +1,0 @@
-package sched
-
-import (
-	"github.com/kvhost/kvhost/host/internal/kv"
-	"github.com/kvhost/kvhost/sdk"
-)
-
-func (r *Request) Computed() sdk.Tokens { return r.computed }
-func (r *Request) Tables() []kv.Table   { return r.tables }

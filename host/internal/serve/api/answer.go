@@ -1,0 +1,127 @@
+package api
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// answer is a whole completion, or one event of a stream.
+type answer struct {
+	ID                string     `json:"id"`
+	Object            string     `json:"object"`
+	Created           int64      `json:"created"`
+	Model             string     `json:"model"`
+	SystemFingerprint string     `json:"system_fingerprint"`
+	Choices           []choice   `json:"choices"`
+	Usage             *usage     `json:"usage,omitempty"`
+	PromptTokenIDs    []kv.Token `json:"prompt_token_ids,omitempty"`
+}
+
+type choice struct {
+	Index          int        `json:"index"`
+	Text           *string    `json:"text,omitempty"`
+	Message        *message   `json:"message,omitempty"`
+	Delta          *message   `json:"delta,omitempty"`
+	Logprobs       any        `json:"logprobs"`
+	FinishReason   *string    `json:"finish_reason"`
+	TokenIDs       []kv.Token `json:"token_ids,omitzero"`
+	PromptTokenIDs []kv.Token `json:"prompt_token_ids,omitempty"`
+}
+
+type message struct {
+	Role    string `json:"role,omitempty"`
+	Content string `json:"content"`
+}
+
+type usage struct {
+	PromptTokens     sdk.Tokens `json:"prompt_tokens"`
+	CompletionTokens sdk.Tokens `json:"completion_tokens"`
+	TotalTokens      sdk.Tokens `json:"total_tokens"`
+	Details          struct {
+		CachedTokens sdk.Tokens `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
+func usageOf(r *enginecore.Result) *usage {
+	u := &usage{PromptTokens: r.PromptTokens, CompletionTokens: r.OutputTokens, TotalTokens: r.PromptTokens + r.OutputTokens}
+	u.Details.CachedTokens = r.CachedTokens
+	return u
+}
+
+func finishReason(r *enginecore.Result) string {
+	if r.Stopped {
+		return "stop"
+	}
+	return "length"
+}
+
+// reply builds the answer to one completion.
+type reply struct {
+	completion
+	api    api
+	header answer
+	begun  bool
+}
+
+func (s *Server) newReply(api api, c completion) *reply {
+	prefix, object := api.names(c.stream)
+	return &reply{completion: c, api: api, header: answer{
+		ID: prefix + rand.Text(), Object: object, Created: time.Now().Unix(), Choices: []choice{},
+		Model: s.config.Model.Name, SystemFingerprint: "kvhost-" + s.tokenizer.Describe().Name,
+	}}
+}
+
+// part returns the next part of the answer; with a result, the last.
+func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answer {
+	var text strings.Builder
+	var prompt []kv.Token
+	c := choice{}
+	if r.tokenIDs {
+		if c.TokenIDs = []kv.Token{}; !r.begun {
+			prompt = r.Prompt
+		}
+	}
+	for _, piece := range pieces {
+		if text.WriteString(piece.Text); r.tokenIDs {
+			c.TokenIDs = append(c.TokenIDs, piece.Token)
+		}
+	}
+	if result != nil {
+		text.WriteString(result.Rest)
+		c.FinishReason = new(finishReason(result))
+	}
+	a := r.header
+	a.Choices = []choice{c}
+	r.api.fill(&a, text.String(), prompt, r.stream, !r.begun)
+	r.begun = true
+	return a
+}
+
+// patient gives the client a fresh deadline for each write.
+type patient struct{ http.ResponseWriter }
+
+func (w patient) Write(text []byte) (int, error) {
+	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(clientTimeout))
+	return w.ResponseWriter.Write(text)
+}
+
+// Writes go unchecked: one that fails ends the request's context.
+
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(patient{w}).Encode(value)
+}
+
+func writeEvent(w http.ResponseWriter, value any) {
+	text, _ := json.Marshal(value) // Our own types always encode.
+	_, _ = fmt.Fprintf(patient{w}, "data: %s\n\n", text)
+}

@@ -1,0 +1,107 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+)
+
+func (s *Server) completions(api api) func(http.ResponseWriter, *http.Request) error {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		arrived := time.Now()
+		select {
+		case s.places <- struct{}{}:
+			defer func() { <-s.places }()
+		default:
+			w.Header().Set("Retry-After", "1")
+			return refuse(http.StatusTooManyRequests, "queue_full",
+				"the server has its limit of %d requests (scheduler.max_num_seqs and server.max_queued); try again later", cap(s.places))
+		}
+		body, err := s.readBody(w, r)
+		if err != nil {
+			return err
+		}
+		c, err := s.parse(api, body)
+		if err != nil {
+			return err
+		}
+		generation, err := s.loop.Submit(c.Request)
+		if err != nil {
+			return err
+		}
+		defer generation.Close()
+
+		send := s.sendWhole
+		if c.stream {
+			send = s.sendStream
+		}
+		result, err := send(r.Context(), w, s.newReply(api, c), generation)
+		if result != nil {
+			s.metrics.observeRequest(arrived, result)
+		}
+		return err
+	}
+}
+
+func (s *Server) readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
+	limit := s.config.Server.MaxBody
+	if r.ContentLength <= int64(limit) {
+		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, int64(limit)))
+	}
+	switch {
+	case r.ContentLength > int64(limit) || errors.As(err, new(*http.MaxBytesError)):
+		return nil, refuse(http.StatusRequestEntityTooLarge, "body_too_large", "the body is larger than server.max_body, %v", limit)
+	case err != nil:
+		return nil, refuse(http.StatusBadRequest, "invalid_json", "the body could not be read: %v", err)
+	}
+	return body, nil
+}
+
+func (*Server) sendWhole(ctx context.Context, w http.ResponseWriter, r *reply, g *enginecore.Generation) (*enginecore.Result, error) {
+	var all []enginecore.Piece
+	for {
+		pieces, result, err := g.Next(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, pieces...); result != nil {
+			whole := r.part(all, result)
+			whole.Usage = usageOf(result)
+			writeJSON(w, http.StatusOK, whole)
+			return result, nil
+		}
+	}
+}
+
+// sendStream sends an event for each token. The status waits for the first, so a
+// request that fails before then gets a true one; later, an error is an event.
+func (s *Server) sendStream(ctx context.Context, w http.ResponseWriter, r *reply, g *enginecore.Generation) (result *enginecore.Result, err error) {
+	for result == nil && err == nil {
+		var pieces []enginecore.Piece
+		if pieces, result, err = g.Next(ctx); !r.begun {
+			if err != nil {
+				return nil, err
+			}
+			w.Header().Set("Content-Type", "text/event-stream")
+			w.Header().Set("Cache-Control", "no-cache")
+		}
+		for i := 0; i < len(pieces) && ctx.Err() == nil; i++ {
+			writeEvent(w, r.part(pieces[i:i+1], nil))
+		}
+		_ = http.NewResponseController(w).Flush()
+	}
+	if err != nil {
+		refusal := asAPIError(err)
+		s.metrics.errors.WithLabelValues(refusal.Code).Inc()
+		writeEvent(w, errorBody{refusal})
+	} else if writeEvent(w, r.part(nil, result)); r.streamUsage {
+		r.header.Usage = usageOf(result)
+		writeEvent(w, r.header)
+	}
+	_, _ = io.WriteString(patient{w}, "data: [DONE]\n\n")
+	return result, nil
+}

@@ -1,0 +1,107 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+)
+
+// fields is a JSON object that is read key by key, so that whatever nobody has
+// taken can be refused. A null counts as absent. The first problem is kept.
+type fields struct {
+	path    string
+	values  map[string]json.RawMessage
+	problem *error
+}
+
+func parseFields(body []byte) (*fields, error) {
+	f := &fields{problem: new(error)}
+	body = bytes.TrimPrefix(body, []byte("\ufeff"))
+	if err := json.Unmarshal(body, &f.values); err != nil || f.values == nil {
+		reason := "it is another kind of value"
+		if !json.Valid(body) {
+			reason = err.Error()
+		}
+		return nil, refuse(http.StatusBadRequest, "invalid_json", "the body must be a JSON object: %s", reason)
+	}
+	return f, nil
+}
+
+func (f *fields) fail(err error) {
+	if *f.problem == nil {
+		*f.problem = err
+	}
+}
+
+// check refuses a key unless ok.
+func (f *fields) check(ok bool, key, format string, values ...any) {
+	if !ok {
+		f.fail(badParam(f.path+key, format, values...))
+	}
+}
+
+// raw takes a key's value; nil if it has none.
+func (f *fields) raw(key string) json.RawMessage {
+	value := f.values[key]
+	if delete(f.values, key); string(value) == "null" {
+		return nil
+	}
+	return value
+}
+
+// take decodes a key, which must be as kind says, and reports whether it was given.
+func (f *fields) take(key, kind string, into any) bool {
+	value := f.raw(key)
+	f.check(value == nil || json.Unmarshal(value, into) == nil, key, "must be %s", kind)
+	return value != nil
+}
+
+func (f *fields) text(key string) (text string) {
+	f.take(key, "a string", &text)
+	return text
+}
+
+func (f *fields) flag(key string) (set bool) {
+	f.take(key, "true or false", &set)
+	return set
+}
+
+// object takes a nested object, which is empty if absent.
+func (f *fields) object(key string) *fields { return f.nested(key, f.raw(key)) }
+
+func (f *fields) nested(name string, value json.RawMessage) *fields {
+	inner := &fields{path: f.path + name + ".", problem: f.problem}
+	f.check(value == nil || json.Unmarshal(value, &inner.values) == nil, name, "must be an object")
+	return inner
+}
+
+// finish refuses the keys that are left, but for those whose value asks for
+// nothing. neutral lists such values as JSON, by key.
+func (f *fields) finish(neutral map[string][]string) {
+	for _, key := range slices.Sorted(maps.Keys(f.values)) {
+		if f.only(key, neutral[key]...); *f.problem != nil {
+			return
+		}
+	}
+}
+
+// only refuses a key unless it is absent or has one of the values.
+func (f *fields) only(key string, values ...string) {
+	value := f.raw(key)
+	if value == nil || slices.ContainsFunc(values, func(text string) bool { return sameJSON(value, text) }) {
+		return
+	}
+	mend := "leave it out"
+	if len(values) > 0 {
+		mend += ", or use " + values[0]
+	}
+	f.fail(unsupported(f.path+key, mend))
+}
+
+func sameJSON(value json.RawMessage, text string) bool {
+	var a, b any
+	return json.Unmarshal(value, &a) == nil && json.Unmarshal([]byte(text), &b) == nil && reflect.DeepEqual(a, b)
+}

@@ -1,0 +1,226 @@
+package api
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+)
+
+// metrics holds what is observed as it happens. The rest is read off the loop's
+// status at each scrape.
+type metrics struct {
+	registry *prometheus.Registry
+	// model adds vLLM's labels.
+	model prometheus.Registerer
+	// connector is nil without one.
+	connector prometheus.Labels
+
+	firstToken, queueTime, latency prometheus.Histogram
+	prefill, decode, perToken      prometheus.Histogram
+	// transferTime is for loads and stores, if there is a connector.
+	transferTime              map[client.Op]prometheus.Counter
+	successes, errors, chunks *prometheus.CounterVec
+	calls                     *prometheus.HistogramVec
+	tiers                     tierNames
+	reported                  reportedStats
+}
+
+func newMetrics(c config.Config) *metrics {
+	m := &metrics{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.model = prometheus.WrapRegistererWith(prometheus.Labels{"model_name": label(c.Model.Name), "engine": "0"}, m.registry)
+	if c.Connector.Enabled() {
+		m.connector = prometheus.Labels{"connector": label(c.Connector.ID)}
+	}
+	factory, seconds := promauto.With(m.model), prometheus.ExponentialBuckets(0.000125, 2, 22)
+	histogram := func(name, help string) prometheus.Histogram {
+		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: seconds})
+	}
+	m.firstToken = histogram("vllm:time_to_first_token_seconds", "Time from a request's arrival to its first token.")
+	m.queueTime = histogram("vllm:request_queue_time_seconds", "Time from a request's arrival to its first step.")
+	m.latency = histogram("vllm:e2e_request_latency_seconds", "Time from a request's arrival to the end of its answer.")
+	m.prefill = histogram("vllm:request_prefill_time_seconds", "Time from a request's first step to its first token.")
+	m.decode = histogram("vllm:request_decode_time_seconds", "Time from a request's first token to its last.")
+	m.perToken = histogram("vllm:request_time_per_output_token_seconds", "A request's mean time between tokens.")
+	if m.connector != nil {
+		m.transferTime = map[client.Op]prometheus.Counter{}
+		for _, op := range []client.Op{client.OpLoad, client.OpStore} {
+			m.transferTime[op] = factory.NewCounter(prometheus.CounterOpts{
+				Name: "vllm:kv_offload_" + op.String() + "_time_total", Help: "Seconds that these jobs spent in the connector.",
+			})
+		}
+	}
+	m.successes = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "vllm:request_success_total", Help: "Requests that were answered in full.",
+	}, []string{"finished_reason"})
+	m.successes.WithLabelValues("stop")
+	m.successes.WithLabelValues("length")
+	m.errors = factory.NewCounterVec(prometheus.CounterOpts{Name: "kvhost_http_errors_total", Help: "Errors sent to clients."}, []string{"code"})
+	m.chunks = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "kvhost_connector_chunks_total", Help: "Chunks by what the connector answered for them.", ConstLabels: m.connector,
+	}, []string{"op", "outcome", "tier"})
+	m.calls = factory.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "kvhost_connector_call_seconds", Help: "Time from sending a call to its end.", ConstLabels: m.connector, Buckets: seconds,
+	}, []string{"op", "tier"})
+	return m
+}
+
+func (m *metrics) observeRequest(arrived time.Time, r *enginecore.Result) {
+	m.queueTime.Observe(r.Started.Sub(arrived).Seconds())
+	m.firstToken.Observe(r.FirstToken.Sub(arrived).Seconds())
+	m.latency.Observe(time.Since(arrived).Seconds())
+	m.prefill.Observe(r.FirstToken.Sub(r.Started).Seconds())
+	decode := r.LastToken.Sub(r.FirstToken).Seconds()
+	if m.decode.Observe(decode); r.OutputTokens > 1 {
+		m.perToken.Observe(decode / float64(r.OutputTokens-1))
+	}
+	m.successes.WithLabelValues(finishReason(r)).Inc()
+}
+
+// observeCall gives a call's time to a tier only if that served all of it.
+func (m *metrics) observeCall(op client.Op, took time.Duration, reply client.Reply) {
+	counts := map[sdk.Result]float64{}
+	for _, result := range reply.Results {
+		counts[result]++
+	}
+	sole := ""
+	for result, n := range counts {
+		tier := m.tiers.label(result.Source)
+		if m.chunks.WithLabelValues(op.String(), result.Outcome.String(), tier).Add(n); len(counts) == 1 {
+			sole = tier
+		}
+	}
+	m.calls.WithLabelValues(op.String(), sole).Observe(took.Seconds())
+	if total := m.transferTime[op]; total != nil {
+		total.Add(took.Seconds())
+	}
+}
+
+func (m *metrics) handler(l *enginecore.Loop, logger hclog.Logger) func(http.ResponseWriter, *http.Request) error {
+	m.model.MustRegister(scraper{m, l})
+	handler := promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError, ErrorLog: logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+	})
+	return func(w http.ResponseWriter, r *http.Request) error {
+		handler.ServeHTTP(patient{w}, r)
+		return nil
+	}
+}
+
+// scraper is an unchecked collector, since connectors name figures of their own.
+type scraper struct {
+	*metrics
+	loop *enginecore.Loop
+}
+
+func (scraper) Describe(chan<- *prometheus.Desc) {}
+
+func (s scraper) Collect(out chan<- prometheus.Metric) {
+	status := s.loop.Status()
+	collectScheduler(samples{out: out}, status)
+	if s.connector != nil {
+		connector := samples{out, s.connector}
+		s.collectConnector(connector, status)
+		s.reported.collect(connector, status.Plugin)
+	}
+}
+
+func collectScheduler(out samples, s enginecore.Status) {
+	c := s.Requests
+	cached := c.LocalHitTokens + c.ExternalHitTokens
+	out.gauge("vllm:num_requests_running", "Requests in the batch.", float64(s.Running))
+	out.gauge("vllm:num_requests_waiting", "Requests that are not in the batch yet.", float64(s.Waiting+s.Holding))
+	for reason, n := range map[string]int{"capacity": s.Waiting, "deferred": s.Holding} {
+		out.gauge("vllm:num_requests_waiting_by_reason", "Waiting requests; deferred ones have begun a load.", float64(n), "reason", reason)
+	}
+	out.gauge("vllm:kv_cache_usage_perc", "Held fraction of the fullest pool, from 0 to 1.", s.Usage)
+	out.counter("vllm:num_preemptions", "Times that a request gave up its blocks for lack of room.", c.Preemptions)
+	out.counter("vllm:prefix_cache_queries", "Tokens looked for in the prefix cache.", c.PromptTokens)
+	out.counter("vllm:prefix_cache_hits", "Tokens found in the prefix cache.", c.LocalHitTokens)
+	out.counter("vllm:prompt_tokens", "Prompt tokens of requests that have run.", c.PromptTokens)
+	out.counter("vllm:prompt_tokens_cached", "Prompt tokens that were not computed.", cached)
+	for source, n := range map[string]int64{
+		"local_compute": c.PromptTokens - cached, "local_cache_hit": c.LocalHitTokens, "external_kv_transfer": c.ExternalHitTokens,
+	} {
+		out.counter("vllm:prompt_tokens_by_source", "Prompt tokens by where their KV came from.", n, "source", source)
+	}
+	out.counter("vllm:generation_tokens", "Tokens generated.", c.OutputTokens)
+	out.counter("kvhost_requests_aborted", "Requests whose client left.", c.Aborted)
+	out.counter("kvhost_requests_failed", "Requests that a failed load or the engine ended.", c.Failed)
+	out.counter("kvhost_wrong_kv_blocks", "Blocks that the engine found wrong. Any is a bug in kvhost.", s.Engine.WrongBlocks)
+	out.counter("kvhost_engine_restarts", "Times that the engine was started again.", s.Engine.Restarts)
+	out.gauge("kvhost_held_blocks", "Blocks held by requests and copies.", float64(s.HeldBlocks))
+	out.gauge("kvhost_stalled_seconds", "How long there has been work that did not advance.", s.Stalled.Seconds())
+}
+
+func (m *metrics) collectConnector(out samples, s enginecore.Status) {
+	c, t, plain := s.Requests, s.Transfers, samples{out: out.out}
+	plain.counter("vllm:external_prefix_cache_queries", "Prompt tokens that the prefix cache lacked.", c.PromptTokens-c.LocalHitTokens)
+	plain.counter("vllm:external_prefix_cache_hits", "Prompt tokens loaded from the connector.", c.ExternalHitTokens)
+	plain.counter("vllm:kv_offload_load_bytes", "KV bytes loaded and verified.", s.LoadedBytes)
+	plain.counter("vllm:kv_offload_store_bytes", "KV bytes stored.", s.StoredBytes)
+
+	out.gauge("kvhost_connector_up", "Whether the connector is running.", oneIf(s.Plugin != nil))
+	out.gauge("kvhost_connector_resting", "Whether the connector is being rested after failures.", oneIf(s.Resting))
+	out.counter("kvhost_connector_restarts", "Times that the connector was started again.", s.Restarts)
+	out.counter("kvhost_connector_rejected_chunks", "Loaded chunks that failed their seal.", t.Rejected)
+	out.counter("kvhost_connector_dropped_chunks", "Chunks that the host gave up storing.", t.Dropped)
+	out.counter("kvhost_connector_timeouts", "Deadlines that the connector missed.", t.Timeouts)
+	out.counter("kvhost_connector_violations", "Replies that broke the contract.", s.Violations)
+	for op, n := range map[string]int64{"lookup": t.LookupFailures, "load": t.LoadFailures, "store": t.StoreFailures} {
+		out.counter("kvhost_connector_failures", "Lookups, loads and stores that failed.", n, "op", op)
+	}
+	byTier := map[string]int64{"": s.LoadedBytes}
+	for source, n := range t.LoadedBytesBySource {
+		byTier[m.tiers.label(source)] += n
+		byTier[""] -= n
+	}
+	for tier, n := range byTier {
+		out.counter("kvhost_connector_loaded_bytes", "KV bytes loaded and verified, by the tier that served them.", n, "tier", tier)
+	}
+}
+
+func oneIf(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// samples sends figures that have some labels in common. More come as name, value.
+type samples struct {
+	out    chan<- prometheus.Metric
+	labels prometheus.Labels
+}
+
+func (s samples) gauge(name, help string, value float64, labels ...string) {
+	s.send(prometheus.GaugeValue, name, help, value, labels)
+}
+
+func (s samples) counter(name, help string, value int64, labels ...string) {
+	s.send(prometheus.CounterValue, name+"_total", help, float64(value), labels)
+}
+
+func (s samples) send(kind prometheus.ValueType, name, help string, value float64, labels []string) {
+	var names, values []string
+	for pair := range slices.Chunk(labels, 2) {
+		names, values = append(names, pair[0]), append(values, pair[1])
+	}
+	description := prometheus.NewDesc(name, help, names, s.labels)
+	metric, err := prometheus.NewConstMetric(description, kind, value, values...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(description, err)
+	}
+	s.out <- metric
+}

@@ -1,0 +1,107 @@
+package api
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+)
+
+type object = map[string]any
+
+// modelPrefix is followed by a model's name, which may hold slashes.
+const modelPrefix = "/v1/models/"
+
+func (s *Server) models(w http.ResponseWriter, _ *http.Request) error {
+	writeJSON(w, http.StatusOK, object{"object": "list", "data": []object{s.modelCard()}})
+	return nil
+}
+
+func (s *Server) model(w http.ResponseWriter, r *http.Request) error {
+	if err := s.checkModel(strings.TrimPrefix(r.URL.Path, modelPrefix)); err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, s.modelCard())
+	return nil
+}
+
+func (s *Server) modelCard() object {
+	return object{
+		"id": s.config.Model.Name, "object": "model", "created": s.started.Unix(), "owned_by": "kvhost",
+		"max_model_len": s.config.Scheduler.MaxModelLen, "engine": s.tokenizer.Describe().Name,
+	}
+}
+
+func (s *Server) ailment(status enginecore.Status) error {
+	switch {
+	case status.Engine.Down:
+		return engine.ErrDown
+	case status.Stalled > s.config.Server.StallTimeout:
+		return refuse(http.StatusServiceUnavailable, "stalled", "there is work, and none has advanced for %v", status.Stalled.Round(time.Millisecond))
+	}
+	return nil
+}
+
+func (s *Server) health(w http.ResponseWriter, _ *http.Request) error {
+	if err := s.ailment(s.loop.Status()); err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, object{"status": "ok"})
+	return nil
+}
+
+func (s *Server) reset(w http.ResponseWriter, r *http.Request) error {
+	external := false
+	for key, values := range r.URL.Query() {
+		set, err := strconv.ParseBool(values[0])
+		switch {
+		case key != "reset_external" && key != "reset_running_requests": // They always are.
+			return unsupported(key, "leave it out")
+		case err != nil:
+			return badParam(key, "must be true or false")
+		}
+		external = external || set && key == "reset_external"
+	}
+	// Ignoring a body that asks for reset_external would report a false success.
+	if r.ContentLength != 0 {
+		if body, err := s.readBody(w, r); err != nil || len(body) > 0 && !sameJSON(body, "{}") {
+			return refuse(http.StatusBadRequest, "invalid_value", "this route takes no body; use ?reset_external=true")
+		}
+	}
+	if err := s.loop.Reset(r.Context(), external); err != nil {
+		return refuse(http.StatusServiceUnavailable, "reset_failed", "%v", err)
+	}
+	writeJSON(w, http.StatusOK, object{"success": true})
+	return nil
+}
+
+func (s *Server) status(w http.ResponseWriter, _ *http.Request) error {
+	status := s.loop.Status()
+	counts, transfers := status.Requests, status.Transfers
+	var connector object
+	if s.config.Connector.Enabled() {
+		connector = object{
+			"id": s.config.Connector.ID, "up": status.Plugin != nil, "resting": status.Resting, "plugin_restarts": status.Restarts,
+			"stored_bytes": status.StoredBytes, "loaded_bytes": status.LoadedBytes,
+			"load_failures": transfers.LoadFailures, "store_failures": transfers.StoreFailures, "lookup_failures": transfers.LookupFailures,
+			"rejected_chunks": transfers.Rejected, "timeouts": transfers.Timeouts,
+		}
+		if status.Plugin != nil {
+			connector["pid"] = status.Plugin.PID()
+		}
+	}
+	writeJSON(w, http.StatusOK, object{
+		"model": s.config.Model.Name, "engine": s.tokenizer.Describe().Name, "healthy": s.ailment(status) == nil,
+		"engine_pid": status.Engine.PID, "engine_restarts": status.Engine.Restarts,
+		"uptime_seconds": int64(time.Since(s.started).Seconds()),
+		"waiting":        status.Waiting + status.Holding, "running": status.Running,
+		"requests": counts.Requests, "finished": counts.Finished, "failed": counts.Failed, "aborted": counts.Aborted,
+		"prompt_tokens": counts.PromptTokens, "local_hit_tokens": counts.LocalHitTokens, "external_hit_tokens": counts.ExternalHitTokens,
+		"computed_tokens": counts.PromptTokens - counts.LocalHitTokens - counts.ExternalHitTokens, "output_tokens": counts.OutputTokens,
+		"held_blocks": status.HeldBlocks, "wrong_kv_blocks": status.Engine.WrongBlocks, "connector": connector,
+	})
+	return nil
+}

@@ -1,0 +1,144 @@
+// Package api is the OpenAI-compatible HTTP face of a loop, with its health,
+// status and metrics.
+package api
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+)
+
+const (
+	// clientTimeout is how long a client may take to send a request, or to accept
+	// the next part of an answer.
+	clientTimeout = time.Minute
+	// farewell is how long requests that were cut off get to say so.
+	farewell = 3 * time.Second
+)
+
+// Server answers HTTP requests.
+type Server struct {
+	config    config.Config
+	tokenizer engine.Tokenizer
+	logger    hclog.Logger
+	loop      *enginecore.Loop
+	metrics   *metrics
+	started   time.Time
+	// places holds a token for each completion, from before its body is read.
+	places chan struct{}
+}
+
+// New starts the connector, which only Serve stops again.
+func New(ctx context.Context, o enginecore.Options) (*Server, error) {
+	s := &Server{
+		config: o.Config, tokenizer: o.Tokenizer, logger: o.Target.Env.Logger, metrics: newMetrics(o.Config), started: time.Now(),
+		places: make(chan struct{}, o.Config.Scheduler.MaxNumSeqs+o.Config.Server.MaxQueued),
+	}
+	var err error
+	s.loop, err = enginecore.New(ctx, o, s.metrics.observeCall)
+	return s, err
+}
+
+// Serve answers until ctx ends. Then it takes no new request, and gives those that
+// it has the drain timeout to finish.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	web := &http.Server{
+		Handler: s.handler(), ReadTimeout: clientTimeout, IdleTimeout: 2 * clientTimeout,
+		ErrorLog: s.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+	}
+	stepping, stopStepping := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopStepping()
+	ctx, fail := context.WithCancel(ctx)
+	defer fail()
+	var running sync.WaitGroup
+	var webErr error
+	running.Go(func() { s.loop.Run(stepping) })
+	running.Go(func() {
+		defer fail()
+		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			webErr = err
+		}
+	})
+
+	<-ctx.Done()
+	if !shutDown(web, s.config.Server.DrainTimeout) && len(s.places) > 0 {
+		s.logger.Warn("server.drain_timeout has passed; cutting requests off", "requests", len(s.places))
+	}
+	stopStepping()
+	shutDown(web, farewell)
+	_ = web.Close()
+	running.Wait()
+	return errors.Join(webErr, s.loop.Close())
+}
+
+func shutDown(web *http.Server, patience time.Duration) (drained bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return web.Shutdown(ctx) == nil
+}
+
+type route struct {
+	method string
+	// open routes need no API key.
+	open   bool
+	handle func(http.ResponseWriter, *http.Request) error
+}
+
+// handler routes by itself, since every refusal must have OpenAI's shape.
+func (s *Server) handler() http.Handler {
+	routes := map[string]route{
+		"/v1/completions":      {http.MethodPost, false, s.completions(textAPI{})},
+		"/v1/chat/completions": {http.MethodPost, false, s.completions(chatAPI{})},
+		"/v1/models":           {http.MethodGet, false, s.models},
+		modelPrefix:            {http.MethodGet, false, s.model},
+		"/reset_prefix_cache":  {http.MethodPost, false, s.reset},
+		"/status":              {http.MethodGet, false, s.status},
+		"/health":              {http.MethodGet, true, s.health},
+		"/metrics":             {http.MethodGet, true, s.metrics.handler(s.loop, s.logger)},
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		path := r.URL.Path
+		if strings.HasPrefix(path, modelPrefix) {
+			path = modelPrefix
+		}
+		var err error
+		switch route, found := routes[path]; {
+		case !route.open && !s.authorized(r):
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			err = refuse(http.StatusUnauthorized, "invalid_api_key", "send the server's API key as Authorization: Bearer KEY")
+		case !found:
+			err = refuse(http.StatusNotFound, "unknown_url", "there is no route %q", r.URL.Path)
+		case r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet):
+			w.Header().Set("Allow", route.method)
+			err = refuse(http.StatusMethodNotAllowed, "method_not_allowed", "use %s for %s", route.method, r.URL.Path)
+		default:
+			err = route.handle(w, r)
+		}
+		if err != nil {
+			refusal := asAPIError(err)
+			s.metrics.errors.WithLabelValues(refusal.Code).Inc()
+			writeJSON(w, refusal.status, errorBody{refusal})
+		}
+	})
+}
+
+func (s *Server) authorized(r *http.Request) bool {
+	if s.config.Server.APIKey == "" {
+		return true
+	}
+	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	given, want := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(s.config.Server.APIKey))
+	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], want[:]) == 1
+}

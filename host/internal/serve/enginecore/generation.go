@@ -1,0 +1,153 @@
+package enginecore
+
+import (
+	"context"
+	"sort"
+	"sync"
+	"time"
+
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
+	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// Request is a prompt and how to continue it.
+type Request struct {
+	// Prompt is not empty. The loop may append to it, but changes nothing.
+	Prompt []kv.Token
+	Salt   string
+	// MaxTokens 0 stands for as many as fit.
+	MaxTokens           sdk.Tokens
+	MaxLoad, MaxOffload *sdk.Tokens
+	Sampling            engine.Sampling
+	// Stop holds no empty string.
+	Stop      []string
+	IgnoreEOS bool
+}
+
+// Piece is a generated token, and the text that has become final with it.
+type Piece struct {
+	Token kv.Token
+	Text  string
+}
+
+// Result is how a generation ended.
+type Result struct {
+	// Stopped is set if a stop string or the model ended it, rather than its length.
+	Stopped bool
+	// Rest is the text that was still held back.
+	Rest                                     string
+	PromptTokens, CachedTokens, OutputTokens sdk.Tokens
+	Started, FirstToken, LastToken           time.Time
+}
+
+// Generation is a request in progress. Its output waits here for its reader, so a
+// slow client never holds up a step.
+type Generation struct {
+	loop *Loop
+	// These belong to the loop until ended is set.
+	request   *scheduler.Request
+	sampling  engine.Sampling
+	ignoreEOS bool
+	text      textFilter
+	result    Result
+	// lostSteps counts the engine's deaths since the request first got to furthest.
+	furthest  sdk.Tokens
+	lostSteps int
+
+	mu     sync.Mutex
+	pieces []Piece
+	ended  bool
+	wake   chan struct{}
+}
+
+// Submit queues a request, or returns a [scheduler.ErrTooLong]. It hashes the prompt on
+// the caller's goroutine. The caller must Close the generation.
+func (l *Loop) Submit(r Request) (*Generation, error) {
+	prompt := sdk.Tokens(len(r.Prompt))
+	if r.MaxTokens == 0 {
+		fitting := sort.Search(int(l.options.Config.Scheduler.MaxModelLen), func(n int) bool { return l.scheduler.Fits(prompt, sdk.Tokens(n+1)) != nil })
+		r.MaxTokens = max(sdk.Tokens(fitting), 1)
+	}
+	if err := l.scheduler.Fits(prompt, r.MaxTokens); err != nil {
+		return nil, err
+	}
+	g := &Generation{
+		loop: l, sampling: r.Sampling, ignoreEOS: r.IgnoreEOS, text: textFilter{stops: r.Stop}, wake: make(chan struct{}, 1),
+		request: &scheduler.Request{
+			Sequence:     l.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
+			PromptTokens: prompt, MaxTokens: r.MaxTokens, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
+		},
+	}
+	l.post(func() {
+		l.generations[g.request.Sequence] = g
+		l.scheduler.Add(g.request)
+	})
+	return g, nil
+}
+
+// Next waits for more output. With the last of it comes a result or an error.
+func (g *Generation) Next(ctx context.Context) ([]Piece, *Result, error) {
+	var err error
+	select {
+	case <-g.wake:
+	case <-g.loop.stopped:
+		err = ErrStopped
+	case <-ctx.Done():
+		return nil, nil, ctx.Err()
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	pieces := g.pieces
+	g.pieces = nil
+	switch {
+	case !g.ended:
+		return pieces, nil, err
+	case g.request.Err != nil:
+		return pieces, nil, g.request.Err
+	}
+	return pieces, &g.result, nil
+}
+
+// Close aborts the request, in whatever state, unless it has ended.
+func (g *Generation) Close() {
+	g.loop.post(func() { g.loop.scheduler.Abort(g.request) })
+}
+
+func (g *Generation) reach(position sdk.Tokens) {
+	if position > g.furthest {
+		g.furthest, g.lostSteps = position, 0
+	}
+}
+
+// sampled passes on the request's newest token, and reports whether it is the last.
+func (g *Generation) sampled(tokenizer engine.Tokenizer) (stop bool) {
+	output := g.request.Output()
+	if g.result.LastToken = time.Now(); len(output) == 1 {
+		g.result.FirstToken = g.result.LastToken
+	}
+	token := output[len(output)-1]
+	text, ends := tokenizer.Piece(token)
+	text, matched := g.text.push(text)
+	g.result.Stopped = matched || ends && !g.ignoreEOS
+	g.notify(func() { g.pieces = append(g.pieces, Piece{token, text}) })
+	return g.result.Stopped
+}
+
+func (g *Generation) end() {
+	r := g.request
+	g.result.Rest, g.result.PromptTokens = g.text.held, r.PromptTokens
+	g.result.CachedTokens, g.result.OutputTokens = r.LocalHit+r.ExternalHit, r.Sequence.Len()-r.PromptTokens
+	g.notify(func() { g.ended = true })
+}
+
+func (g *Generation) notify(change func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	change()
+	select {
+	case g.wake <- struct{}{}:
+	default:
+	}
+}

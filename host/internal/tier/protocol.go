@@ -1,0 +1,64 @@
+package tier
+
+import "github.com/kvhost/kvhost/sdk"
+
+// The engine writes a Hello and then each step's list of requests, and reads reports,
+// all as JSON Lines. The other end is integrations/vllm, which ships with this binary.
+
+// Hello describes the engine's rows.
+type Hello struct {
+	// Identity is all that changes the bytes of a row, but for its tokens.
+	Identity string `json:"identity"`
+	// Revision names the weights, if the engine can tell.
+	Revision string `json:"revision"`
+	RowBytes int    `json:"row_bytes"`
+	// Segments hold the rows, back to back.
+	Segments []Segment `json:"segments"`
+}
+
+// Segment is a range of a file that this process has inherited.
+type Segment struct {
+	FD     int   `json:"fd"`
+	Offset int64 `json:"offset"`
+	Bytes  int   `json:"bytes"`
+}
+
+type request struct {
+	// Op is lookup, withdraw, store, load or ping.
+	Op string `json:"op"`
+	// ID names a lookup or a job; the two are counted apart.
+	ID int64 `json:"id"`
+	// Chain names the engine's request. It is 0 in all its lookups but the first.
+	Chain     uint64       `json:"chain"`
+	Keys      [][]byte     `json:"keys"`
+	Positions []sdk.Chunks `json:"positions"`
+	Rows      []int        `json:"rows"`
+
+	// wrapped are Keys as the connector knows them.
+	wrapped []sdk.Key
+}
+
+type report struct {
+	// Busy announces a silence of up to that many seconds.
+	Busy    float64  `json:"busy,omitempty"`
+	Lookups []answer `json:"lookups,omitempty"`
+	// Jobs have ended, and will not touch their rows again.
+	Jobs []answer `json:"jobs,omitempty"`
+	// Status says that the bridge is ready, and then answers each ping.
+	Status *status `json:"status,omitempty"`
+}
+
+// answer says which keys hit, loaded or were accepted.
+type answer struct {
+	ID      int64   `json:"id"`
+	OK      []bool  `json:"ok"`
+	Seconds float64 `json:"seconds,omitempty"`
+}
+
+type status struct {
+	Up bool `json:"up"`
+	// Counts are since this process started.
+	Counts map[string]int64 `json:"counts"`
+	// Stats are the connector's own, as of the ping before.
+	Stats []sdk.Stat `json:"stats,omitempty"`
+}
