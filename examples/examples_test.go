@@ -24,12 +24,6 @@ func TestScaffold(t *testing.T) {
 	replays(t, dir)
 }
 
-func TestConnectorBuiltAtTheBaseline(t *testing.T) {
-	dir := scaffold(t, fromMake(t, "BASELINE_TREE"))
-	conforms(t, dir)
-	replays(t, dir)
-}
-
 func TestValkey(t *testing.T) {
 	url, dir := startValkey(t), t.TempDir()
 	t.Setenv("VALKEY_TEST_URL", url)

@@ -2,16 +2,20 @@
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 BASELINE := $(shell cat .ci/baseline)
 BASELINE_TREE := $(CACHE)/baseline-$(BASELINE)
+BASELINE_PROGRAM := $(BASELINE_TREE)/bin/kvhost
 
-.PHONY: test-compat compat-proto compat-generated compat-api compat-plugin
+.PHONY: test-compat compat-proto compat-generated compat-api compat-programs
 
-test-compat: compat-generated compat-proto compat-api compat-plugin
+test-compat: compat-generated compat-proto compat-api compat-programs
 
 $(BASELINE_TREE):
 	rm -rf $@.part && mkdir -p $@.part
 	git archive --output $@.part/tree.tar $(BASELINE)
 	tar -xf $@.part/tree.tar -C $@.part && rm $@.part/tree.tar
 	mv $@.part $@
+
+$(BASELINE_PROGRAM): | $(BASELINE_TREE)
+	$(MAKE) -C $(BASELINE_TREE) build
 
 compat-generated:
 	set -e; before=$$(mktemp -d); trap 'rm -r $$before' EXIT; cp -r sdk/internal/pb $$before; \
@@ -26,12 +30,12 @@ compat-proto: $(BASELINE_TREE)
 compat-api: $(BASELINE_TREE)
 	@$(call go-tool,apidiff,golang.org/x/exp/cmd/apidiff,$(APIDIFF_VERSION))
 	set -e; api=$$(mktemp); trap 'rm $$api' EXIT; \
-	packages=$$(go list -C $(BASELINE_TREE) ./sdk/... | grep -v /internal); \
+	packages=$$(go list -C $(BASELINE_TREE) -f '{{if ne .Name "main"}}{{.ImportPath}}{{end}}' ./... | grep -v /internal); \
 	for package in $$packages; do \
 		(cd $(BASELINE_TREE) && $(TOOLS)/apidiff -w $$api $$package); \
 		breaks=$$($(TOOLS)/apidiff -incompatible $$api $$package); \
 		[ -z "$$breaks" ] || { printf '%s breaks its API:\n%s\n' $$package "$$breaks" >&2; exit 1; }; \
 	done
 
-compat-plugin: build $(BASELINE_TREE)
-	BASELINE_TREE="$(BASELINE_TREE)" $(test-from-outside) -run Baseline
+compat-programs: build $(BASELINE_PROGRAM)
+	BASELINE_TREE="$(BASELINE_TREE)" BASELINE_PROGRAM="$(BASELINE_PROGRAM)" $(test-from-outside) -run Baseline
