@@ -1,6 +1,6 @@
 // Package supervise starts processes that cannot outlive their parent, and keeps
-// them running. The host uses it for plugins; a connector can use it for its own
-// helpers.
+// them running; [Backoff] and [Breaker] pace the retries of whatever fails. The
+// host uses it for plugins; a connector can use it for its own helpers.
 package supervise
 
 import (
@@ -69,6 +69,7 @@ func (k *Keeper[P]) run(start func(context.Context) (P, error), logger hclog.Log
 }
 
 func (k *Keeper[P]) keep(ctx context.Context, start func(context.Context) (P, error), logger hclog.Logger) {
+	backoff := Backoff{First: firstDelay, Longest: lastDelay}
 	var delay time.Duration
 	for p := k.current; ; {
 		if born := time.Now(); k.done != nil {
@@ -79,6 +80,7 @@ func (k *Keeper[P]) keep(ctx context.Context, start func(context.Context) (P, er
 			}
 			logger.Warn("process ended; restarting it", "cause", p.Err())
 			if worker, ok := any(p).(interface{ Worked() bool }); time.Since(born) > steadyAge || ok && worker.Worked() {
+				backoff.Reset()
 				delay = 0
 			}
 		}
@@ -88,7 +90,7 @@ func (k *Keeper[P]) keep(ctx context.Context, start func(context.Context) (P, er
 			case <-ctx.Done():
 				return
 			}
-			delay = min(max(2*delay, firstDelay), lastDelay)
+			delay = backoff.Next()
 			var err error
 			if p, err = start(restart.With(ctx, k.Restarts()+1)); err == nil {
 				break
