@@ -28,8 +28,8 @@ const ContractVersion = 1
 // An error fails the whole call; wrap one of [ErrUnavailable] and its siblings
 // to tell the host what to do. Otherwise the results match the chunks one to one.
 //
-// A connector may also be an [io.Closer], a [Hinter], a [Resetter], a [Flusher],
-// a [StatsReporter] or a [TraitsDeclarer].
+// A connector may also be an [io.Closer], a [Locator], a [Hinter], a [Resetter],
+// a [Flusher], a [StatsReporter] or a [TraitsDeclarer].
 type Connector interface {
 	// Lookup answers Hit, Miss or Pending for each chunk. A hit pins nothing.
 	Lookup(ctx context.Context, chunks []Chunk) ([]Outcome, error)
@@ -91,12 +91,21 @@ func (o Outcome) String() string {
 	return names[o]
 }
 
-// Result is the end of one chunk's load.
+// Result is the end of one chunk's load, or of its lookup by a [Locator].
 type Result struct {
 	Outcome Outcome
-	// Source optionally names the child and tier that served the chunk, as in
+	// Source optionally names the child and tier that has the chunk, as in
 	// "local/disk". It becomes a label in reports, so keep the set small.
 	Source string
+}
+
+// Locator is for a connector whose sources differ in speed, such as memory and a
+// remote store. The host measures each source apart, so it can tell before a load
+// whether computing would be quicker.
+type Locator interface {
+	// Locate is called in place of Lookup. It gives the same outcomes, and for
+	// each Hit the Source that a load would report now.
+	Locate(ctx context.Context, chunks []Chunk) ([]Result, error)
 }
 
 // Verify reports whether value is whole and was stored under key. The host

@@ -32,15 +32,17 @@ func (s *session) dispatch(ctx context.Context, call *pb.Call, reply *pb.Reply) 
 	}
 	switch call.Op {
 	case pb.Op_OP_LOOKUP:
+		if locator, ok := s.connector.(Locator); ok {
+			results, err := locator.Locate(ctx, chunks)
+			reply.Outcomes, reply.Sources = encodeResults(results)
+			return err
+		}
 		outcomes, err := s.connector.Lookup(ctx, chunks)
 		reply.Outcomes = encodeOutcomes(outcomes)
 		return err
 	case pb.Op_OP_LOAD:
 		results, err := s.connector.Load(ctx, chunks)
-		reply.Outcomes, reply.Sources = make([]pb.Outcome, len(results)), make([]string, len(results))
-		for i, result := range results {
-			reply.Outcomes[i], reply.Sources[i] = pb.Outcome(result.Outcome), validText(result.Source)
-		}
+		reply.Outcomes, reply.Sources = encodeResults(results)
 		return err
 	case pb.Op_OP_STORE:
 		outcomes, err := s.connector.Store(ctx, chunks)
@@ -150,6 +152,22 @@ func encodeOutcomes(outcomes []Outcome) []pb.Outcome {
 		encoded[i] = pb.Outcome(outcome)
 	}
 	return encoded
+}
+
+// encodeResults gives no sources if none is named, as in most lookups that miss.
+func encodeResults(results []Result) (outcomes []pb.Outcome, sources []string) {
+	outcomes = make([]pb.Outcome, len(results))
+	for i, result := range results {
+		outcomes[i] = pb.Outcome(result.Outcome)
+		if result.Source == "" {
+			continue
+		}
+		if sources == nil {
+			sources = make([]string, len(results))
+		}
+		sources[i] = validText(result.Source)
+	}
+	return outcomes, sources
 }
 
 // encodeError picks the gravest class that err wraps.

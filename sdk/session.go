@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -30,6 +31,12 @@ type session struct {
 	// Lookups and other short calls have workers of their own, so that they
 	// never wait behind a transfer.
 	transfers, control *workers
+	// ordered is the one worker that runs ordered batches, and fatal is the first
+	// fatal error that it met.
+	ordered *workers
+	fatal   atomic.Pointer[pb.Error]
+	// sending keeps the ordered worker and the outbox from sending at once.
+	sending sync.Mutex
 
 	mu      sync.Mutex
 	cancels map[uint64]context.CancelFunc
@@ -106,11 +113,13 @@ func declare(c Connector) (*pb.Opened, error) {
 	}
 	opened := &pb.Opened{
 		Concurrency:    defaultConcurrency,
+		OrderedBatches: true,
 		DeclinesStores: traits.DeclinesStores, Persistent: traits.Persistent, Shared: traits.Shared,
 	}
 	if traits.Concurrency > 0 {
 		opened.Concurrency = uint32(traits.Concurrency)
 	}
+	_, opened.LookupSources = c.(Locator)
 	_, opened.CanReset = c.(Resetter)
 	_, opened.CanFlush = c.(Flusher)
 	_, opened.CanStats = c.(StatsReporter)
@@ -126,12 +135,15 @@ func declare(c Connector) (*pb.Opened, error) {
 
 // serve runs batches until the host closes its side and every call has ended.
 func (s *session) serve(concurrency int) error {
-	s.transfers, s.control = startWorkers(concurrency), startWorkers(max(concurrency, defaultConcurrency))
+	s.transfers = startWorkers(concurrency)
+	s.control = startWorkers(max(concurrency, defaultConcurrency))
+	s.ordered = startWorkers(1)
 	sent := make(chan error, 1)
 	go func() { sent <- s.replies.Drain(s.send) }()
 	err := s.receive()
 	s.transfers.finish()
 	s.control.finish()
+	s.ordered.finish()
 	s.replies.Close()
 	return errors.Join(err, <-sent)
 }
@@ -145,13 +157,10 @@ func (s *session) receive() error {
 			return err
 		}
 		batch := message.GetBatch()
-		if err := s.hint(batch.GetHints()); err != nil {
-			// A hint has no id to answer to, but the host acts on any fatal reply.
-			s.replies.Put(&pb.Reply{Error: encodeError(err)})
+		if batch.GetOrdered() {
+			s.startInOrder(batch)
+		} else if err := s.startBatch(batch); err != nil {
 			return err
-		}
-		for _, call := range batch.GetCalls() {
-			s.start(call)
 		}
 		for _, id := range batch.GetCancels() {
 			s.cancel(id)
@@ -159,11 +168,20 @@ func (s *session) receive() error {
 	}
 }
 
+func (s *session) startBatch(batch *pb.Batch) error {
+	if err := s.hint(batch.GetHints()); err != nil {
+		// A hint has no id to answer to, but the host acts on any fatal reply.
+		s.replies.Put(&pb.Reply{Error: encodeError(err)})
+		return err
+	}
+	for _, call := range batch.GetCalls() {
+		s.start(call)
+	}
+	return nil
+}
+
 func (s *session) start(call *pb.Call) {
-	ctx, cancel := context.WithCancel(s.stream.Context())
-	s.mu.Lock()
-	s.cancels[call.Id] = cancel
-	s.mu.Unlock()
+	ctx := s.register(call.Id)
 	pool := s.control
 	if call.Op == pb.Op_OP_LOAD || call.Op == pb.Op_OP_STORE {
 		pool = s.transfers
@@ -177,6 +195,15 @@ func (s *session) start(call *pb.Call) {
 	})
 }
 
+// register returns the context that ends when the call is cancelled.
+func (s *session) register(id uint64) context.Context {
+	ctx, cancel := context.WithCancel(s.stream.Context())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cancels[id] = cancel
+	return ctx
+}
+
 func (s *session) cancel(id uint64) {
 	s.mu.Lock()
 	cancel, ok := s.cancels[id]
@@ -188,6 +215,8 @@ func (s *session) cancel(id uint64) {
 }
 
 func (s *session) send(replies []*pb.Reply) error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
 	for len(replies) > 0 {
 		n, size := 0, 0
 		for ; n < len(replies) && size < wire.MessageBytes; n++ {

@@ -31,6 +31,14 @@ func (p *Process) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome
 	return outcomes(p.do(ctx, OpLookup, chunks))
 }
 
+// LookupWithSources is Lookup with the source of each hit, if the connector names
+// it. Process is no [sdk.Locator], since that would bypass the Lookup of a type
+// that embeds it.
+func (p *Process) LookupWithSources(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
+	reply := p.do(ctx, OpLookup, chunks)
+	return reply.Results, reply.Err
+}
+
 // Load implements [sdk.Connector]. It does not check seals.
 func (p *Process) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
 	reply := p.do(ctx, OpLoad, chunks)

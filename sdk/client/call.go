@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -66,6 +67,8 @@ type Reply struct {
 type part struct {
 	call       *Call
 	start, end int
+	// lockstep is set if the part is sent in its turn, by the process's lockstep.
+	lockstep *turn
 }
 
 const (
@@ -79,11 +82,17 @@ const (
 // Send queues hints and calls as one batch, and never blocks. Calls have no
 // deadline until they are cancelled.
 func (p *Process) Send(hints []sdk.Chain, calls ...*Call) {
+	if p.outbox.Len() >= hintBacklog {
+		hints = nil
+	}
+	p.send(hints, calls, p.outbox.Put)
+}
+
+// send registers the calls and hands their batch to queue, with p.mu held.
+func (p *Process) send(hints []sdk.Chain, calls []*Call, queue func(*pb.Batch)) {
 	batch := &pb.Batch{}
-	if p.outbox.Len() < hintBacklog {
-		for _, chain := range hints {
-			batch.Hints = append(batch.Hints, encodeChain(chain))
-		}
+	for _, chain := range hints {
+		batch.Hints = append(batch.Hints, encodeChain(chain))
 	}
 	refused := map[*Call]error{}
 	p.mu.Lock()
@@ -95,7 +104,7 @@ func (p *Process) Send(hints []sdk.Chain, calls ...*Call) {
 		batch.Calls = append(batch.Calls, encoded...)
 	}
 	if p.open != nil && len(batch.Hints)+len(batch.Calls) > 0 {
-		p.outbox.Put(batch)
+		queue(batch)
 	}
 	p.mu.Unlock()
 	for call, err := range refused {
@@ -126,11 +135,13 @@ func (p *Process) register(call *Call) ([]*pb.Call, error) {
 		if err != nil {
 			return nil, err
 		}
-		encoded, parts = append(encoded, &pb.Call{Op: pb.Op(call.Op), Runs: runs}), append(parts, &part{call, start, end})
+		encoded = append(encoded, &pb.Call{Op: pb.Op(call.Op), Runs: runs})
+		parts = append(parts, &part{call: call, start: start, end: end})
 	}
 	for i, wireCall := range encoded {
 		p.lastID++
-		wireCall.Id, p.open[p.lastID] = p.lastID, parts[i]
+		wireCall.Id = p.lastID
+		p.open[p.lastID] = parts[i]
 		if call.Op == OpStore && len(call.Chunks) > 0 {
 			wireCall.Chain = call.Chunks[0].Chain
 		}
@@ -146,15 +157,37 @@ func (p *Process) register(call *Call) ([]*pb.Call, error) {
 // Cancel tells the connector that nobody waits for a call any more. If the call
 // is still open after the [Grace] period, the process is killed, which ends it.
 func (p *Process) Cancel(call *Call) {
+	for _, part := range p.cancel(call) {
+		p.finish(part, nil, &classError{sdk.ErrUnavailable, context.Canceled.Error()})
+	}
+}
+
+// cancel returns the parts that the connector was never sent, for the caller to end.
+func (p *Process) cancel(call *Call) (unsent []*part) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if call.left == 0 || call.overdue != nil {
-		return
+		return nil
+	}
+	var sent []uint64
+	for _, id := range call.ids {
+		switch part := p.open[id]; {
+		case part == nil: // It has ended.
+		case part.lockstep != nil && !part.lockstep.sent:
+			delete(p.open, id)
+			unsent = append(unsent, part)
+		default:
+			sent = append(sent, id)
+		}
+	}
+	if len(sent) == 0 {
+		return unsent
 	}
 	call.overdue = time.AfterFunc(p.grace, func() {
 		p.Kill(fmt.Errorf("it was killed because a %v was still open %v after it was cancelled", call.Op, p.grace))
 	})
-	p.outbox.Put(&pb.Batch{Cancels: call.ids})
+	p.outbox.Put(&pb.Batch{Cancels: sent})
+	return unsent
 }
 
 // transmit sends batches in order, split where they would grow too large.
@@ -162,6 +195,7 @@ func (p *Process) transmit(batches []*pb.Batch) (err error) {
 	for _, batch := range batches {
 		message, size := &pb.Batch{}, 0
 		send := func() {
+			message.Ordered = batch.Ordered
 			if err == nil {
 				err = p.stream.Send(&pb.HostMessage{Message: &pb.HostMessage_Batch{Batch: message}})
 			}

@@ -143,14 +143,19 @@ type pending struct {
 	ended chan client.Reply
 }
 
-func send(p *client.Process, op client.Op, chunks []sdk.Chunk) pending {
+func newPending(op client.Op, chunks []sdk.Chunk) pending {
 	ended := make(chan client.Reply, 1)
 	call := &client.Call{Op: op, Chunks: chunks, Done: func(reply client.Reply) {
 		ended <- reply
 		close(ended)
 	}}
-	p.Send(nil, call)
 	return pending{call, ended}
+}
+
+func send(p *client.Process, op client.Op, chunks []sdk.Chunk) pending {
+	call := newPending(op, chunks)
+	p.Send(nil, call.Call)
+	return call
 }
 
 func (c pending) wait(t *testing.T) client.Reply {

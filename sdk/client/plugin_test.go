@@ -32,6 +32,7 @@ const (
 	flagEntered = 1 + iota
 	flagGate
 	flagFlushed
+	flagFlushHangs
 )
 
 func flag(window []byte, which int) *byte { return &window[len(window)-which] }
@@ -48,7 +49,8 @@ type scriptedOptions struct {
 		Key  string `json:"key" secret:"true"`
 		Name string `json:"name"`
 	} `json:"tls"`
-	Children []sdk.Spec `json:"children"`
+	Children    []sdk.Spec `json:"children"`
+	NoteFlushes bool       `json:"note_flushes"`
 }
 
 // scripted is a real store in memory that misbehaves on request.
@@ -190,7 +192,15 @@ func (s *scripted) Hint(chain sdk.Chain) {
 	}
 }
 
-func (s *scripted) Flush(context.Context) error {
+func (s *scripted) Flush(ctx context.Context) error {
+	if s.options.NoteFlushes {
+		s.note("flush", 0)
+	}
+	if *flag(s.env.Window, flagFlushHangs) == 1 {
+		*flag(s.env.Window, flagEntered) = 1
+		<-ctx.Done()
+		return ctx.Err()
+	}
 	time.Sleep(s.options.FlushTime)
 	*flag(s.env.Window, flagFlushed) = 1
 	return nil

@@ -45,6 +45,7 @@ type Process struct {
 	open     map[uint64]*part // nil once the process is gone
 	cause    error
 	stopping bool
+	lockstep lockstep
 }
 
 var errStopped = errors.New("it was stopped")
@@ -140,8 +141,10 @@ func (p *Process) Kill(cause error) {
 func (p *Process) Stop() error {
 	p.mu.Lock()
 	p.stopping = true
+	if !p.lockstep.busy {
+		p.outbox.Close() // Otherwise the end of the last turn does.
+	}
 	p.mu.Unlock()
-	p.outbox.Close()
 	overdue := time.AfterFunc(p.spec.StopTimeout, func() {
 		p.Kill(fmt.Errorf("it was killed because it did not stop within its stop_timeout of %v", p.spec.StopTimeout))
 	})

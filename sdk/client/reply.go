@@ -40,8 +40,12 @@ func (p *Process) accept(reply *pb.Reply) {
 	p.mu.Lock()
 	part := p.open[reply.Id]
 	delete(p.open, reply.Id)
+	if part != nil && part.lockstep != nil {
+		reply = p.endTurn(part, reply)
+	}
 	p.mu.Unlock()
 	switch {
+	case reply == nil: // The part ends with its flush.
 	case part == nil:
 		_ = p.violation(fmt.Sprintf("a reply to call %d, which is not open", reply.Id))
 	case reply.Error != nil:

@@ -219,8 +219,8 @@ func (Outcome) EnumDescriptor() ([]byte, []int) {
 type ErrorClass int32
 
 const (
-	// The store cannot be reached just now. If this goes on, the host rests the
-	// connector and probes it from time to time.
+	// The store cannot be reached just now. If this goes on, the host's circuit
+	// breaker opens, and it probes the connector from time to time.
 	ErrorClass_ERROR_CLASS_UNAVAILABLE ErrorClass = 0
 	// There is no room. The host drops the store and carries on.
 	ErrorClass_ERROR_CLASS_FULL ErrorClass = 1
@@ -862,7 +862,7 @@ func (x *Command) GetArgv() []string {
 type Opened struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Set if the connector refuses to open. The message names the option or the
-	// cause, and the mend.
+	// cause, and the fix.
 	Error *Error `protobuf:"bytes,1,opt,name=error,proto3" json:"error,omitempty"`
 	// How many loads and stores it works on at once. The host may send more.
 	Concurrency uint32 `protobuf:"varint,2,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
@@ -878,7 +878,11 @@ type Opened struct {
 	Shared bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
 	// The settings of each connector that this one started, as JSON objects
 	// without secrets, for `kvhost check`.
-	ChildrenJson  []string `protobuf:"bytes,9,rep,name=children_json,json=childrenJson,proto3" json:"children_json,omitempty"`
+	ChildrenJson []string `protobuf:"bytes,9,rep,name=children_json,json=childrenJson,proto3" json:"children_json,omitempty"`
+	// It obeys Batch.ordered.
+	OrderedBatches bool `protobuf:"varint,10,opt,name=ordered_batches,json=orderedBatches,proto3" json:"ordered_batches,omitempty"`
+	// Its replies to lookups name the source of each hit.
+	LookupSources bool `protobuf:"varint,11,opt,name=lookup_sources,json=lookupSources,proto3" json:"lookup_sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -976,15 +980,34 @@ func (x *Opened) GetChildrenJson() []string {
 	return nil
 }
 
+func (x *Opened) GetOrderedBatches() bool {
+	if x != nil {
+		return x.OrderedBatches
+	}
+	return false
+}
+
+func (x *Opened) GetLookupSources() bool {
+	if x != nil {
+		return x.LookupSources
+	}
+	return false
+}
+
 // Batch is taken in field order: hints, then calls, then cancellations. Calls
-// may run in any order and at the same time.
+// may run in any order and at the same time, unless the batch is ordered.
 type Batch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Hints []*Chain               `protobuf:"bytes,1,rep,name=hints,proto3" json:"hints,omitempty"`
 	Calls []*Call                `protobuf:"bytes,2,rep,name=calls,proto3" json:"calls,omitempty"`
 	// Ids of calls that the host no longer waits for. Each must still end, and
 	// soon, or the process is killed. An id that has already ended is ignored.
-	Cancels       []uint64 `protobuf:"varint,3,rep,packed,name=cancels,proto3" json:"cancels,omitempty"`
+	Cancels []uint64 `protobuf:"varint,3,rep,packed,name=cancels,proto3" json:"cancels,omitempty"`
+	// The hints and calls of all ordered batches take effect one at a time, in
+	// the order sent, and a load, store or delete that succeeded is flushed
+	// before its reply. Cancellations and other batches do not wait for them.
+	// Set only if the connector declared ordered_batches.
+	Ordered       bool `protobuf:"varint,4,opt,name=ordered,proto3" json:"ordered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1038,6 +1061,13 @@ func (x *Batch) GetCancels() []uint64 {
 		return x.Cancels
 	}
 	return nil
+}
+
+func (x *Batch) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
+	}
+	return false
 }
 
 // Chain is an eviction hint: the chunks of one request. It gets no reply, and
@@ -1357,7 +1387,8 @@ type Reply struct {
 	// For a lookup, load or store: one for each key, in the order of the call.
 	Outcomes []Outcome `protobuf:"varint,3,rep,packed,name=outcomes,proto3,enum=kvhost.connector.v1.Outcome" json:"outcomes,omitempty"`
 	// For a load: empty, or for each key the child and tier that served it, as
-	// in "local/disk".
+	// in "local/disk". For a lookup, with lookup_sources: likewise, the one that
+	// would serve each hit.
 	Sources       []string `protobuf:"bytes,4,rep,name=sources,proto3" json:"sources,omitempty"`
 	Stats         []*Stat  `protobuf:"bytes,5,rep,name=stats,proto3" json:"stats,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1600,7 +1631,7 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
 	"\x05value\x18\x02 \x01(\v2\x1c.kvhost.connector.v1.CommandR\x05value:\x028\x01\"\x1d\n" +
 	"\aCommand\x12\x12\n" +
-	"\x04argv\x18\x01 \x03(\tR\x04argv\"\xb9\x02\n" +
+	"\x04argv\x18\x01 \x03(\tR\x04argv\"\x89\x03\n" +
 	"\x06Opened\x120\n" +
 	"\x05error\x18\x01 \x01(\v2\x1a.kvhost.connector.v1.ErrorR\x05error\x12 \n" +
 	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x12\x1b\n" +
@@ -1612,11 +1643,15 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"persistent\x18\a \x01(\bR\n" +
 	"persistent\x12\x16\n" +
 	"\x06shared\x18\b \x01(\bR\x06shared\x12#\n" +
-	"\rchildren_json\x18\t \x03(\tR\fchildrenJson\"\x84\x01\n" +
+	"\rchildren_json\x18\t \x03(\tR\fchildrenJson\x12'\n" +
+	"\x0fordered_batches\x18\n" +
+	" \x01(\bR\x0eorderedBatches\x12%\n" +
+	"\x0elookup_sources\x18\v \x01(\bR\rlookupSources\"\x9e\x01\n" +
 	"\x05Batch\x120\n" +
 	"\x05hints\x18\x01 \x03(\v2\x1a.kvhost.connector.v1.ChainR\x05hints\x12/\n" +
 	"\x05calls\x18\x02 \x03(\v2\x19.kvhost.connector.v1.CallR\x05calls\x12\x18\n" +
-	"\acancels\x18\x03 \x03(\x04R\acancels\"E\n" +
+	"\acancels\x18\x03 \x03(\x04R\acancels\x12\x18\n" +
+	"\aordered\x18\x04 \x01(\bR\aordered\"E\n" +
 	"\x05Chain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12,\n" +
 	"\x04runs\x18\x02 \x03(\v2\x18.kvhost.connector.v1.RunR\x04runs\"\x94\x01\n" +

@@ -23,6 +23,12 @@ const (
 	flowWindow = 8 << 20
 )
 
+// FlushedInOrder reports whether a call of an ordered batch, if it succeeds, is
+// flushed before its reply.
+func FlushedInOrder(op pb.Op) bool {
+	return op == pb.Op_OP_LOAD || op == pb.Op_OP_STORE || op == pb.Op_OP_DELETE
+}
+
 // NewServer makes the plugin's gRPC server.
 func NewServer(options []grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append(options, grpc.MaxRecvMsgSize(math.MaxInt32),
