@@ -11,9 +11,20 @@ type Hello struct {
 	Identity string `json:"identity"`
 	// Revision names the weights, if the engine can tell.
 	Revision string `json:"revision"`
-	RowBytes int    `json:"row_bytes"`
+	// Unlocated, if given, is Identity without the model's path, for which model.name can stand in.
+	Unlocated string `json:"unlocated"`
+	// OnHub, if given, takes a snapshot's path for the Hub commit that it holds. It serves where there is no model.revision.
+	OnHub    *Source `json:"on_hub"`
+	RowBytes int     `json:"row_bytes"`
 	// Segments hold the rows, back to back.
 	Segments []Segment `json:"segments"`
+}
+
+// Source holds the fields of a [Hello] that depend on where the weights come from.
+type Source struct {
+	Identity  string `json:"identity"`
+	Unlocated string `json:"unlocated"`
+	Revision  string `json:"revision"`
 }
 
 // Segment is a range of a file that this process has inherited.

@@ -1,21 +1,31 @@
 package tier
 
 import (
-	"reflect"
 	"testing"
+
+	"github.com/kvhost/kvhost/config"
 )
 
-func TestOnDiskByDefault(t *testing.T) {
-	type options = map[string]any
-	cache := t.TempDir()
-	t.Setenv("XDG_CACHE_HOME", cache)
-	for _, c := range []struct{ given, want options }{
-		{nil, options{"memory": 0, "disk": options{"path": cache + "/kvhost/kv", "direct": true}}},
-		{options{"disk": options{"path": "/kv", "direct": false}}, options{"memory": 0, "disk": options{"path": "/kv", "direct": false}}},
-		{options{"memory": "1GiB"}, options{"memory": "1GiB"}},
+func TestTheModelsSettingsChooseTheIdentity(t *testing.T) {
+	offline := Hello{
+		Identity: "path", Unlocated: "anywhere",
+		OnHub: &Source{Identity: "repository", Unlocated: "anywhere on the Hub", Revision: "commit"},
+	}
+	unnamed := config.Default().Model.Name
+	for _, c := range []struct {
+		hello              Hello
+		model              config.Model
+		identity, revision string
+	}{
+		{offline, config.Model{Name: unnamed}, "repository", "commit"},
+		{offline, config.Model{Name: unnamed, Revision: "1"}, "path", ""},
+		{offline, config.Model{Name: "mine"}, "anywhere on the Hub", "commit"},
+		{offline, config.Model{Name: "mine", Revision: "1"}, "anywhere", ""},
+		{Hello{Identity: "all", Revision: "2"}, config.Model{Name: "mine"}, "all", "2"},
 	} {
-		if got, err := onDiskByDefault(c.given); err != nil || !reflect.DeepEqual(got, c.want) {
-			t.Errorf("%v became %v, %v; want %v", c.given, got, err, c.want)
+		identity, revision := c.hello.identify(c.model)
+		if identity != c.identity || revision != c.revision {
+			t.Errorf("%+v: got %q at %q, want %q at %q", c.model, identity, revision, c.identity, c.revision)
 		}
 	}
 }
