@@ -46,6 +46,13 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 	// vLLM may count a chunk in blocks, whose size any other source may set.
 	blockTokens := merge(slices.Concat(weak, strong)).settings.Cache.BlockTokens
 	merged := merge(slices.Concat(weak, l.vllmLayers(sources.KVTransferConfig, blockTokens), strong))
+	if l.tierFile != "" && sources.File == "" {
+		sources.File = l.tierFile
+		return Load(sources)
+	}
+	if l.tierFile != "" && l.tierFile != absolute(workDir, sources.File) {
+		l.warn(vllmFlag, "the tier's config is ignored: --config replaces it")
+	}
 	leftToModel := func(key string) bool {
 		_, given := merged.winner(key)
 		return !given && merged.settings.Model.Path != ""
@@ -68,6 +75,10 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 			l.fail(source, fmt.Errorf("%s: %s", p.key, p.message))
 		}
 	}
+	if l.inVLLM && len(l.problems) == 0 {
+		config.Connector, err = config.Connector.AsTier()
+		l.fail(vllmFlag, err)
+	}
 	if len(l.problems) > 0 {
 		return Config{}, l.warnings, errors.Join(l.problems...)
 	}
@@ -80,6 +91,10 @@ type loader struct {
 	environ  map[string]string
 	problems []error
 	warnings []string
+
+	// inVLLM says that --kv-transfer-config has kvhost as a tier, whose entry may name a tierFile.
+	inVLLM   bool
+	tierFile string
 }
 
 // layer is what one source says, in the shape of a file.

@@ -37,7 +37,9 @@ func (l *loader) vllmLayers(given string, blockTokens sdk.Tokens) []layer {
 	document, err = expand(document, l.environ, dir)
 	l.fail(vllmFlag, err)
 	t := translator{loader: l, dir: dir, blockTokens: blockTokens, values: map[string]any{}}
-	if spec := t.connector("", document); spec != nil {
+	if tiers := findTiers("", document); len(tiers) > 0 {
+		t.ownTier(tiers)
+	} else if spec := t.connector("", document); spec != nil {
 		t.values["connector"] = spec
 	}
 	return []layer{{vllmFlag, dir, t.values}}

@@ -54,6 +54,29 @@ func TestVLLMMulti(t *testing.T) {
 	linesHave(t, warnings, "engine_id is ignored", "kv_role is ignored", "connectors[1].kv_load_failure_policy is ignored")
 }
 
+func ownTier(more string) string {
+	return `{"type": "KVHostTier", "module_path": "kvhost_vllm"` + more + `}`
+}
+
+func TestVLLMWithOurTier(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	file := "{cache: {namespace: file}, model: {name: file, revision: file}, connector: {options: {disk: {path: /kv}}}}"
+	if err := os.WriteFile("tier.yaml", []byte(file), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	offloading := vllm("OffloadingConnector", `"spec_name": "TieringOffloadingSpec", "cpu_bytes_to_use": 8G, "secondary_tiers": [{"type": "obj"},`+
+		ownTier(`, "config": "tier.yaml", "model": {"revision": 3}, "connector": {"job_timeout": "7s"}, "locality": "LOCAL"`)+"]")
+	for _, given := range []string{offloading, vllm("MultiConnector", `"connectors": [`+vllm("NixlConnector", "")+","+offloading+"]")} {
+		c := mustLoad(t, Sources{KVTransferConfig: given, Environ: []string{"KVHOST_MODEL_NAME=variable", "KVHOST_MODEL_REVISION=variable"}})
+		equal(t, "options", sent(c), `{"disk":{"direct":true,"path":"/kv"},"memory":0}`)
+		equal(t, "job timeout", c.Connector.JobTimeout, 7*time.Second)
+		equal(t, "namespace", c.Cache.Namespace, "file")
+		equal(t, "name", c.Model.Name, "variable")
+		equal(t, "revision", c.Model.Revision, "3")
+	}
+}
+
 func TestVLLMRefusals(t *testing.T) {
 	offloading := func(extra string) string { return vllm("OffloadingConnector", extra) }
 	tiers := func(list string) string {
@@ -74,6 +97,16 @@ func TestVLLMRefusals(t *testing.T) {
 		{`no "obj" tier`, tiers(`{"type": "obj"}`)},
 		{"root_dir: is missing", tiers(`{"type": "fs"}`)},
 		{"one disk tier", tiers(`{"type": "fs", "root_dir": "a"}, {"type": "fs", "root_dir": "b"}`)},
+		{"secondary_tiers[0].module_path: must be \"kvhost_vllm\"", tiers(`{"type": "KVHostTier"}`)},
+		{"secondary_tiers[0].type: must be \"KVHostTier\"", tiers(`{"type": "KvHostTier", "module_path": "kvhost_vllm"}`)},
+		{"spec_name: must be TieringOffloadingSpec", offloading(`"secondary_tiers": [` + ownTier("") + `]`)},
+		{"secondary_tiers[1]: is a second KVHostTier", tiers(ownTier("") + "," + ownTier(""))},
+		{`did you mean "connector"?`, tiers(ownTier(`, "conector": {}`))},
+		{"secondary_tiers[0].connector.job_timeout", tiers(ownTier(`, "connector": {"job_timeout": "soon"}`))},
+		{"secondary_tiers[0].connector: ", tiers(ownTier(`, "connector": "mooncake"`))},
+		{"silence_timeout: 0 is not a positive", tiers(ownTier(`, "silence_timeout": 0`))},
+		{"the tier could keep nothing", tiers(ownTier(`, "connector": {"name": "none"}`))},
+		{"absent.yaml", tiers(ownTier(`, "config": "absent.yaml"`))},
 		{"list at least one", vllm("MultiConnector", "")},
 		{"make them agree", vllm("MultiConnector", `"connectors": [`+offloading(`"block_size": 16`)+","+offloading(`"block_size": 32`)+"]")},
 	} {

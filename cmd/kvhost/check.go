@@ -14,7 +14,10 @@ func checkCommand(a *app) *cobra.Command {
 		Short: "Validate a configuration and print it in full",
 		Long: `Validates the configuration, starts and opens its connectors as a real run would,
 and prints every setting in effect as YAML that --config reads back. Secret
-options are hidden. FILE is the same as --config FILE.`,
+options are hidden. FILE is the same as --config FILE.
+
+If --kv-transfer-config has a KVHostTier, it checks that entry and the connector
+that vLLM would run through it.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
