@@ -23,7 +23,8 @@ const ContractVersion = 1
 // Connector is the required core of the contract. Its methods block, and are
 // called from several goroutines at once. When ctx ends they must return soon,
 // or the host kills the process. Once Load or Store has returned, the chunks'
-// values belong to the host again and must not be touched.
+// values belong to the host again and must not be touched. The deadline of ctx
+// is when the host stops waiting; a lookup should answer before it.
 //
 // An error fails the whole call; wrap one of [ErrUnavailable] and its siblings
 // to tell the host what to do. Otherwise the results match the chunks one to one.

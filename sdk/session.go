@@ -27,6 +27,7 @@ type session struct {
 	connector Connector
 	window    []byte
 	logger    hclog.Logger
+	timeouts  timeouts
 	replies   *wire.Outbox[*pb.Reply]
 	// Lookups and other short calls have workers of their own, so that they
 	// never wait behind a transfer.
@@ -58,7 +59,7 @@ func (s *server) Session(stream pb.Connector_SessionServer) error {
 	defer func() { _ = window.Close() }()
 
 	session := &session{
-		stream: stream, window: window.Bytes, logger: s.logger,
+		stream: stream, window: window.Bytes, logger: s.logger, timeouts: timeoutsOf(open),
 		replies: wire.NewOutbox[*pb.Reply](), cancels: map[uint64]context.CancelFunc{},
 	}
 	var opened *pb.Opened
@@ -188,8 +189,9 @@ func (s *session) start(call *pb.Call) {
 	}
 	// A request waits for a load or a lookup; none waits for a store.
 	urgent := call.Op == pb.Op_OP_LOAD || call.Op == pb.Op_OP_LOOKUP
+	arrived := time.Now()
 	pool.submit(ctx, urgent, func() {
-		reply := s.run(ctx, call)
+		reply := s.run(s.timeouts.withDeadline(ctx, call.Op, arrived), call)
 		s.cancel(call.Id)
 		s.replies.Put(reply)
 	})
