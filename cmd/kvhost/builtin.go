@@ -8,6 +8,7 @@ import (
 	"github.com/kvhost/kvhost/plugins/mooncake"
 	"github.com/kvhost/kvhost/plugins/multi"
 	"github.com/kvhost/kvhost/plugins/offloading"
+	"github.com/kvhost/kvhost/plugins/s3"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -16,6 +17,7 @@ import (
 var builtins = []sdk.Plugin{
 	offloading.Plugin(),
 	mooncake.Plugin(),
+	s3.Plugin(),
 	multi.Plugin(),
 	faulty.Plugin(),
 }

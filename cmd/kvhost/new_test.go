@@ -54,12 +54,12 @@ func TestNewPointsAtTheGivenCheckout(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := runNew("kvhost-connector-s3", "--sdk", "a clone/sdk"); err != nil {
+	if err := runNew("kvhost-connector-gcs", "--sdk", "a clone/sdk"); err != nil {
 		t.Fatal(err)
 	}
 	clone, _ := filepath.Abs("a clone")
-	goMod, _ := os.ReadFile("kvhost-connector-s3/go.mod")
-	for _, want := range []string{"module kvhost-connector-s3\n", fmt.Sprintf("=> %q", clone)} {
+	goMod, _ := os.ReadFile("kvhost-connector-gcs/go.mod")
+	for _, want := range []string{"module kvhost-connector-gcs\n", fmt.Sprintf("=> %q", clone)} {
 		if !strings.Contains(string(goMod), want) {
 			t.Errorf("go.mod lacks %q:\n%s", want, goMod)
 		}
