@@ -67,8 +67,13 @@ func (t *translator) offloading(at string, extra map[string]any, role sdk.Role) 
 	if c.StoreThreshold != nil {
 		options["store_threshold"] = *c.StoreThreshold
 	}
-	if disk := t.tiers(at, c); disk != "" {
+	disk, buckets := t.tiers(at, c)
+	if disk != "" {
 		options["disk"] = map[string]any{"path": string(disk)}
+	}
+	if len(buckets) > 0 {
+		children := append([]any{map[string]any{"name": "offloading", "options": options}}, buckets...)
+		return map[string]any{"name": "multi", "role": role.String(), "options": map[string]any{"connectors": children}}
 	}
 	return map[string]any{"name": "offloading", "role": role.String(), "options": options}
 }
@@ -83,20 +88,20 @@ type fsTierConfig struct {
 	Locality     any `json:"locality" ignored:"requests cannot choose tiers"`
 }
 
-// tiers returns the directory of the disk tier, if there is one.
-func (t *translator) tiers(at string, c offloadingConfig) (disk sdk.Path) {
+// tiers returns the directory of the disk tier, if there is one, and a connector for each object store.
+func (t *translator) tiers(at string, c offloadingConfig) (disk sdk.Path, buckets []any) {
 	switch {
 	case c.SpecModule != "":
 		t.refuse(at+".spec_module_path", "cannot import %q: %s", c.SpecModule, writeAConnector)
-		return ""
+		return "", nil
 	case c.Spec == "" || strings.EqualFold(c.Spec, "CPUOffloadingSpec"):
 		if len(c.Tiers) > 0 {
 			t.ignore(at+".secondary_tiers", "as in vLLM, tiers need the spec_name TieringOffloadingSpec")
 		}
-		return ""
+		return "", nil
 	case !strings.EqualFold(c.Spec, "TieringOffloadingSpec"):
 		t.refuse(at+".spec_name", "kvhost has no %s; use CPUOffloadingSpec or TieringOffloadingSpec", c.Spec)
-		return ""
+		return "", nil
 	}
 	for i, tier := range c.Tiers {
 		at := fmt.Sprintf("%s.secondary_tiers[%d]", at, i)
@@ -110,13 +115,15 @@ func (t *translator) tiers(at string, c offloadingConfig) (disk sdk.Path) {
 			if disk = fs.Root; disk == "" {
 				t.refuse(at+".root_dir", "is missing; name the directory to keep chunks in")
 			}
+		case strings.EqualFold(kind, "obj"):
+			buckets = append(buckets, t.objectTier(at, tier))
 		case module != nil:
 			t.refuse(at+".module_path", "cannot import the tier %s from %q: %s", kind, fmt.Sprint(module), writeAConnector)
 		default:
-			t.refuse(at+".type", `kvhost has no %q tier; use "fs", or for a store shared over the network, MooncakeStoreConnector under MultiConnector`, kind)
+			t.refuse(at+".type", `kvhost has no %q tier; use "fs", "obj", or MooncakeStoreConnector under MultiConnector`, kind)
 		}
 	}
-	return disk
+	return disk, buckets
 }
 
 type mooncakeConfig struct {

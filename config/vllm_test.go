@@ -29,6 +29,15 @@ func TestVLLMOffloading(t *testing.T) {
 	equal(t, "chunk", c.Cache.ChunkTokens, 16)
 }
 
+func TestVLLMObjectTier(t *testing.T) {
+	c := mustLoad(t, Sources{KVTransferConfig: vllm("OffloadingConnector", `"spec_name": "TieringOffloadingSpec", "secondary_tiers": [
+		{"type": "obj", "prefix": "kv", "access_mode": "read", "store_config":
+			{"bucket": "cache", "endpoint_override": "127.0.0.1:9000", "access_key": "me", "secret_key": "s", "region": ""}}]`)})
+	equal(t, "name", c.Connector.Name, "multi")
+	equal(t, "options", sent(c), `{"connectors":[{"name":"offloading","options":{}},{"name":"s3","options":`+
+		`{"access_key":"me","bucket":"cache","endpoint":"http://127.0.0.1:9000","prefix":"kv","secret_key":"s"},"role":"consumer"}]}`)
+}
+
 func TestVLLMMooncake(t *testing.T) {
 	c := mustLoad(t, Sources{KVTransferConfig: vllm("MooncakeStoreConnector",
 		`"cache_prefix": "team", "save_decode_cache": true, "enable_lookup": false, "lookup_timeout_s": 1.5, "preferred_segment": "a"`)})
@@ -94,7 +103,9 @@ func TestVLLMRefusals(t *testing.T) {
 		{`block_size: "n/a" is not a whole number`, offloading(`"block_size": "n/a"`)},
 		{"use 16 or 32", offloading(`"block_size": 24`)},
 		{"kvhost has no MySpec", offloading(`"spec_name": "MySpec"`)},
-		{`no "obj" tier`, tiers(`{"type": "obj"}`)},
+		{`no "p2p" tier`, tiers(`{"type": "p2p"}`)},
+		{"store_config.bucket: is missing", tiers(`{"type": "obj", "store_config": {"endpoint_override": "127.0.0.1:9000"}}`)},
+		{"store_config.endpoint_override: is missing", tiers(`{"type": "obj", "store_config": {"bucket": "cache"}}`)},
 		{"root_dir: is missing", tiers(`{"type": "fs"}`)},
 		{"one disk tier", tiers(`{"type": "fs", "root_dir": "a"}, {"type": "fs", "root_dir": "b"}`)},
 		{"secondary_tiers[0].module_path: must be \"kvhost_vllm\"", tiers(`{"type": "KVHostTier"}`)},
