@@ -16,6 +16,7 @@ type Config struct {
 	Connector Connector
 	Llama     Llama
 	Server    Server
+	Synthetic Synthetic
 	Replay    Replay
 
 	// unset lists the keys of [modelDefaults] that no source gave.
@@ -69,7 +70,19 @@ type Scheduler struct {
 	// MaxModelLen bounds a request's prompt and output together.
 	MaxModelLen       sdk.Tokens
 	LoadFailurePolicy LoadFailurePolicy
+	LoadPolicy        LoadPolicy
 }
+
+// LoadPolicy says whether a request waits for the KV that its connector has.
+type LoadPolicy string
+
+// The policies. The empty one stands for LoadAuto.
+const (
+	// LoadAuto races each load against computing the same tokens.
+	LoadAuto LoadPolicy = "auto"
+	// LoadAlways waits for each load, for up to the connector's job timeout.
+	LoadAlways LoadPolicy = "always"
+)
 
 // LoadFailurePolicy says what becomes of a request whose load fails.
 type LoadFailurePolicy string
@@ -126,6 +139,12 @@ type Server struct {
 	StallTimeout time.Duration
 }
 
+// Synthetic configures the synthetic engine.
+type Synthetic struct {
+	// Paced makes a step on the wall clock take as long as [Replay] models it.
+	Paced bool
+}
+
 // Replay is the cost model of a replay's virtual clock. It changes modelled
 // times and, where timestamps are followed, the schedule; never an output.
 type Replay struct {
@@ -133,8 +152,11 @@ type Replay struct {
 	StepMicros float64
 	// TokenMicros is the cost of computing one token; 20 by default.
 	TokenMicros float64
-	// LoadTokenMicros is the cost of loading one token's KV; 2 by default.
+	// LoadTokenMicros is how long one token's KV takes on the link that all loads
+	// share; 2 by default.
 	LoadTokenMicros float64
+	// LinkLatencyMicros is added to each lookup and load; 0 by default.
+	LinkLatencyMicros float64
 }
 
 // modelChunkTokens is the default with a real model. Its steps end at every chunk,

@@ -34,8 +34,12 @@ func (c Config) WriteYAML(w io.Writer, connector map[string]any) error {
 		Connector map[string]any    `json:"connector"`
 		Llama     any               `json:"llama,omitempty"`
 		Server    any               `json:"server"`
+		Synthetic syntheticSettings `json:"synthetic"`
 		Replay    replaySettings    `json:"replay"`
-	}{c.Model.settings(), c.Cache.settings(), schedulerSettings(c.Scheduler), section, c.printableLlama(), c.Server.printable(), replaySettings(c.Replay)})
+	}{
+		c.Model.settings(), c.Cache.settings(), schedulerSettings(c.Scheduler), section,
+		c.printableLlama(), c.Server.printable(), syntheticSettings(c.Synthetic), replaySettings(c.Replay),
+	})
 	if err != nil {
 		return err
 	}

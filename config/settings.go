@@ -20,6 +20,7 @@ type settings struct {
 	Connector connectorSettings `json:"connector"`
 	Llama     llamaSettings     `json:"llama"`
 	Server    serverSettings    `json:"server"`
+	Synthetic syntheticSettings `json:"synthetic"`
 	Replay    replaySettings    `json:"replay"`
 }
 
@@ -53,6 +54,7 @@ type schedulerSettings struct {
 	MaxNumBatchedTokens sdk.Tokens        `json:"max_num_batched_tokens"`
 	MaxModelLen         sdk.Tokens        `json:"max_model_len"`
 	LoadFailurePolicy   LoadFailurePolicy `json:"kv_load_failure_policy" oneof:"recompute fail"`
+	LoadPolicy          LoadPolicy        `json:"load_policy" oneof:"auto always"`
 }
 
 type connectorSettings struct {
@@ -79,10 +81,15 @@ type serverSettings struct {
 	StallTimeout time.Duration `json:"stall_timeout"`
 }
 
+type syntheticSettings struct {
+	Paced bool `json:"paced"`
+}
+
 type replaySettings struct {
-	StepMicros      float64 `json:"step_micros"`
-	TokenMicros     float64 `json:"token_micros"`
-	LoadTokenMicros float64 `json:"load_token_micros"`
+	StepMicros        float64 `json:"step_micros"`
+	TokenMicros       float64 `json:"token_micros"`
+	LoadTokenMicros   float64 `json:"load_token_micros"`
+	LinkLatencyMicros float64 `json:"link_latency_micros"`
 }
 
 const (
@@ -95,7 +102,7 @@ func defaultSettings() settings {
 	return settings{
 		Model:     modelSettings{Name: "demo", Groups: []groupSettings{{Kind: sdk.Full}}},
 		Cache:     cacheSettings{Namespace: "default", BlockTokens: 16, Blocks: 32768, ChunkTokens: 256, OffloadPromptOnly: true},
-		Scheduler: schedulerSettings{MaxNumSeqs: 64, MaxNumBatchedTokens: 8192, MaxModelLen: 131072, LoadFailurePolicy: Recompute},
+		Scheduler: schedulerSettings{MaxNumSeqs: 64, MaxNumBatchedTokens: 8192, MaxModelLen: 131072, LoadFailurePolicy: Recompute, LoadPolicy: LoadAuto},
 		Llama:     llamaSettings{GPULayers: -1, KVType: "f16", StartTimeout: 10 * time.Minute, StepTimeout: 5 * time.Minute},
 		Server:    serverSettings{Listen: "127.0.0.1:8000", MaxBody: 16 << 20, MaxQueued: 1024, DrainTimeout: 20 * time.Second, StallTimeout: time.Minute},
 		Replay:    replaySettings{StepMicros: 10_000, TokenMicros: 20, LoadTokenMicros: 2},
@@ -120,8 +127,9 @@ func (s settings) config() Config {
 			Path: string(s.Llama.Path), Threads: s.Llama.Threads, GPULayers: s.Llama.GPULayers, KVType: s.Llama.KVType,
 			StartTimeout: s.Llama.StartTimeout, StepTimeout: s.Llama.StepTimeout,
 		},
-		Server: Server(s.Server),
-		Replay: Replay(s.Replay),
+		Server:    Server(s.Server),
+		Synthetic: Synthetic(s.Synthetic),
+		Replay:    Replay(s.Replay),
 	}
 	for _, group := range s.Model.Groups {
 		c.Model.Groups = append(c.Model.Groups, group.group(c.Cache))

@@ -73,6 +73,7 @@ func validate(s settings) []problem {
 	inRange(v, "replay.step_micros", c.Replay.StepMicros, 0, maxMicros)
 	inRange(v, "replay.token_micros", c.Replay.TokenMicros, 0, maxMicros)
 	inRange(v, "replay.load_token_micros", c.Replay.LoadTokenMicros, 0, maxMicros)
+	inRange(v, "replay.link_latency_micros", c.Replay.LinkLatencyMicros, 0, maxMicros)
 	return v.problems
 }
 

@@ -22,6 +22,7 @@ scheduler:
   # max_num_batched_tokens: 8192
   # max_model_len: 131072
   kv_load_failure_policy: recompute  # or fail
+  load_policy: auto             # races loads against computing; always waits for them
 
 connector:
   name: offloading              # `kvhost connectors` lists the others; none runs without
@@ -57,7 +58,11 @@ server:                         # kvhost serve
   drain_timeout: 20s
   stall_timeout: 1m
 
+synthetic:
+  paced: false                  # true: under serve, a step takes what replay says
+
 replay:                         # the virtual clock's cost model, in microseconds
   step_micros: 10000
   token_micros: 20
   load_token_micros: 2
+  link_latency_micros: 0
