@@ -119,18 +119,18 @@ func (w *workload) chunkTokens(c config.Config) sdk.Tokens {
 // apart: chunks, ids, windows and tails.
 func (w *workload) chooseGrain(layout *kv.Layout) sdk.Tokens {
 	if layout.KeepsTails {
-		return layout.Grid
+		return layout.HitAlignment
 	}
-	for grain := min(layout.ChunkTokens, kv.RoundDown(w.longestGrain(), layout.Grid)); grain > layout.Grid; grain -= layout.Grid {
+	for grain := min(layout.ChunkTokens, kv.RoundDown(w.longestGrain(), layout.HitAlignment)); grain > layout.HitAlignment; grain -= layout.HitAlignment {
 		divides := layout.ChunkTokens%grain == 0 && sdk.Tokens(w.tokensPerID)%grain == 0
 		for _, g := range layout.Groups {
-			divides = divides && roundUp(max(g.Window-1, 0), layout.Grid)%grain == 0
+			divides = divides && roundUp(max(g.Window-1, 0), layout.HitAlignment)%grain == 0
 		}
 		if divides {
 			return grain
 		}
 	}
-	return layout.Grid
+	return layout.HitAlignment
 }
 
 const never = -1
@@ -146,23 +146,23 @@ func (w *workload) shrink(layout *kv.Layout) error {
 		// A prompt's last token is always computed, and with it its block of the true
 		// grid. That is the miniature's last block only if the two are as long.
 		length := whole * miniBlock
-		if r.InputLength%grain != 0 || w.grain > layout.Grid {
+		if r.InputLength%grain != 0 || w.grain > layout.HitAlignment {
 			length++
 		}
 		for j, name := range names[:whole] {
 			if last, seen := lastUse[name]; !seen {
-				w.partHits += int64(kv.RoundDown(longestPart[name], layout.Grid))
+				w.partHits += int64(kv.RoundDown(longestPart[name], layout.HitAlignment))
 			} else if (j+1)*miniBlock < length {
 				w.nextUse[last] = int32(len(w.nextUse))
 			}
 			lastUse[name], w.nextUse = int32(len(w.nextUse)), append(w.nextUse, never)
 		}
-		if name, part := names[whole], sdk.Tokens(r.InputLength%grain); part > 0 && w.grain > layout.Grid {
+		if name, part := names[whole], sdk.Tokens(r.InputLength%grain); part > 0 && w.grain > layout.HitAlignment {
 			known := longestPart[name]
 			if _, seen := lastUse[name]; seen {
 				known = w.grain
 			}
-			w.partHits += int64(kv.RoundDown(min(part-1, known), layout.Grid))
+			w.partHits += int64(kv.RoundDown(min(part-1, known), layout.HitAlignment))
 			longestPart[name] = max(longestPart[name], part)
 		}
 		output := max((r.InputLength+r.OutputLength)*miniBlock/grain-length, 1)

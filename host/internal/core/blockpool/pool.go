@@ -25,7 +25,7 @@ type Pool struct {
 }
 
 type block struct {
-	fingerprint  kv.Fingerprint
+	fingerprint  kv.BlockHash
 	holders      int32
 	place        uint32 // in the queue, while it is free
 	nextInBucket kv.Block
@@ -65,7 +65,7 @@ func (p *Pool) Allocate(into []kv.Block, n sdk.Blocks) []kv.Block {
 	}
 	taken := into[first:]
 	p.prefetchBlocks(taken)
-	p.Prefetch(len(taken), func(i int) kv.Fingerprint { return p.blocks[taken[i]].fingerprint })
+	p.Prefetch(len(taken), func(i int) kv.BlockHash { return p.blocks[taken[i]].fingerprint })
 	for _, b := range taken {
 		p.blocks[b].holders = 1
 		p.unpublish(b)
@@ -120,7 +120,7 @@ func (p *Pool) TakeDiscarded(into []kv.Block) []kv.Block {
 
 // Publish lets others find a held block, whose bytes must be final. If another
 // block already has the fingerprint, that one stays.
-func (p *Pool) Publish(b kv.Block, fingerprint kv.Fingerprint) {
+func (p *Pool) Publish(b kv.Block, fingerprint kv.BlockHash) {
 	if published := &p.blocks[b]; !published.published && p.Find(fingerprint) == kv.NoBlock {
 		bucket := p.bucket(fingerprint)
 		published.fingerprint, published.published, published.nextInBucket, *bucket = fingerprint, true, *bucket, b
@@ -128,7 +128,7 @@ func (p *Pool) Publish(b kv.Block, fingerprint kv.Fingerprint) {
 }
 
 // Find returns the block published under a fingerprint, or kv.NoBlock.
-func (p *Pool) Find(fingerprint kv.Fingerprint) kv.Block {
+func (p *Pool) Find(fingerprint kv.BlockHash) kv.Block {
 	b := *p.bucket(fingerprint)
 	for b != kv.NoBlock && p.blocks[b].fingerprint != fingerprint {
 		b = p.blocks[b].nextInBucket
@@ -136,9 +136,9 @@ func (p *Pool) Find(fingerprint kv.Fingerprint) kv.Block {
 	return b
 }
 
-// Prefetch reads the parts of the index that n fingerprints lead to. No read waits
+// Prefetch reads the parts of the index that n blockHashes lead to. No read waits
 // for another, so their cache misses overlap, which those of Find and Publish cannot.
-func (p *Pool) Prefetch(n int, fingerprint func(i int) kv.Fingerprint) {
+func (p *Pool) Prefetch(n int, fingerprint func(i int) kv.BlockHash) {
 	leads := slices.Grow(p.leads[:0], n)[:n]
 	for i := range leads {
 		leads[i] = kv.Block(fingerprint(i).Low & uint64(len(p.buckets)-1))
@@ -180,7 +180,7 @@ func (p *Pool) unpublish(b kv.Block) {
 	*link, p.blocks[b].published = p.blocks[b].nextInBucket, false
 }
 
-func (p *Pool) bucket(fingerprint kv.Fingerprint) *kv.Block {
+func (p *Pool) bucket(fingerprint kv.BlockHash) *kv.Block {
 	return &p.buckets[fingerprint.Low&uint64(len(p.buckets)-1)]
 }
 

@@ -18,7 +18,7 @@ func TestBlocksAreReusedBlankFirstThenOldestFirst(t *testing.T) {
 		free := []kv.Block{1, 2, 3, 4, 5, 6}[:size]
 		var held []kv.Block
 		published := map[kv.Block]bool{}
-		name := func(b kv.Block) kv.Fingerprint { return kv.Fingerprint{High: uint64(b)} } // all in one bucket
+		name := func(b kv.Block) kv.BlockHash { return kv.BlockHash{High: uint64(b)} } // all in one bucket
 		take := func(t *rapid.T, from *[]kv.Block) kv.Block {
 			if len(*from) == 0 {
 				t.Skip()

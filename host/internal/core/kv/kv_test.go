@@ -51,7 +51,7 @@ func TestNamesCoverAllThatChangesTheBytes(t *testing.T) {
 		scope  kv.Scope
 		tokens []kv.Token
 	}
-	keys, fingerprints := map[sdk.Key]string{}, map[kv.Fingerprint]string{}
+	keys, blockHashes := map[sdk.Key]string{}, map[kv.BlockHash]string{}
 	for name, change := range map[string]func(*input){
 		"nothing":                func(*input) {},
 		"namespace":              func(in *input) { in.Cache.Namespace = "other" },
@@ -70,11 +70,11 @@ func TestNamesCoverAllThatChangesTheBytes(t *testing.T) {
 		in := input{Config: pinnedConfig(), tokens: tokens(16)}
 		change(&in)
 		s := kv.NewLayout(in.Config).NewSequence(in.tokens, in.scope)
-		key, fingerprint := s.Key(0, 16), s.Fingerprint(0, 3)
-		if keys[key] != "" || fingerprints[fingerprint] != "" {
-			t.Errorf("changing %s gives the key of %q or the fingerprint of %q", name, keys[key], fingerprints[fingerprint])
+		key, fingerprint := s.Key(0, 16), s.BlockHash(0, 3)
+		if keys[key] != "" || blockHashes[fingerprint] != "" {
+			t.Errorf("changing %s gives the key of %q or the fingerprint of %q", name, keys[key], blockHashes[fingerprint])
 		}
-		keys[key], fingerprints[fingerprint] = name, name
+		keys[key], blockHashes[fingerprint] = name, name
 	}
 }
 
@@ -86,7 +86,7 @@ func TestNamesIgnoreSizesAndHowTokensArrived(t *testing.T) {
 	for _, token := range tokens(21)[3:] {
 		grown.Append(token)
 	}
-	if whole.Key(1, 16) != grown.Key(1, 16) || whole.Key(2, 20) != grown.Key(2, 20) || whole.Fingerprint(0, 4) != grown.Fingerprint(0, 4) {
+	if whole.Key(1, 16) != grown.Key(1, 16) || whole.Key(2, 20) != grown.Key(2, 20) || whole.BlockHash(0, 4) != grown.BlockHash(0, 4) {
 		t.Error("the same prefix has two names")
 	}
 }

@@ -14,49 +14,51 @@ import (
 type Layout struct {
 	Groups      []Group
 	ChunkTokens sdk.Tokens
-	// Grid is the spacing of the positions at which a request can resume.
-	Grid      sdk.Tokens
-	Retention sdk.Retention
+	// HitAlignment is the spacing of the positions at which a request can resume.
+	HitAlignment sdk.Tokens
+	Retention    sdk.Retention
 	// KeepsTails is set if a prompt's tail inside a chunk is worth keeping: a
 	// recurrent state cannot be recovered from an earlier or a later one.
 	KeepsTails bool
 
-	fingerprintTokens sdk.Tokens
-	root              digest
+	hashTokens sdk.Tokens
+	root       digest
 }
 
 // Group is one cache group with its pool's size.
 type Group struct {
 	config.Group
-	// Span is how many tokens one block index stands for. For a recurrent group
-	// it is the Grid, and index i is the state after (i+1)*Span tokens.
-	Span       sdk.Tokens
-	BlockBytes int
-	PoolBlocks sdk.Blocks
+	// TokensPerBlock is how many tokens one block index stands for. For a recurrent
+	// group it is the HitAlignment, and index i is the state at the end of block i.
+	TokensPerBlock sdk.Tokens
+	BlockBytes     int
+	PoolBlocks     sdk.Blocks
 
 	// reach is how many blocks before a position are needed to resume there.
 	reach sdk.Blocks
 	// peak bounds the blocks that one request holds during a step.
-	peak                 sdk.Blocks
-	fingerprintsPerBlock int
+	peak           sdk.Blocks
+	hashesPerBlock int
 }
 
 // NewLayout derives the layout from a validated configuration.
 func NewLayout(c config.Config) *Layout {
-	l := &Layout{ChunkTokens: c.Cache.ChunkTokens, Retention: c.Cache.Retention, Grid: 1, root: rootDigest(c)}
+	l := &Layout{ChunkTokens: c.Cache.ChunkTokens, Retention: c.Cache.Retention, HitAlignment: 1, root: rootDigest(c)}
 	for _, g := range c.Model.Groups {
 		block := g.BlockTokens
 		if g.Kind == sdk.Recurrent {
-			block, l.KeepsTails = c.Cache.BlockTokens, true
+			block = c.Cache.BlockTokens
+			l.KeepsTails = true
 		}
-		l.Grid = l.Grid / gcd(l.Grid, block) * block
+		l.HitAlignment = l.HitAlignment / gcd(l.HitAlignment, block) * block
 	}
 	for _, g := range c.Model.Groups {
 		group := l.newGroup(g, c)
-		l.Groups, l.fingerprintTokens = append(l.Groups, group), gcd(l.fingerprintTokens, group.Span)
+		l.Groups = append(l.Groups, group)
+		l.hashTokens = gcd(l.hashTokens, group.TokensPerBlock)
 	}
 	for i := range l.Groups {
-		l.Groups[i].fingerprintsPerBlock = int(l.Groups[i].Span / l.fingerprintTokens)
+		l.Groups[i].hashesPerBlock = int(l.Groups[i].TokensPerBlock / l.hashTokens)
 	}
 	return l
 }
@@ -65,37 +67,38 @@ func NewLayout(c config.Config) *Layout {
 // resumable position for every chunk that a full group's pool holds.
 func (l *Layout) newGroup(g config.Group, c config.Config) Group {
 	capacity := sdk.Tokens(c.Cache.Blocks) * c.Cache.BlockTokens
-	chunks, seqs := spans(capacity, l.ChunkTokens), sdk.Blocks(c.Scheduler.MaxNumSeqs)
+	chunks := divideUp(capacity, l.ChunkTokens)
+	seqs := sdk.Blocks(c.Scheduler.MaxNumSeqs)
 	if g.Kind == sdk.Recurrent {
 		const copyOnWrite = 2
-		return Group{Group: g, Span: l.Grid, BlockBytes: g.StateBytes, PoolBlocks: seqs*copyOnWrite + chunks, reach: 1, peak: copyOnWrite}
+		return Group{Group: g, TokensPerBlock: l.HitAlignment, BlockBytes: g.StateBytes, PoolBlocks: seqs*copyOnWrite + chunks, reach: 1, peak: copyOnWrite}
 	}
 	group := Group{
-		Group: g, Span: g.BlockTokens, BlockBytes: g.BytesPerToken * int(g.BlockTokens),
+		Group: g, TokensPerBlock: g.BlockTokens, BlockBytes: g.BytesPerToken * int(g.BlockTokens),
 		PoolBlocks: sdk.Blocks(capacity / g.BlockTokens), reach: math.MaxInt, peak: math.MaxInt,
 	}
 	if g.Kind == sdk.SlidingWindow {
-		step := spans(c.Scheduler.MaxNumBatchedTokens, g.BlockTokens)
-		group.reach = spans(g.Window-1, g.BlockTokens)
+		step := divideUp(c.Scheduler.MaxNumBatchedTokens, g.BlockTokens)
+		group.reach = divideUp(g.Window-1, g.BlockTokens)
 		group.peak = group.reach + 1 + step
-		kept := chunks * min(group.reach, spans(l.ChunkTokens, g.BlockTokens))
+		kept := chunks * min(group.reach, divideUp(l.ChunkTokens, g.BlockTokens))
 		group.PoolBlocks = min(group.PoolBlocks, seqs*(group.reach+1)+step+kept)
 	}
 	return group
 }
 
-// Resume returns the blocks [first, end) that the group needs to resume at a
-// position on the grid. Storing, lookup, loading and recovery all rest on it.
+// Resume returns the blocks [first, end) that the group needs to resume at an
+// aligned position. Storing, lookup, loading and recovery all rest on it.
 func (g *Group) Resume(position sdk.Tokens) (first, end sdk.Blocks) {
-	end = sdk.Blocks(position / g.Span)
+	end = sdk.Blocks(position / g.TokensPerBlock)
 	return max(end-g.reach, 0), end
 }
 
 // Covering returns how many blocks it takes to cover the first n tokens.
-func (g *Group) Covering(n sdk.Tokens) sdk.Blocks { return spans(n, g.Span) }
+func (g *Group) Covering(n sdk.Tokens) sdk.Blocks { return divideUp(n, g.TokensPerBlock) }
 
 // End returns the position at which block i ends.
-func (g *Group) End(i sdk.Blocks) sdk.Tokens { return sdk.Tokens(i+1) * g.Span }
+func (g *Group) End(i sdk.Blocks) sdk.Tokens { return sdk.Tokens(i+1) * g.TokensPerBlock }
 
 // Peak returns the most blocks that a sequence of n tokens holds at once.
 func (g *Group) Peak(n sdk.Tokens) sdk.Blocks {
@@ -103,6 +106,16 @@ func (g *Group) Peak(n sdk.Tokens) sdk.Blocks {
 		return g.peak
 	}
 	return min(g.Covering(n), g.peak)
+}
+
+// Tail returns the position inside a chunk at which a prompt of this length is
+// stored, or 0 if there is none.
+func (l *Layout) Tail(prompt sdk.Tokens) sdk.Tokens {
+	tail := RoundDown(prompt-1, l.HitAlignment)
+	if !l.KeepsTails || tail%l.ChunkTokens == 0 {
+		return 0
+	}
+	return tail
 }
 
 // ChunkOf returns the chunk that holds the token just before a position.
@@ -119,7 +132,7 @@ func (l *Layout) WholeChunks(n sdk.Tokens) sdk.Chunks { return sdk.Chunks(n / l.
 func (l *Layout) ChunkBlocks(group int, position sdk.Tokens) (first, end sdk.Blocks) {
 	g := &l.Groups[group]
 	first, end = g.Resume(position)
-	return max(first, sdk.Blocks(RoundDown(position-1, l.ChunkTokens)/g.Span)), end
+	return max(first, sdk.Blocks(RoundDown(position-1, l.ChunkTokens)/g.TokensPerBlock)), end
 }
 
 // LargestChunkBytes returns the KV bytes of the largest chunk of any group.
@@ -141,10 +154,10 @@ func (l *Layout) Reach(group int, alignment sdk.Tokens, boundaries ...sdk.Tokens
 	}
 }
 
-// RoundDown returns the last multiple of grid that is not past n.
-func RoundDown(n, grid sdk.Tokens) sdk.Tokens { return n - n%grid }
+// RoundDown returns the last multiple of unit that is not past n.
+func RoundDown(n, unit sdk.Tokens) sdk.Tokens { return n - n%unit }
 
-func spans(n, span sdk.Tokens) sdk.Blocks { return sdk.Blocks((n + span - 1) / span) }
+func divideUp(n, unit sdk.Tokens) sdk.Blocks { return sdk.Blocks((n + unit - 1) / unit) }
 
 func gcd(a, b sdk.Tokens) sdk.Tokens {
 	for b != 0 {

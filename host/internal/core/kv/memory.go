@@ -72,7 +72,8 @@ func (m *Memory) Block(group int, block Block) []byte {
 //
 //go:noinline
 func (m *Memory) Prefetch(group int, blocks []Block) (ignored byte) {
-	pool, size := m.pools[group], m.layout.Groups[group].BlockBytes
+	pool := m.pools[group]
+	size := m.layout.Groups[group].BlockBytes
 	for _, block := range blocks {
 		ignored += pool[int(block)*size] + pool[int(block+1)*size-1]
 	}

@@ -18,12 +18,12 @@ type Token = uint32
 
 const tokenBytes = 4
 
-// Fingerprint names a prefix in this process's prefix cache. It is a CBC-MAC under a
+// BlockHash names a prefix in this process's prefix cache. It is a CBC-MAC under a
 // key that never leaves the process, so nobody can aim for a collision, and it
 // costs a fraction of a SHA-256 for every block.
-type Fingerprint struct{ Low, High uint64 }
+type BlockHash struct{ Low, High uint64 }
 
-var fingerprintCipher = func() cipher.Block {
+var blockHashCipher = func() cipher.Block {
 	key := make([]byte, aes.BlockSize)
 	_, _ = rand.Read(key)          // It never fails.
 	block, _ := aes.NewCipher(key) // Nor does this, for a key of that length.
@@ -44,10 +44,10 @@ type Sequence struct {
 	layout *Layout
 	// chain[c] is the SHA-256 chain over the first c chunks, the same in every process.
 	chain []digest
-	// fingerprints[i] covers the first (i+1)*fingerprintTokens tokens.
-	fingerprints []Fingerprint
-	mac          cipher.BlockMode
-	scratch      []byte
+	// blockHashes[i] covers the first (i+1)*hashTokens tokens.
+	blockHashes []BlockHash
+	mac         cipher.BlockMode
+	scratch     []byte
 }
 
 // NewSequence takes over tokens and hashes them. That is the costly part of
@@ -56,8 +56,8 @@ func (l *Layout) NewSequence(tokens []Token, scope Scope) *Sequence {
 	start := fields(l.root[:]).text(scope.Adapter).text(scope.Salt).digest()
 	s := &Sequence{
 		Scope: scope, Tokens: tokens, layout: l, chain: []digest{start},
-		fingerprints: make([]Fingerprint, 0, cap(tokens)/int(l.fingerprintTokens)),
-		mac:          cipher.NewCBCEncrypter(fingerprintCipher, make([]byte, aes.BlockSize)),
+		blockHashes: make([]BlockHash, 0, cap(tokens)/int(l.hashTokens)),
+		mac:         cipher.NewCBCEncrypter(blockHashCipher, make([]byte, aes.BlockSize)),
 	}
 	s.mac.CryptBlocks(start[:], start[:])
 	s.extend()
@@ -76,27 +76,28 @@ func (s *Sequence) Append(token Token) {
 func (s *Sequence) extend() {
 	// A batch is long enough to spread the cost of a call, and stays in cache.
 	const batchTokens = 1024
-	unit := int(s.layout.fingerprintTokens)
+	unit := int(s.layout.hashTokens)
 	padded := (unit*tokenBytes + aes.BlockSize - 1) / aes.BlockSize * aes.BlockSize
-	for next := len(s.fingerprints) * unit; next+unit <= len(s.Tokens); {
+	for next := len(s.blockHashes) * unit; next+unit <= len(s.Tokens); {
 		text := s.scratch[:0]
 		for limit := min(next+batchTokens, len(s.Tokens)-unit); next <= limit; next += unit {
 			text = append(appendTokens(text, s.Tokens[next:next+unit]), make([]byte, padded-unit*tokenBytes)...)
 		}
 		s.mac.CryptBlocks(text, text)
-		for s.scratch = text; len(text) > 0; text = text[padded:] {
+		s.scratch = text
+		for ; len(text) > 0; text = text[padded:] {
 			last := text[padded-aes.BlockSize:]
-			s.fingerprints = append(s.fingerprints, Fingerprint{binary.LittleEndian.Uint64(last), binary.LittleEndian.Uint64(last[8:])})
+			s.blockHashes = append(s.blockHashes, BlockHash{binary.LittleEndian.Uint64(last), binary.LittleEndian.Uint64(last[8:])})
 		}
 	}
 	for end := sdk.Tokens(len(s.chain)) * s.layout.ChunkTokens; end <= s.Len(); end += s.layout.ChunkTokens {
-		s.chain = append(s.chain, s.link(end))
+		s.chain = append(s.chain, s.chunkHash(end))
 	}
 }
 
-// link hashes the tokens of the chunk or tail that ends at a position, and then
+// chunkHash hashes the tokens of the chunk or tail that ends at a position, and then
 // the chain before it.
-func (s *Sequence) link(end sdk.Tokens) digest {
+func (s *Sequence) chunkHash(end sdk.Tokens) digest {
 	chunk := s.layout.ChunkOf(end)
 	tokens := s.Tokens[s.layout.ChunkEnd(chunk-1):end]
 	s.scratch = append(appendTokens(s.scratch[:0], tokens), s.chain[chunk][:]...)
@@ -116,16 +117,16 @@ func appendTokens(text []byte, tokens []Token) []byte {
 	return text
 }
 
-// Fingerprint names the prefix that ends with block i of a group.
-func (s *Sequence) Fingerprint(group int, i sdk.Blocks) Fingerprint {
-	return s.fingerprints[int(i+1)*s.layout.Groups[group].fingerprintsPerBlock-1]
+// BlockHash names the prefix that ends with block i of a group.
+func (s *Sequence) BlockHash(group int, i sdk.Blocks) BlockHash {
+	return s.blockHashes[int(i+1)*s.layout.Groups[group].hashesPerBlock-1]
 }
 
 // Key names a group's chunk, or tail, that ends at a position.
 func (s *Sequence) Key(group int, end sdk.Tokens) sdk.Key {
 	prefix := s.chain[s.layout.WholeChunks(end)]
 	if end%s.layout.ChunkTokens != 0 {
-		prefix = s.link(end)
+		prefix = s.chunkHash(end)
 	}
 	var buffer [64]byte
 	return sdk.Key(fields(append(buffer[:0], prefix[:]...)).text("key").number(group).digest())

@@ -7,7 +7,7 @@ import (
 
 // find returns the block that the prefix cache has for one of a request's indices.
 func (s *Scheduler) find(r *Request, group int, i sdk.Blocks) kv.Block {
-	return s.pools[group].Find(r.Sequence.Fingerprint(group, i))
+	return s.pools[group].Find(r.Sequence.BlockHash(group, i))
 }
 
 // cached returns the tables to resume at a position, with kv.NoBlock wherever the
@@ -89,18 +89,18 @@ func (s *Scheduler) publish(r *Request, from sdk.Tokens) {
 		g, table := &s.layout.Groups[group], &r.tables[group]
 		if g.Kind == sdk.Recurrent {
 			if r.retained.isSnapshot(r.computed) {
-				p.Publish(table.Blocks[len(table.Blocks)-1], r.Sequence.Fingerprint(group, g.Covering(r.computed)-1))
+				p.Publish(table.Blocks[len(table.Blocks)-1], r.Sequence.BlockHash(group, g.Covering(r.computed)-1))
 			}
 			continue
 		}
 		_, first := g.Resume(from)
 		_, end := g.Resume(r.computed)
 		if end-first > 1 {
-			p.Prefetch(int(end-first), func(n int) kv.Fingerprint { return r.Sequence.Fingerprint(group, first+sdk.Blocks(n)) })
+			p.Prefetch(int(end-first), func(n int) kv.BlockHash { return r.Sequence.BlockHash(group, first+sdk.Blocks(n)) })
 		}
 		for i := first; i < end; i++ {
 			if r.retained.blocks[group].Has(i) {
-				p.Publish(table.At(i), r.Sequence.Fingerprint(group, i))
+				p.Publish(table.At(i), r.Sequence.BlockHash(group, i))
 			}
 		}
 	}

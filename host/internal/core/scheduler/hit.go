@@ -25,7 +25,7 @@ type hit struct {
 // lowers the position to its own best, until none does.
 func (s *Scheduler) jointHit(r *Request, has func(group int, i sdk.Blocks) bool) hit {
 	l := s.layout
-	position := kv.RoundDown(r.Sequence.Len()-1, l.Grid)
+	position := kv.RoundDown(r.Sequence.Len()-1, l.HitAlignment)
 	var sharedPrefix sdk.Tokens
 	// A full group that can resume at a position can resume at every earlier one.
 	for group := range l.Groups {
@@ -34,7 +34,7 @@ func (s *Scheduler) jointHit(r *Request, has func(group int, i sdk.Blocks) bool)
 			for g.End(i) <= position && has(group, i) {
 				i++
 			}
-			position = kv.RoundDown(g.End(i-1), l.Grid)
+			position = kv.RoundDown(g.End(i-1), l.HitAlignment)
 			sharedPrefix = position
 		}
 	}
@@ -45,7 +45,7 @@ func (s *Scheduler) jointHit(r *Request, has func(group int, i sdk.Blocks) bool)
 			first, i := g.Resume(position)
 			for i--; g.Kind != sdk.Full && i >= first; i-- {
 				if !has(group, i) {
-					position, lowered = kv.RoundDown(g.End(i-1), l.Grid), true
+					position, lowered = kv.RoundDown(g.End(i-1), l.HitAlignment), true
 					first, i = g.Resume(position)
 				}
 			}

@@ -84,7 +84,7 @@ func (s *Scheduler) finishLoad(r *Request) {
 		g := &s.layout.Groups[chunk.Group]
 		for offset, block := range chunk.Blocks {
 			if i := chunk.first + sdk.Blocks(offset); block != kv.NoBlock {
-				s.pools[chunk.Group].Publish(block, r.Sequence.Fingerprint(chunk.Group, i))
+				s.pools[chunk.Group].Publish(block, r.Sequence.BlockHash(chunk.Group, i))
 				r.loadedTo = max(r.loadedTo, g.End(i))
 			}
 		}

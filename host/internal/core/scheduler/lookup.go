@@ -46,7 +46,7 @@ func (s *Scheduler) lookedUp(r *Request) bool {
 }
 
 func (s *Scheduler) longestExternalHit(r *Request) sdk.Tokens {
-	longest := kv.RoundDown(r.Sequence.Len()-1, s.layout.Grid)
+	longest := kv.RoundDown(r.Sequence.Len()-1, s.layout.HitAlignment)
 	if s.layout.KeepsTails {
 		return longest
 	}
@@ -72,7 +72,7 @@ func (s *Scheduler) askChunks(r *Request) {
 // askTails probes the positions past the hit, within the first missing chunk.
 func (s *Scheduler) askTails(r *Request) {
 	var keys []sdk.Chunk
-	grid := s.layout.Grid
+	grid := s.layout.HitAlignment
 	for end := s.bestHit(r).position + grid; end < r.Sequence.Len() && end%s.layout.ChunkTokens != 0; end += grid {
 		keys, r.lookup.tailEnds = s.appendRow(keys, r, end), append(r.lookup.tailEnds, end)
 	}

@@ -29,7 +29,7 @@ func (s *Scheduler) retain(r *Request, sharedPrefix sdk.Tokens) retention {
 		perChunk := sdk.Blocks(l.ChunkTokens / g.BlockTokens)
 		kept.chunks = append(kept.chunks, l.Reach(group, l.ChunkTokens, aligned...).ChunkMask(0, chunks, perChunk))
 		if g.Kind != sdk.Recurrent {
-			kept.blocks[group] = l.Reach(group, l.Grid, slices.Concat(exact, aligned)...).BlockMask(0, sdk.Blocks(chunks)*perChunk)
+			kept.blocks[group] = l.Reach(group, l.HitAlignment, slices.Concat(exact, aligned)...).BlockMask(0, sdk.Blocks(chunks)*perChunk)
 			continue
 		}
 		// Each snapshot ends a step, so there is at most one a chunk, and the tail.
@@ -38,7 +38,7 @@ func (s *Scheduler) retain(r *Request, sharedPrefix sdk.Tokens) retention {
 				kept.snapshots = append(kept.snapshots, l.ChunkEnd(chunk))
 			}
 		}
-		kept.snapshots = append(kept.snapshots, kv.RoundDown(exact[0], l.Grid))
+		kept.snapshots = append(kept.snapshots, kv.RoundDown(exact[0], l.HitAlignment))
 	}
 	slices.Sort(kept.snapshots)
 	return kept
@@ -61,7 +61,7 @@ func (k *retention) isSnapshot(position sdk.Tokens) bool {
 // tail returns the position inside a chunk at which a request's prompt is stored,
 // or 0 if there is none.
 func (s *Scheduler) tail(r *Request) sdk.Tokens {
-	if tail := kv.RoundDown(r.PromptTokens-1, s.layout.Grid); s.layout.KeepsTails && tail%s.layout.ChunkTokens != 0 {
+	if tail := kv.RoundDown(r.PromptTokens-1, s.layout.HitAlignment); s.layout.KeepsTails && tail%s.layout.ChunkTokens != 0 {
 		return tail
 	}
 	return 0

@@ -222,7 +222,7 @@ func (s *script) addNamed(name, segments string, options map[string]string) {
 		}
 	}
 	s.names = append(s.names, name)
-	for end := s.layout.Grid; end <= r.PromptTokens; end += s.layout.Grid {
+	for end := s.layout.HitAlignment; end <= r.PromptTokens; end += s.layout.HitAlignment {
 		for group := range s.layout.Groups {
 			if key := r.Sequence.Key(group, end); s.chunkNames[key] == "" {
 				s.chunkNames[key] = strings.TrimSuffix(fmt.Sprintf("%s:%d/%d", name, end, group), "/0")

@@ -244,7 +244,7 @@ func TestColdHostHitsThePromptEnd(t *testing.T) {
 		}
 		least := kv.RoundDown(again.PromptTokens-1, c.Cache.ChunkTokens)
 		if w.layout.KeepsTails {
-			least = kv.RoundDown(again.PromptTokens-1, w.layout.Grid)
+			least = kv.RoundDown(again.PromptTokens-1, w.layout.HitAlignment)
 		}
 		if again.ExternalHit < least {
 			t.Fatalf("seed %d: hit %d of %d tokens, want %d or more; %+v %+v", seed, again.ExternalHit, len(prompt), least, c.Model, c.Cache)

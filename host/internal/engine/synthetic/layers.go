@@ -36,7 +36,7 @@ func (a *attention) firstAttended(position sdk.Tokens) sdk.Tokens {
 func (a *attention) runs(table *kv.Table, from, to sdk.Tokens) iter.Seq2[sdk.Tokens, []byte] {
 	return func(yield func(sdk.Tokens, []byte) bool) {
 		const batch = 64
-		first := sdk.Blocks(from / a.Span)
+		first := sdk.Blocks(from / a.TokensPerBlock)
 		for i := first; from < to; i++ {
 			start, end := a.End(i-1), min(a.End(i), to)
 			if (i-first)%batch == 0 && end < to {
