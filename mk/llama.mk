@@ -11,7 +11,7 @@ LLAMA_HEADER := $(LLAMA_PREFIX)/include/llama.h
 llama-cgo = CGO_ENABLED=1 CGO_CFLAGS="-O2 -Wno-deprecated-declarations -I$(LLAMA_PREFIX)/include" \
 	CGO_LDFLAGS="-L$(LLAMA_PREFIX)/lib -Wl,-rpath,$(LLAMA_PREFIX)/lib -Wl,--disable-new-dtags,--allow-shlib-undefined"
 
-.PHONY: llama serve-llama test-llama bench-llama
+.PHONY: llama serve-llama test-llama baseline-llama bench-llama
 
 bench: bench-llama
 lint-go: $(LLAMA_HEADER)
@@ -37,10 +37,15 @@ $(SMALL_MODEL): | $(GGUF_VENV)/installed
 serve-llama: llama $(SMALL_MODEL)
 	exec bin/kvhost serve --model "$(SMALL_MODEL)" --set 'connector.options.disk={path: "$(CACHE)/kv", size: 4GiB}' $(ARGS)
 
+# The released programs, whose caches the tests open.
+baseline-llama: $(LLAMA_HEADER) | $(BASELINE_TREE)
+	$(MAKE) -C $(BASELINE_TREE) llama LLAMA_PREFIX="$(LLAMA_PREFIX)"
+
 # The tests see no network, since Mooncake listens on every interface.
-test-llama: llama $(SMALL_MODEL) $(GGUF_VENV)/installed openai-install mooncake-install
+test-llama: llama baseline-llama $(SMALL_MODEL) $(GGUF_VENV)/installed openai-install mooncake-install
 	"$(GGUF_VENV)/bin/python" -B integrations/llama/tiny_models.py "$(MODELS)"
 	KVHOST_TEST_MODELS="$(MODELS)" KVHOST_TEST_ENGINE="$(CURDIR)/bin/kvhost-llama" \
+		KVHOST_TEST_BASELINE="$(BASELINE_TREE)/bin" KVHOST_TEST_LIBRARIES="$(LLAMA_PREFIX)/lib" \
 		MOONCAKE_VENV="$(MOONCAKE_VENV)" OPENAI_PYTHON="$(OPENAI_VENV)/bin/python" \
 		go test -tags llama -count=1 -timeout 20m -v -exec "$(CURDIR)/mk/without-network" -run Llama $(GOTEST_FLAGS) ./cmd/kvhost
 

@@ -98,6 +98,11 @@ func (s *served) continues(prompt []int, cached int, want []int) []int {
 	if slices.ContainsFunc(s.cmd.Args, func(arg string) bool { return strings.Contains(arg, trained) }) {
 		tokens = 24
 	}
+	return s.continuesFor(tokens, prompt, cached, want)
+}
+
+func (s *served) continuesFor(tokens int, prompt []int, cached int, want []int) []int {
+	s.t.Helper()
 	got, err := s.greedy(prompt, tokens)
 	if s.must(err); got.cached != cached || want != nil && !slices.Equal(got.tokens, want) {
 		s.t.Fatalf("a prompt of %d tokens gave %v with %d cached, want %v with %d\n%s", len(prompt), got.tokens, got.cached, want, cached, s.logged())
@@ -274,27 +279,6 @@ func TestLlamaLeavesAControlTokenInAMessageAsItIs(t *testing.T) {
 	}
 	if !strings.HasSuffix(string(text), content) {
 		t.Errorf("the prompt is %q", text)
-	}
-}
-
-func TestLlamaKeysCoverWhatChangesTheBytes(t *testing.T) {
-	t.Parallel()
-	disk, prompt := onDisk(t.TempDir()), randomPrompt(1, 300)
-	for _, run := range []struct {
-		model, setting string
-		cached         int
-	}{
-		{"dense", "llama.kv_type=f16", 0},
-		{"dense", "cache.blocks=100", 256},
-		{"dense", "model.name=other", 256},
-		{"dense-retrained", "llama.kv_type=f16", 0}, // Of the same name and shape.
-		{"dense", "llama.kv_type=bf16", 0},          // Of the same size.
-		{"dense", "llama.kv_type=q8_0", 0},
-		{"dense", "llama.kv_type=q8_0", 256},
-	} {
-		s := startModel(t, run.model, disk, "--set="+run.setting)
-		s.continues(prompt, run.cached, nil)
-		s.stop()
 	}
 }
 

@@ -28,13 +28,20 @@ type served struct {
 
 func startServe(t *testing.T, args ...string) *served {
 	t.Helper()
+	return startProgram(t, "kvhost", nil, args...)
+}
+
+// startProgram serves with any build of kvhost, and adds env to its environment.
+func startProgram(t *testing.T, program string, env []string, args ...string) *served {
+	t.Helper()
 	s := &served{t: t, log: filepath.Join(t.TempDir(), "log")}
 	s.client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}, Timeout: 2 * time.Minute}
 	log, err := os.Create(s.log)
 	s.must(err)
 	defer log.Close()
-	s.cmd = exec.CommandContext(t.Context(), "kvhost", append([]string{"serve", "--listen=127.0.0.1:0"}, args...)...)
+	s.cmd = exec.CommandContext(t.Context(), program, append([]string{"serve", "--listen=127.0.0.1:0"}, args...)...)
 	s.cmd.Env, s.cmd.Stderr = []string{patient, noRaceSleep}, log
+	s.cmd.Env = append(s.cmd.Env, env...)
 	// Each test ends with the signal that users send, and wants a clean exit.
 	s.cmd.Cancel, s.cmd.WaitDelay = func() error { return s.cmd.Process.Signal(syscall.SIGTERM) }, time.Minute
 	s.must(s.cmd.Start())

@@ -18,16 +18,16 @@ TOKENS = [f"<0x{byte:02X}>" for byte in range(256)] + CONTROL
 
 
 class Model:
-    def __init__(self, path: Path, architecture: str, seed: int) -> None:
+    def __init__(self, path: Path, architecture: str, seed: int, context: int = 4096, head: int = HEAD) -> None:
         self.random = np.random.default_rng(seed)
         self.writer = w = gguf.GGUFWriter(path, architecture)
         w.add_name("tiny")
-        w.add_context_length(4096)
+        w.add_context_length(context)
         w.add_embedding_length(WIDTH)
         w.add_feed_forward_length(HIDDEN)
         w.add_block_count(LAYERS)
-        w.add_head_count(HEADS)
-        w.add_head_count_kv(KV_HEADS)
+        w.add_head_count(WIDTH // head)
+        w.add_head_count_kv(KV_HEADS * HEAD // head)
         w.add_layer_norm_rms_eps(1e-5)
         w.add_tokenizer_model("llama")
         w.add_token_list(TOKENS)
@@ -89,6 +89,19 @@ def gemma3(m: Model) -> None:
         m.feed_forward(block, "post_attention_norm", "ffn_norm", "post_ffw_norm")
 
 
+def phi3(m: Model, short: float, long: float) -> None:
+    """LongRoPE, with each set of factors rising from 1 to the given value."""
+    m.writer.add_rope_scaling_orig_ctx_len(4096)
+    for name, last in {"short": short, "long": long}.items():
+        m.writer.add_tensor(f"rope_factors_{name}.weight", np.linspace(1, last, HEAD // 2, dtype=np.float32))
+    for block in m.blocks():
+        m.norms(block, WIDTH, "ffn_norm")
+        m.matrix(block + "attn_qkv", WIDTH, WIDTH + 2 * KV_HEADS * HEAD)
+        m.matrix(block + "attn_output", WIDTH, WIDTH)
+        m.matrix(block + "ffn_up", WIDTH, 2 * HIDDEN)
+        m.matrix(block + "ffn_down", HIDDEN, WIDTH)
+
+
 def mamba(m: Model) -> None:
     inner, state, rank = 2 * WIDTH, 16, 8
     m.state_space(inner, state, rank)
@@ -138,11 +151,24 @@ MODELS: dict[str, Callable[[Model], None]] = {
     "hybrid": qwen35,
 }
 
+# These have the same weights. The last two have one set of factors twice, and so show what each set gives.
+LONG_ROPE_MODELS = {"longrope": (2, 32), "longrope-short": (2, 2), "longrope-long": (32, 32)}
+
 
 def main(directory: Path) -> None:
     for seed, (name, architecture) in enumerate(MODELS.items()):
         model = Model(directory / f"{name}.gguf", architecture.__name__, seed)
         architecture(model)
+        finish(model.writer)
+
+    # llama.cpp rotates quantized KV only in heads of a multiple of 64.
+    model = Model(directory / "wide-heads.gguf", "llama", seed=0, head=64)
+    llama(model)
+    finish(model.writer)
+
+    for name, (short, long) in LONG_ROPE_MODELS.items():
+        model = Model(directory / f"{name}.gguf", "phi3", seed=0, context=8192)
+        phi3(model, short, long)
         finish(model.writer)
 
 

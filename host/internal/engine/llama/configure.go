@@ -54,6 +54,7 @@ func (e *Engine) Configure(c config.Config, machineMemory int) (config.Config, e
 	derive(c, "scheduler.max_model_len", &c.Scheduler.MaxModelLen, sdk.Tokens(m.TrainedContext))
 	derive(c, "cache.blocks", &c.Cache.Blocks, affordableBlocks(c, machineMemory/memoryDivisor))
 	derive(c, "scheduler.max_model_len", &c.Scheduler.MaxModelLen, min(c.Scheduler.MaxModelLen, sdk.Tokens(c.Cache.Blocks)*c.Cache.BlockTokens))
+	e.ropeFactors = ropeFactorsFor(m, c.Scheduler.MaxModelLen)
 
 	var problems []error
 	if c.Scheduler.MaxNumSeqs > mostSeqs {
@@ -69,8 +70,24 @@ func (e *Engine) Configure(c config.Config, machineMemory int) (config.Config, e
 	return c, errors.Join(problems...)
 }
 
-// Identity is to be part of every key.
-func (e *Engine) Identity() string { return e.model.Identity }
+// Identity is to be part of every key. It is known after Configure.
+func (e *Engine) Identity() string {
+	if e.ropeFactors == "" {
+		return e.model.Identity
+	}
+	return fmt.Sprintf("%s, %s RoPE factors", e.model.Identity, e.ropeFactors)
+}
+
+// ropeFactorsFor chooses as llama-server does for its context size.
+func ropeFactorsFor(m *protocol.Model, maxModelLen sdk.Tokens) protocol.RopeFactors {
+	switch {
+	case m.ShortContext == 0:
+		return ""
+	case int(maxModelLen) <= m.ShortContext:
+		return protocol.ShortFactors
+	}
+	return protocol.LongFactors
+}
 
 func derive[T any](c config.Config, key string, setting *T, value T) {
 	if c.LeftToModel(key) {

@@ -32,6 +32,8 @@ type Engine struct {
 	load     protocol.Load
 	model    protocol.Model
 	start    protocol.Start
+	// ropeFactors follows scheduler.max_model_len.
+	ropeFactors protocol.RopeFactors
 	// longestText is the most bytes that could fit into the context.
 	longestText int
 
@@ -85,6 +87,7 @@ func (e *Engine) Start(ctx context.Context, c config.Config, layout *kv.Layout) 
 	e.start = protocol.Start{
 		Cells: int(c.Cache.Blocks) * int(c.Cache.BlockTokens), Slots: c.Scheduler.MaxNumSeqs,
 		BatchTokens: int(c.Scheduler.MaxNumBatchedTokens), PoolsPath: e.pools.Path(),
+		RopeFactors: e.ropeFactors,
 	}
 	for _, piece := range e.model.Vocabulary {
 		e.longestText = max(e.longestText, len(piece.Text)*int(c.Scheduler.MaxModelLen))

@@ -48,6 +48,7 @@ func newContext(m *model, load protocol.Load, cells, sequences, batchTokens int)
 	// token's values are not in one row.
 	params.kv_unified, params.flash_attn_type = true, C.LLAMA_FLASH_ATTN_TYPE_ENABLED
 	params.swa_full, params.no_perf = false, true
+	params.yarn_orig_ctx = C.uint32_t(m.yarnContext)
 	c := C.llama_init_from_model(m.c, params)
 	if c == nil {
 		return nil, fmt.Errorf("llama.cpp cannot make a cache of %d tokens as %s; lower cache.blocks or llama.gpu_layers, or change llama.kv_type", cells, load.KVType)

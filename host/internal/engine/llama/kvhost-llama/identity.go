@@ -9,7 +9,9 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 
@@ -23,20 +25,39 @@ var builtFor string
 // blockFormat is to change with the layout of KV in the pools.
 const blockFormat = 1
 
-// identify checks the library, and names all that the KV's bytes depend on. Threads
-// and devices change only their rounding.
-func identify(load protocol.Load) (string, error) {
-	library, weights := sha256.New(), xxh3.New()
+func checkLibrary() error {
+	library := sha256.New()
 	if err := hashFiles(library, libraryPath()); err != nil {
-		return "", err
+		return err
 	}
 	if fmt.Sprintf("%x", library.Sum(nil)) != builtFor {
-		return "", fmt.Errorf("kvhost-llama was not built against %s as it is now; run `make llama` again", libraryPath())
+		return fmt.Errorf("kvhost-llama was not built against %s as it is now; run `make llama` again", libraryPath())
 	}
-	if err := hashFiles(weights, shards(load.Path)...); err != nil {
+	return nil
+}
+
+func hashWeights(path string) (string, error) {
+	weights := xxh3.New()
+	err := hashFiles(weights, shards(path)...)
+	return fmt.Sprintf("%x", weights.Sum128().Bytes()), err
+}
+
+// identify names all that the KV's bytes depend on, given the probe's sample of them.
+//
+// libllama builds the graph and lays out the cache, so it and whatever steers it count.
+// ggml only evaluates that graph, so its back ends, variables and threads change no
+// more than rounding. A part is added only where it applies, which keeps other keys stable.
+func identify(m *model, load protocol.Load, weights string, sample []byte) (string, error) {
+	parts := []string{fmt.Sprintf("format %d, llama.cpp %s, weights %s, kv %s", blockFormat, builtFor, weights, load.KVType)}
+	rotation, err := describeRotation(m, load, sample)
+	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("format %d, llama.cpp %s, weights %x, kv %s", blockFormat, builtFor, weights.Sum128().Bytes(), load.KVType), nil
+	variables, err := unknownVariables()
+	if err != nil {
+		return "", err
+	}
+	return strings.Join(slices.Concat(parts, rotation, variables), ", "), nil
 }
 
 var firstShard = regexp.MustCompile(`^(.*)-00001-of-(\d{5})\.gguf$`)

@@ -57,19 +57,32 @@ func (e *Engine) Load(load protocol.Load, described *protocol.Model) error {
 		return fmt.Errorf("kvhost speaks version %d and kvhost-llama %d; build both from one release", load.Version, protocol.Version)
 	}
 	return e.onMainThread(func() error {
-		identity, err := identify(load)
+		if err := checkLibrary(); err != nil {
+			return err
+		}
+		weights, err := hashWeights(load.Path)
 		if err != nil {
 			return err
 		}
-		if e.model, err = loadModel(load); err != nil {
+		startLibrary()
+		if e.model, err = loadModel(load, nil); err != nil {
 			return err
 		}
 		if e.shape, err = probe(e.model, load); err != nil {
 			return err
 		}
+		identity, err := identify(e.model, load, weights, e.shape.sample)
+		if err != nil {
+			return err
+		}
+		shortContext, err := e.model.shortContext(load.Path)
+		if err != nil {
+			return err
+		}
 		e.load, e.text = load, newText(e.model)
 		*described = protocol.Model{
 			Name: e.model.metadata("general.name"), Identity: identity, TrainedContext: e.model.trainedContext(), Vocabulary: e.text.pieces,
+			ShortContext: shortContext,
 		}
 		e.shape.describe(described)
 		return nil
@@ -79,6 +92,11 @@ func (e *Engine) Load(load protocol.Load, described *protocol.Model) error {
 // Start is [protocol.CallStart].
 func (e *Engine) Start(start protocol.Start, _ *struct{}) error {
 	return e.onMainThread(func() (err error) {
+		if start.RopeFactors != "" {
+			if err := e.model.reloadWith(start.RopeFactors, e.load); err != nil {
+				return err
+			}
+		}
 		e.runner, err = newRunner(e.model, e.shape, e.load, start)
 		return err
 	})

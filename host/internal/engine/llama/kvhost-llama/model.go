@@ -43,10 +43,12 @@ import (
 	"github.com/kvhost/kvhost/host/internal/engine/llama/protocol"
 )
 
-// model binds llama_model and its vocabulary. It lives as long as the process.
+// model binds llama_model and its vocabulary.
 type model struct {
 	c     *C.struct_llama_model
 	vocab *C.struct_llama_vocab
+	// yarnContext is the file's original context if that was overridden, or else 0.
+	yarnContext int
 }
 
 func libraryPath() string { return C.GoString(C.library_path()) }
@@ -57,9 +59,14 @@ func convertsInSoftware() bool {
 	return strings.Contains(features, "SSE3 = 1") && !strings.Contains(features, "F16C = 1")
 }
 
-func loadModel(load protocol.Load) (*model, error) {
+func startLibrary() {
 	C.start_library(C.CString(protocol.ChatterPrefix), C.CString(filepath.Dir(libraryPath())))
+}
+
+// loadModel takes a list of metadata to override, or nil.
+func loadModel(load protocol.Load, overrides *C.struct_llama_model_kv_override) (*model, error) {
 	params := C.llama_model_default_params()
+	params.kv_overrides = overrides
 	params.n_gpu_layers = C.int32_t(load.GPULayers)
 	loaded := C.llama_model_load_from_file(C.CString(load.Path), params)
 	switch {
@@ -68,7 +75,7 @@ func loadModel(load protocol.Load) (*model, error) {
 	case bool(C.llama_model_has_encoder(loaded) || C.llama_model_is_diffusion(loaded)):
 		return nil, errNotCausal
 	}
-	return &model{loaded, C.llama_model_get_vocab(loaded)}, nil
+	return &model{c: loaded, vocab: C.llama_model_get_vocab(loaded)}, nil
 }
 
 var errNotCausal = errors.New("it does not generate text token by token; use a decoder-only language model")

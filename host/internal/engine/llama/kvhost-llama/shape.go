@@ -23,6 +23,8 @@ type shape struct {
 	stateBytes   int
 	// vacant is the window or the state of an empty slot, with its header.
 	vacant []byte
+	// sample is all that was saved of the probe's tokens.
+	sample []byte
 }
 
 // probe computes a few tokens in a small context, and looks at what they leave.
@@ -37,14 +39,16 @@ func probe(m *model, load protocol.Load) (*shape, error) {
 	}
 	defer c.free()
 	vacant := c.save(nil, 0, windowOrState)
-	if _, err := c.decode([]protocol.Work{{Tokens: make([]kv.Token, tokens), Samples: true}}); err != nil {
+	// Not the first tokens: the embedding of padding may be all zeros, and so would its KV.
+	middle := kv.Token(m.vocabularySize() / 2)
+	if _, err := c.decode([]protocol.Work{{Tokens: []kv.Token{middle, middle + 1}, Samples: true}}); err != nil {
 		return nil, err
 	}
 	whole, second := c.save(nil, 0, everything), c.save(nil, 0, windowOrState)
 	if len(whole) <= headerBytes || len(second) < headerBytes || len(second) > len(whole) {
 		return nil, errors.New("llama.cpp cannot save its cache")
 	}
-	s, first := &shape{header: whole[:headerBytes], vacant: vacant}, whole[headerBytes:len(whole)-len(second)+headerBytes]
+	s, first := &shape{header: whole[:headerBytes], vacant: vacant, sample: whole}, whole[headerBytes:len(whole)-len(second)+headerBytes]
 	switch {
 	case m.onlyRecurrent():
 		s.stateBytes = len(second)

@@ -8,7 +8,7 @@ import (
 )
 
 // Version changes with any message. The two programs must agree on it.
-const Version = 1
+const Version = 2
 
 // SocketFD is the descriptor on which kvhost-llama finds the socket.
 const SocketFD = 3
@@ -34,9 +34,12 @@ type Load struct {
 // Model describes a loaded model.
 type Model struct {
 	Name string
-	// Identity changes with anything that makes its KV bytes incompatible.
+	// Identity changes with anything that makes its KV bytes incompatible, except
+	// Start.RopeFactors.
 	Identity       string
 	TrainedContext int
+	// ShortContext is the longest context for LongRoPE's short factors, or 0 without LongRoPE.
+	ShortContext int
 	// FullBytes and WindowBytes are per token. Each size is 0 if there are no such layers.
 	FullBytes, WindowBytes, StateBytes int
 	Window                             int
@@ -53,7 +56,18 @@ type Piece struct {
 type Start struct {
 	Cells, Slots, BatchTokens int
 	PoolsPath                 string
+	// RopeFactors is empty without LongRoPE.
+	RopeFactors RopeFactors
 }
+
+// RopeFactors names one of a LongRoPE model's two sets of position factors.
+type RopeFactors string
+
+// The short factors suit contexts up to Model.ShortContext, and the long ones all others.
+const (
+	ShortFactors RopeFactors = "short"
+	LongFactors  RopeFactors = "long"
+)
 
 // Step frees slots and then computes.
 type Step struct {

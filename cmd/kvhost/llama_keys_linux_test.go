@@ -1,0 +1,172 @@
+//go:build llama
+
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+const noRotation = "LLAMA_ATTN_ROT_DISABLE=1"
+
+func startModelWithEnv(t *testing.T, name string, env []string, args ...string) *served {
+	t.Helper()
+	return startProgram(t, "kvhost", env, append(engineArgs(t, modelFile(t, name)), args...)...)
+}
+
+// startReleased runs the programs of the commit in .ci/baseline.
+func startReleased(t *testing.T, name string, env []string, args ...string) *served {
+	t.Helper()
+	program := filepath.Join(installed(t, "KVHOST_TEST_BASELINE"), "kvhost")
+	return startProgram(t, program, env, append([]string{"--model=" + modelFile(t, name), "--set=llama.threads=1"}, args...)...)
+}
+
+// continuesOnce also stops the server. The KV of other settings shows within a few tokens.
+func (s *served) continuesOnce(prompt []int, cached int, want []int) []int {
+	s.t.Helper()
+	defer s.stop()
+	return s.continuesFor(32, prompt, cached, want)
+}
+
+func maxModelLen(tokens int) string { return fmt.Sprint("--set=scheduler.max_model_len=", tokens) }
+
+func TestLlamaKeysCoverWhatChangesTheBytes(t *testing.T) {
+	t.Parallel()
+	disk, prompt := onDisk(t.TempDir()), randomPrompt(1, 300)
+	for _, run := range []struct {
+		model, setting string
+		cached         int
+	}{
+		{"dense", "llama.kv_type=f16", 0},
+		{"dense", "cache.blocks=100", 256},
+		{"dense", "model.name=other", 256},
+		{"dense-retrained", "llama.kv_type=f16", 0}, // Of the same name and shape.
+		{"dense", "llama.kv_type=bf16", 0},          // Of the same size.
+		{"dense", "llama.kv_type=q8_0", 0},
+		{"dense", "llama.kv_type=q8_0", 256},
+	} {
+		startModel(t, run.model, disk, "--set="+run.setting).continuesOnce(prompt, run.cached, nil)
+	}
+}
+
+func TestLlamaKeysTellRotatedKVApart(t *testing.T) {
+	t.Parallel()
+	content := strings.Repeat("The river runs past the old mill. ", 29) + "What does the river run past?"
+	ask := func(store string, env ...string) reply {
+		s := startModelWithEnv(t, trained, env, store, "--set=llama.kv_type=q8_0")
+		defer s.stop()
+		return s.chat(content, map[string]any{"temperature": 0, "max_tokens": 8})
+	}
+	disk := onDisk(t.TempDir())
+	ask(disk)
+	cold := ask("--connector=none", noRotation)
+	for _, cached := range []int{0, 256} {
+		if got := ask(disk, noRotation); got.cached != cached || got.text != cold.text {
+			t.Errorf("got %q with %d cached, want %q with %d", got.text, got.cached, cold.text, cached)
+		}
+	}
+}
+
+func TestLlamaKeysCoverOnlyVariablesThatMayMatter(t *testing.T) {
+	t.Parallel()
+	disk := onDisk(t.TempDir())
+	prompt := randomPrompt(1, 300)
+	for _, run := range []struct {
+		kvType, variable string
+		cached           int
+	}{
+		{"f16", "UNRELATED=1", 0},
+		{"f16", noRotation, 256}, // Only quantized KV is rotated.
+		{"f16", "LLAMA_GRAPH_REUSE_DISABLE=1", 256},
+		{"f16", "LLAMA_API_KEY=secret", 256}, // This one is llama-server's.
+		{"f16", "LLAMA_SWA_TYPE_NONE=1", 0},  // A name in libllama, which stands for a variable of a later build.
+		{"q4_0", "UNRELATED=1", 0},
+		{"q4_0", "LLAMA_ATTN_ROT_DISABLE=true", 256}, // llama.cpp reads that as 0.
+		{"q4_0", noRotation, 0},
+		{"q4_0", "LLAMA_ATTN_ROT_DISABLE=2", 256},
+	} {
+		t.Run(run.kvType+" "+run.variable, func(t *testing.T) {
+			startModelWithEnv(t, "wide-heads", []string{run.variable}, disk, "--set=llama.kv_type="+run.kvType).continuesOnce(prompt, run.cached, nil)
+		})
+	}
+}
+
+// The model's original context is 4,096 tokens, and a block is 16.
+func TestLlamaRopeFactorsFollowMaxModelLen(t *testing.T) {
+	t.Parallel()
+	prompt := randomPrompt(1, 300)
+	short := startModel(t, "longrope-short").continuesOnce(prompt, 0, nil)
+	long := startModel(t, "longrope-long").continuesOnce(prompt, 0, nil)
+	if slices.Equal(short, long) {
+		t.Fatal("the factors make no difference to this prompt")
+	}
+	disk := onDisk(t.TempDir())
+	for _, run := range []struct {
+		setting []string
+		cached  int
+		want    []int
+	}{
+		{[]string{maxModelLen(8192)}, 0, long},
+		{[]string{maxModelLen(768)}, 0, short},
+		{[]string{maxModelLen(4096)}, 256, short},
+		{[]string{maxModelLen(4097)}, 256, long},
+		{[]string{maxModelLen(8192), "--set=cache.blocks=64"}, 256, long},
+		{[]string{"--set=cache.blocks=256"}, 256, short}, // The pool lowers max_model_len to 4,096.
+	} {
+		t.Run(strings.Join(run.setting, " "), func(t *testing.T) {
+			startModel(t, "longrope", append(run.setting, disk)...).continuesOnce(prompt, run.cached, run.want)
+		})
+	}
+	t.Run("after a restart", func(t *testing.T) {
+		s := startModel(t, "longrope", maxModelLen(4096))
+		s.must(syscall.Kill(s.enginePID(), syscall.SIGKILL))
+		s.continuesOnce(prompt, 0, short)
+	})
+}
+
+func TestLlamaHitsAReleasedCache(t *testing.T) {
+	prompt := randomPrompt(1, 520)
+	for _, run := range []struct{ model, kvType string }{
+		{"dense", "f16"}, {"window", "f16"}, {"recurrent", "f16"}, {"hybrid", "f16"}, {"wide-heads", "f16"},
+		{"dense", "q8_0"}, // Its heads are too narrow to be rotated.
+	} {
+		t.Run(run.model+" "+run.kvType, func(t *testing.T) {
+			t.Parallel()
+			args := []string{onDisk(t.TempDir()), "--set=llama.kv_type=" + run.kvType}
+			want := startReleased(t, run.model, nil, args...).continuesOnce(prompt, 0, nil)
+			startModel(t, run.model, append(args, "--set=cache.chunk_tokens=512")...).continuesOnce(prompt, 512, want)
+		})
+	}
+}
+
+// The release stored both kinds of KV under one key, so neither kind of host may trust it.
+func TestLlamaMissesAReleasedCacheWithAmbiguousKeys(t *testing.T) {
+	type host struct {
+		env     []string
+		setting string
+	}
+	prompt := randomPrompt(1, 300)
+	for model, hosts := range map[string][2]host{
+		"wide-heads": {{nil, "--set=llama.kv_type=q8_0"}, {[]string{noRotation}, "--set=llama.kv_type=q8_0"}},
+		"longrope":   {{nil, maxModelLen(8192)}, {nil, maxModelLen(768)}},
+	} {
+		for i, reader := range hosts {
+			t.Run(fmt.Sprint(model, " ", i), func(t *testing.T) {
+				t.Parallel()
+				writer := hosts[1-i]
+				disk := onDisk(t.TempDir())
+				released := func(h host) *served {
+					return startReleased(t, model, h.env, h.setting, disk, "--set=cache.chunk_tokens=256")
+				}
+				released(writer).continuesOnce(prompt, 0, nil)
+				released(reader).continuesOnce(prompt, 256, nil) // The release's wrong hit.
+				cold := startModelWithEnv(t, model, reader.env, reader.setting, "--connector=none").continuesOnce(prompt, 0, nil)
+				startModelWithEnv(t, model, reader.env, reader.setting, disk).continuesOnce(prompt, 0, cold)
+			})
+		}
+	}
+}
