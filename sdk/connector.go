@@ -100,6 +100,16 @@ type Result struct {
 	Source string
 }
 
+// Outcomes returns results without their sources, so that a [Locator] can write
+// Lookup in terms of Locate.
+func Outcomes(results []Result) []Outcome {
+	outcomes := make([]Outcome, len(results))
+	for i, result := range results {
+		outcomes[i] = result.Outcome
+	}
+	return outcomes
+}
+
 // Locator is for a connector whose sources differ in speed, such as memory and a
 // remote store. The host measures each source apart, so it can tell before a load
 // whether computing would be quicker.

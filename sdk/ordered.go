@@ -8,6 +8,14 @@ import (
 	"github.com/kvhost/kvhost/sdk/internal/wire"
 )
 
+type inOrderKey struct{}
+
+// InOrder reports whether ctx is that of a call in an ordered batch. The host, as
+// in a replay, then wants the same calls to get the same answers every time. Only a
+// connector whose answers depend on timing, such as one that races two stores,
+// needs to ask.
+func InOrder(ctx context.Context) bool { return ctx.Value(inOrderKey{}) != nil }
+
 // startInOrder queues an ordered batch for the one worker that runs them all. The
 // stream's reader stays free, so a cancellation reaches a call that is running,
 // and ends one that is queued at once.
@@ -20,7 +28,7 @@ func (s *session) startInOrder(batch *pb.Batch) {
 		})
 	}
 	for _, call := range batch.Calls {
-		ctx := s.register(call.Id)
+		ctx := s.register(context.WithValue(s.stream.Context(), inOrderKey{}, true), call.Id)
 		s.ordered.submit(ctx, false, func() {
 			reply := s.runAndFlush(ctx, call)
 			s.cancel(call.Id)

@@ -182,7 +182,7 @@ func (s *session) startBatch(batch *pb.Batch) error {
 }
 
 func (s *session) start(call *pb.Call) {
-	ctx := s.register(call.Id)
+	ctx := s.register(s.stream.Context(), call.Id)
 	pool := s.control
 	if call.Op == pb.Op_OP_LOAD || call.Op == pb.Op_OP_STORE {
 		pool = s.transfers
@@ -198,8 +198,8 @@ func (s *session) start(call *pb.Call) {
 }
 
 // register returns the context that ends when the call is cancelled.
-func (s *session) register(id uint64) context.Context {
-	ctx, cancel := context.WithCancel(s.stream.Context())
+func (s *session) register(parent context.Context, id uint64) context.Context {
+	ctx, cancel := context.WithCancel(parent)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cancels[id] = cancel

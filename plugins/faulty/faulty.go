@@ -22,6 +22,7 @@ type faulty struct {
 	child   *client.Process
 	options options
 	dice    *dice
+	link    *link
 	logger  hclog.Logger
 }
 
@@ -31,11 +32,16 @@ type resettable struct{ *faulty }
 func (r resettable) Reset(ctx context.Context) error { return r.escalate(r.child.Reset(ctx)) }
 
 func (f *faulty) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	results, err := f.Locate(ctx, chunks)
+	return sdk.Outcomes(results), err
+}
+
+func (f *faulty) Locate(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
 	if err := sleep(ctx, f.options.LookupDelay); err != nil {
 		return nil, err
 	}
-	outcomes, err := f.child.Lookup(ctx, chunks)
-	return outcomes, f.escalate(err)
+	results, err := f.child.LookupWithSources(ctx, chunks)
+	return results, f.escalate(err)
 }
 
 func (f *faulty) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
@@ -44,14 +50,30 @@ func (f *faulty) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, er
 		return nil, err
 	}
 	results, err := f.child.Load(ctx, chunks)
-	if roll.corrupt < f.options.CorruptLoad {
-		flipBit(chunks, results, roll.place)
+	if err != nil {
+		return nil, f.escalate(err)
 	}
-	return results, f.escalate(err)
+	var loaded [][]byte
+	for i, result := range results {
+		if result.Outcome == sdk.Loaded && len(chunks[i].Value) > 0 {
+			loaded = append(loaded, chunks[i].Value)
+		}
+	}
+	if roll.corrupt < f.options.CorruptLoad {
+		flipBit(loaded, roll.place)
+	}
+	return results, f.link.carry(ctx, loaded)
 }
 
 func (f *faulty) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
 	if err := f.disturb(ctx, f.dice.roll(), f.options.FailStore); err != nil {
+		return nil, err
+	}
+	values := make([][]byte, len(chunks))
+	for i, chunk := range chunks {
+		values[i] = chunk.Value
+	}
+	if err := f.link.carry(ctx, values); err != nil {
 		return nil, err
 	}
 	outcomes, err := f.child.Store(ctx, chunks)
@@ -105,14 +127,8 @@ func (f *faulty) escalate(err error) error {
 	return err
 }
 
-// flipBit inverts one bit among the loaded chunks.
-func flipBit(chunks []sdk.Chunk, results []sdk.Result, place uint64) {
-	var loaded [][]byte
-	for i, result := range results {
-		if result.Outcome == sdk.Loaded && len(chunks[i].Value) > 0 {
-			loaded = append(loaded, chunks[i].Value)
-		}
-	}
+// flipBit inverts one bit among the loaded values.
+func flipBit(loaded [][]byte, place uint64) {
 	if n := uint64(len(loaded)); n > 0 {
 		value, bit := loaded[place%n], place/n
 		value[bit/8%uint64(len(value))] ^= 1 << (bit % 8)
@@ -120,7 +136,7 @@ func flipBit(chunks []sdk.Chunk, results []sdk.Result, place uint64) {
 }
 
 func sleep(ctx context.Context, delay time.Duration) error {
-	if delay == 0 {
+	if delay <= 0 {
 		return nil
 	}
 	select {

@@ -167,6 +167,31 @@ func TestDelaysEndWhenCancelled(t *testing.T) {
 	}
 }
 
+func TestBandwidthHoldsUpOnlyTheBytesThatMove(t *testing.T) {
+	disk := options{"options": options{"disk": options{"path": t.TempDir()}}}
+	writer, _ := startFilled(t, options{"connector": disk})
+	if err := writer.Stop(); err != nil {
+		t.Fatal(err)
+	}
+	p, chunks := start(t, sdk.Spec{LookupTimeout: time.Minute, Options: options{"bandwidth": "1B", "connector": disk}})
+	if got, err := p.LookupWithSources(t.Context(), chunks); err != nil || got[0] != (sdk.Result{Outcome: sdk.Hit, Source: "disk"}) {
+		t.Errorf("lookup: %v, %v; want a hit on disk", got, err)
+	}
+	if got, err := p.Load(t.Context(), []sdk.Chunk{{Value: chunks[0].Value}}); err != nil || got[0].Outcome != sdk.Missing {
+		t.Errorf("load of an absent key: %v, %v; want missing", got, err)
+	}
+	// Either would take a quarter of an hour.
+	for _, op := range []client.Op{client.OpLoad, client.OpStore} {
+		ended := make(chan error, 1)
+		call := &client.Call{Op: op, Chunks: chunks, Done: func(reply client.Reply) { ended <- reply.Err }}
+		p.Send(nil, call)
+		time.AfterFunc(200*time.Millisecond, func() { p.Cancel(call) })
+		if err := <-ended; err == nil || p.Err() != nil {
+			t.Errorf("%v: %v; process: %v; want a cancelled call of a live process", op, err, p.Err())
+		}
+	}
+}
+
 func TestDrawsFollowTheSeedAndChangeOnRestart(t *testing.T) {
 	env, chunks := newEnv(t)
 	launch := func(seed int) func(context.Context) (*client.Process, error) {

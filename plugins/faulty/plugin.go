@@ -18,6 +18,7 @@ type options struct {
 	Seed        int64         `json:"seed" doc:"seeds the draws; a restart draws afresh"`
 	Delay       time.Duration `json:"delay" doc:"added to every load and store"`
 	LookupDelay time.Duration `json:"lookup_delay" doc:"added to every lookup"`
+	Bandwidth   sdk.Size      `json:"bandwidth" doc:"bytes a second that all loads and stores share; 0 for no limit"`
 	FailLoad    float64       `json:"fail_load" doc:"the probability that a load fails"`
 	FailStore   float64       `json:"fail_store" doc:"the probability that a store fails"`
 	CorruptLoad float64       `json:"corrupt_load" doc:"the probability that a load succeeds with one bit flipped"`
@@ -38,7 +39,7 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &faulty{child: child, options: o, dice: newDice(o.Seed, env.Generation), logger: env.Logger}
+	f := &faulty{child: child, options: o, dice: newDice(o.Seed, env.Generation), link: newLink(o.Bandwidth), logger: env.Logger}
 	if child.Supports(client.OpReset) {
 		return resettable{f}, nil
 	}

@@ -26,8 +26,8 @@ type connector struct {
 	dropping fence.Fence
 }
 
-// flushing is the connector with a disk tier. Without one it is no Flusher,
-// which saves replay a round trip after every call.
+// flushing is the connector with a disk tier. Without one there is no background
+// work, and a host need not ask for flushes.
 type flushing struct{ *connector }
 
 func (f flushing) Flush(ctx context.Context) error { return f.backlog.wait(ctx) }
@@ -51,18 +51,25 @@ func (c *connector) visit(r *request, chain []sdk.Chunk) {
 }
 
 func (c *connector) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	results, err := c.Locate(ctx, chunks)
+	return sdk.Outcomes(results), err
+}
+
+func (c *connector) Locate(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
 	c.requests.lookup(chunks)
-	outcomes := slices.Repeat([]sdk.Outcome{sdk.Miss}, len(chunks))
+	results := slices.Repeat([]sdk.Result{{Outcome: sdk.Miss}}, len(chunks))
 	if c.disk != nil && len(chunks) > 0 {
 		// Chunks in memory are asked for too, which keeps their files young.
 		ctx, cancel := context.WithTimeout(ctx, c.lookupPatience)
 		defer cancel()
-		outcomes = c.disk.Lookup(ctx, c.requests.of(chunks).disk, chunks)
+		for i, outcome := range c.disk.Lookup(ctx, c.requests.of(chunks).disk, chunks) {
+			results[i] = result(outcome, disk.Source)
+		}
 	}
 	if c.memory != nil {
-		c.memory.Lookup(chunks, outcomes)
+		c.memory.Lookup(chunks, results)
 	}
-	return outcomes, nil
+	return results, nil
 }
 
 func (c *connector) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
@@ -106,9 +113,9 @@ func (c *connector) loadMissing(ctx context.Context, r *request, chunks []sdk.Ch
 	}
 }
 
-// result names the source of a chunk only if it was loaded.
+// result names the source of a chunk only if it was found.
 func result(outcome sdk.Outcome, source string) sdk.Result {
-	if outcome != sdk.Loaded {
+	if outcome != sdk.Loaded && outcome != sdk.Hit {
 		source = ""
 	}
 	return sdk.Result{Outcome: outcome, Source: source}

@@ -17,10 +17,15 @@ var _ interface {
 
 // do makes one call and waits for its end. When ctx ends the call is cancelled,
 // but do still waits, for up to the Grace period, until the slots are safe.
+// A call made on behalf of an ordered one is ordered too.
 func (p *Process) do(ctx context.Context, op Op, chunks []sdk.Chunk) Reply {
 	ended := make(chan Reply, 1)
 	call := &Call{Op: op, Chunks: chunks, Done: func(reply Reply) { ended <- reply }}
-	p.Send(nil, call)
+	if sdk.InOrder(ctx) {
+		p.SendInOrder(nil, call)
+	} else {
+		p.Send(nil, call)
+	}
 	defer context.AfterFunc(ctx, func() { p.Cancel(call) })()
 	return <-ended
 }
@@ -87,9 +92,5 @@ func outcomes(reply Reply) ([]sdk.Outcome, error) {
 	if reply.Err != nil {
 		return nil, reply.Err
 	}
-	all := make([]sdk.Outcome, len(reply.Results))
-	for i, result := range reply.Results {
-		all[i] = result.Outcome
-	}
-	return all, nil
+	return sdk.Outcomes(reply.Results), nil
 }

@@ -65,13 +65,13 @@ func (t *Tier) Begin(chain []sdk.Chunk) *evict.Visit {
 	return t.order.Begin(chain)
 }
 
-// Lookup sets the outcome of each chunk that is held to Hit.
-func (t *Tier) Lookup(chunks []sdk.Chunk, outcomes []sdk.Outcome) {
+// Lookup makes the result of each chunk that is held a hit in this tier.
+func (t *Tier) Lookup(chunks []sdk.Chunk, results []sdk.Result) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i, chunk := range chunks {
 		if t.values[chunk.Key] != nil {
-			outcomes[i] = sdk.Hit
+			results[i] = sdk.Result{Outcome: sdk.Hit, Source: Source}
 		}
 	}
 }
