@@ -12,15 +12,16 @@ import (
 
 // A call that ends in one of these never reached the child.
 var (
-	errResting = errors.New("it is resting after failures")
-	errDown    = errors.New("it is not running")
+	errBreakerOpen = errors.New("its circuit breaker is open after failures")
+	errBehind      = errors.New("it is behind with earlier jobs")
+	errDown        = errors.New("it is not running")
 )
 
 var errLate = errors.New("timed out")
 
-// isFailure reports whether a child was asked, and let us down.
+// isFailure reports whether a child got a call, and failed it.
 func isFailure(err error) bool {
-	return err != nil && !errors.Is(err, errResting) && !errors.Is(err, errDown)
+	return err != nil && !errors.Is(err, errBreakerOpen) && !errors.Is(err, errBehind) && !errors.Is(err, errDown)
 }
 
 // attempt is one call to one process of a child.
@@ -33,35 +34,39 @@ type attempt struct {
 
 func (c *child) admit(op client.Op) (attempt, error) {
 	p, running := c.keeper.Current()
-	switch now := time.Now(); {
+	switch {
 	case !running:
 		return attempt{}, c.named(errDown)
-	case !c.breakers[op].admit(now):
-		return attempt{}, c.named(errResting)
+	case !c.breakers.allow(op):
+		return attempt{}, c.named(errBreakerOpen)
 	default:
-		return attempt{c, p, op, now}, nil
+		return attempt{c, p, op, time.Now()}, nil
 	}
 }
 
-func (a attempt) send(chunks []sdk.Chunk) (*client.Call, <-chan client.Reply) {
+func (a attempt) send(chunks []sdk.Chunk, inOrder bool) (*client.Call, <-chan client.Reply) {
 	ended := make(chan client.Reply, 1)
 	call := &client.Call{Op: a.op, Chunks: chunks, Done: func(reply client.Reply) { ended <- reply }}
-	a.process.Send(nil, call)
+	if inOrder {
+		a.process.SendInOrder(nil, call)
+	} else {
+		a.process.Send(nil, call)
+	}
 	return call, ended
 }
 
-// ask makes a call that holds no slots, so it can walk away from a slow one.
+// call makes a call that holds no slots, so it can walk away from a slow one.
 // Cancelling starts the clock that kills the child, and is therefore put off
 // until the child looks frozen rather than slow.
-func (a attempt) ask(ctx context.Context, chunks []sdk.Chunk, patience time.Duration) (reply client.Reply) {
-	call, ended := a.send(chunks)
+func (a attempt) call(ctx context.Context, chunks []sdk.Chunk, timeout time.Duration) (reply client.Reply) {
+	call, ended := a.send(chunks, false)
 	select {
 	case reply = <-ended:
 		return reply
 	case <-ctx.Done():
 		reply.Err = ctx.Err()
-	case <-time.After(patience):
-		reply.Err = a.late(patience)
+	case <-time.After(timeout):
+		reply.Err = a.late(timeout)
 	}
 	leeway := a.child.spec.JobTimeout
 	if a.op == client.OpFlush {
@@ -71,10 +76,11 @@ func (a attempt) ask(ctx context.Context, chunks []sdk.Chunk, patience time.Dura
 	return reply
 }
 
-// hold makes a call that holds slots, and waits for its end whatever happens.
+// transfer makes a call that holds slots, and waits for its end whatever happens.
 // A hung child is killed well within our own grace period, which spares its siblings.
-func (a attempt) hold(ctx context.Context, chunks []sdk.Chunk) (reply client.Reply, late bool) {
-	call, ended := a.send(chunks)
+func (a attempt) transfer(ctx context.Context, chunks []sdk.Chunk) (reply client.Reply, late bool) {
+	// A child that is itself a multi must not pick the source of a load by speed either.
+	call, ended := a.send(chunks, a.op == client.OpLoad && sdk.InOrder(ctx))
 	select {
 	case reply = <-ended:
 		return reply, false
@@ -90,24 +96,22 @@ func (a attempt) late(limit time.Duration) error {
 	return fmt.Errorf("its %v %w after %v", a.op, errLate, limit.Round(time.Millisecond))
 }
 
-// judge records how the call ended, and returns err with the child's name.
-func (a attempt) judge(err error) error {
-	c, strikes := a.child, 1
+// record notes how the call ended, and returns err with the child's name.
+func (a attempt) record(err error) error {
+	c := a.child
 	if err == nil {
-		if c.breakers[a.op].succeed(a.began) {
+		if c.breakers.succeed(a.op, a.began) {
 			c.logger.Info("the child works again", "call", a.op.String())
 		}
 		return nil
 	}
 	c.counts.failures.Add(1)
-	switch {
-	case errors.Is(err, sdk.ErrFull), errors.Is(err, sdk.ErrTooLarge):
+	if errors.Is(err, sdk.ErrFull) || errors.Is(err, sdk.ErrTooLarge) {
 		return c.named(err) // The next value may fit.
-	case errors.Is(err, errLate) && a.op != client.OpLookup:
-		strikes = maxStrikes // Too dear to try again at once.
 	}
-	if rest := c.breakers[a.op].fail(a.began, time.Now(), strikes); rest > 0 {
-		c.logger.Warn("resting the child", "call", a.op.String(), "for", rest.Round(time.Millisecond).String(), "cause", err)
+	costly := errors.Is(err, errLate) && a.op != client.OpLookup
+	if openFor := c.breakers.fail(a.op, a.began, costly); openFor > 0 {
+		c.logger.Warn("the child's circuit breaker is open", "call", a.op.String(), "for", openFor.Round(time.Millisecond).String(), "cause", err)
 	}
 	return c.named(err)
 }

@@ -25,20 +25,27 @@ type child struct {
 	logger        hclog.Logger
 	keeper        *supervise.Keeper[*client.Process]
 
-	// Each kind of call rests on its own: a child that cannot store may still load.
-	breakers    [client.OpStats + 1]breaker
-	pending     pendingWatch
-	lastInquiry atomic.Pointer[inquiry]
-	mourned     atomic.Pointer[client.Process] // the last dead process that flush waited out
-	counts      counts
-	reported    reported
+	breakers *breakers
+	turns    atomic.Pointer[turns] // of the latest process
+	backlog  *backlog              // nil if no other child stores
+	speed    speed
+
+	pending      pendingWatch
+	lastLookup   atomic.Pointer[childLookup]
+	slowToLookUp atomic.Bool // by its latest lookup
+
+	awaitedRestartOf atomic.Pointer[client.Process] // the last dead process that flush waited out
+	counts           counts
+	reported         reported
 }
 
 func newChild(spec sdk.Spec, env sdk.Env) *child {
 	c := &child{
 		spec: client.WithDefaults(spec), env: env, role: spec.Role, logger: env.Logger.Named(spec.ID),
 		loads: spec.Role.Loads() && env.Role.Loads(), stores: spec.Role.Stores() && env.Role.Stores(),
+		breakers: newBreakers(),
 	}
+	c.turns.Store(newTurns(0))
 	if spec.Role == sdk.Both {
 		c.spec.Role = env.Role
 	}
@@ -49,9 +56,15 @@ func newChild(spec sdk.Spec, env sdk.Env) *child {
 }
 
 // start fails only at multi's first start, when a child that does not open is a
-// mistake to mend. At a restart it is a fault, and must not cost the other children.
+// mistake to fix. At a restart it is a fault, and must not cost the other children.
 func (c *child) start(ctx context.Context) error {
-	launch := func(ctx context.Context) (*client.Process, error) { return client.Start(ctx, c.spec, c.env) }
+	launch := func(ctx context.Context) (*client.Process, error) {
+		p, err := client.Start(ctx, c.spec, c.env)
+		if err == nil {
+			c.turns.Store(newTurns(p.Traits().Concurrency))
+		}
+		return p, err
+	}
 	restart := c.env.Generation != 0
 	if restart {
 		var cancel context.CancelFunc
@@ -70,15 +83,15 @@ func (c *child) start(ctx context.Context) error {
 	return nil
 }
 
-func (c *child) load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
-	if c.resting(client.OpLookup) {
-		return nil, c.named(errResting) // It promised none of these chunks.
+func (c *child) load(ctx context.Context, chunks []sdk.Chunk, startBy time.Time) ([]sdk.Result, error) {
+	if c.breakers.isOpen(client.OpLookup) {
+		return nil, c.named(errBreakerOpen) // It promised none of these chunks.
 	}
-	return c.transfer(ctx, client.OpLoad, chunks)
+	return c.transfer(ctx, client.OpLoad, chunks, startBy)
 }
 
-func (c *child) store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
-	results, err := c.transfer(ctx, client.OpStore, chunks)
+func (c *child) store(ctx context.Context, chunks []sdk.Chunk, startBy time.Time) ([]sdk.Result, error) {
+	results, err := c.transfer(ctx, client.OpStore, chunks, startBy)
 	for i, result := range results {
 		if result.Outcome == sdk.Stored {
 			c.counts.storedBytes.Add(int64(len(chunks[i].Value)))
@@ -87,8 +100,16 @@ func (c *child) store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, er
 	return results, err
 }
 
-func (c *child) refill(ctx context.Context, chunks []sdk.Chunk) error {
-	results, err := c.store(ctx, chunks)
+// skipped counts the chunks of a store that ended with errBehind, and returns err.
+func (c *child) skipped(err error, chunks []sdk.Chunk) error {
+	if errors.Is(err, errBehind) {
+		c.counts.skippedChunks.Add(int64(len(chunks)))
+	}
+	return err
+}
+
+func (c *child) refill(ctx context.Context, chunks []sdk.Chunk, startBy time.Time) error {
+	results, err := c.store(ctx, chunks, startBy)
 	for _, result := range results {
 		if result.Outcome == sdk.Stored {
 			c.counts.refilledChunks.Add(1)
@@ -99,19 +120,30 @@ func (c *child) refill(ctx context.Context, chunks []sdk.Chunk) error {
 
 // transfer runs a load or a store, and returns only when the child cannot touch
 // the slots any more: it has answered, or it and all that it started are reaped.
-func (c *child) transfer(ctx context.Context, op client.Op, chunks []sdk.Chunk) ([]sdk.Result, error) {
+// It fails with errBehind if the child has no room for it by startBy.
+func (c *child) transfer(ctx context.Context, op client.Op, chunks []sdk.Chunk, startBy time.Time) ([]sdk.Result, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	if c.breakers.isOpen(op) {
+		return nil, c.named(errBreakerOpen) // Not worth waiting for a turn.
+	}
+	release, err := c.turns.Load().take(ctx, op, startBy)
+	if err != nil {
+		return nil, c.named(err)
+	}
+	defer release()
 	a, err := c.admit(op)
 	if err != nil {
 		return nil, err
 	}
-	reply, late := a.hold(ctx, chunks)
+	due := c.speed.begin(a.began, valueBytes(chunks))
+	reply, late := a.transfer(ctx, chunks)
+	c.speed.end(time.Now(), due, reply.Err == nil)
 	switch {
 	case late:
 		// What it did manage is still good.
-		err = a.judge(a.late(c.spec.JobTimeout))
+		err = a.record(a.late(c.spec.JobTimeout))
 		if reply.Err == nil {
 			return reply.Results, nil
 		}
@@ -121,28 +153,29 @@ func (c *child) transfer(ctx context.Context, op client.Op, chunks []sdk.Chunk) 
 	case slices.ContainsFunc(reply.Results, func(r sdk.Result) bool { return r.Outcome == sdk.Failed }):
 		c.counts.failures.Add(1)
 	}
-	return reply.Results, a.judge(reply.Err)
+	return reply.Results, a.record(reply.Err)
 }
 
-// call makes a call that holds no slots, unless the child is resting or down.
-func (c *child) call(ctx context.Context, op client.Op, chunks []sdk.Chunk, patience time.Duration) (client.Reply, error) {
+// call makes a call that holds no slots, unless the child is down or its circuit
+// breaker is open.
+func (c *child) call(ctx context.Context, op client.Op, chunks []sdk.Chunk, timeout time.Duration) (client.Reply, error) {
 	a, err := c.admit(op)
 	if err != nil {
 		return client.Reply{}, err
 	}
-	reply := a.ask(ctx, chunks, patience)
+	reply := a.call(ctx, chunks, timeout)
 	if ctx.Err() != nil {
 		return reply, reply.Err
 	}
-	return reply, a.judge(reply.Err)
+	return reply, a.record(reply.Err)
 }
 
-func (c *child) delete(ctx context.Context, chunks []sdk.Chunk, patience time.Duration) error {
-	_, err := c.call(ctx, client.OpDelete, chunks, patience)
+func (c *child) delete(ctx context.Context, chunks []sdk.Chunk, timeout time.Duration) error {
+	_, err := c.call(ctx, client.OpDelete, chunks, timeout)
 	return err
 }
 
-func (c *child) reset(ctx context.Context, patience time.Duration) error {
+func (c *child) reset(ctx context.Context, timeout time.Duration) error {
 	p, err := c.keeper.Await(ctx)
 	switch {
 	case err != nil:
@@ -151,7 +184,7 @@ func (c *child) reset(ctx context.Context, patience time.Duration) error {
 		err = errors.New("it has no reset; empty its store by hand, or change cache.namespace")
 	default:
 		a := attempt{child: c, process: p, op: client.OpReset}
-		err = a.ask(ctx, nil, patience).Err
+		err = a.call(ctx, nil, timeout).Err
 	}
 	if err != nil {
 		return fmt.Errorf("child %q was not reset: %w", c.spec.ID, err)
@@ -161,14 +194,14 @@ func (c *child) reset(ctx context.Context, patience time.Duration) error {
 
 // flush waits for the child's background work. A lookup that nobody waited for is
 // such work, and so is a restart, though each death is waited out only once.
-func (c *child) flush(ctx context.Context, patience time.Duration) error {
-	deadline := time.Now().Add(patience)
-	if q := c.lastInquiry.Load(); q != nil {
-		<-q.done
+func (c *child) flush(ctx context.Context, timeout time.Duration) error {
+	deadline := time.Now().Add(timeout)
+	if l := c.lastLookup.Load(); l != nil {
+		<-l.ended.Done()
 	}
 	p, running := c.keeper.Current()
-	if !running && c.mourned.Swap(p) != p {
-		restart, cancel := context.WithTimeout(ctx, patience)
+	if !running && c.awaitedRestartOf.Swap(p) != p {
+		restart, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		_, _ = c.keeper.Await(restart) // A new process has nothing to flush.
 	}
@@ -190,5 +223,3 @@ func (c *child) source(own string) string {
 }
 
 func (c *child) named(err error) error { return fmt.Errorf("child %q: %w", c.spec.ID, err) }
-
-func (c *child) resting(op client.Op) bool { return c.breakers[op].resting(time.Now()) }

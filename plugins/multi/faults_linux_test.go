@@ -94,7 +94,7 @@ func TestACancelledJobKillsOnlyTheHungChild(t *testing.T) {
 	}
 }
 
-func TestASlowLookupRestsAChildButDoesNotKillIt(t *testing.T) {
+func TestASlowLookupOpensTheBreakerButDoesNotKillTheChild(t *testing.T) {
 	h := newHost(t, 2)
 	a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks[0])
 	a.set("lookup", stalls)
@@ -105,10 +105,10 @@ func TestASlowLookupRestsAChildButDoesNotKillIt(t *testing.T) {
 		expect(t, "lookup", h.lookup(), "hit miss")
 	}
 	expect(t, "store", h.store(), "stored stored")
-	expect(t, "stores at a child whose lookups rest", a.calls("store"), 1)
+	expect(t, "stores at a child whose lookups fail", a.calls("store"), 1)
 
 	a.set("lookup", works)
-	if waits := h.stat("a", "failures"); waits < maxStrikes || waits > lookups/4 {
+	if waits := h.stat("a", "failures"); waits < failureThreshold || waits > lookups/4 {
 		t.Errorf("%d of %d lookups waited for the slow child, want a few", waits, lookups)
 	}
 	eventually(t, "it serves again", func() bool { return h.lookup() == "hit hit" && h.stat("a", "hits") > 0 })
@@ -127,14 +127,14 @@ func TestAChildThatCannotLoadPromisesNoHits(t *testing.T) {
 	})
 }
 
-func TestAChildThatNeverDecidesIsRested(t *testing.T) {
+func TestAChildThatNeverDecidesOpensItsBreaker(t *testing.T) {
 	h := newHost(t, 2)
 	a, b := newShelf(t), newShelf(t, h.chunks[0])
 	a.set("lookup", dithers)
 	h.start(a.spec("a", "lookup_timeout", "100ms"), b.spec("b"))
 
 	eventually(t, "it is pending", func() bool { return h.lookup() == "hit pending" })
-	eventually(t, "it rests", func() bool { return h.lookup() == "hit miss" && h.stat("a", "resting") == 1 })
+	eventually(t, "its breaker opens", func() bool { return h.lookup() == "hit miss" && h.stat("a", "resting") == 1 })
 }
 
 func TestAFrozenChildIsReplaced(t *testing.T) {

@@ -2,6 +2,7 @@ package multi
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -10,8 +11,8 @@ import (
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
-// Load asks each child in turn for the chunks that are still wanted, so one child
-// at a time writes to a slot. Then it repairs the children that fell short.
+// Load asks each child in turn, slow ones last, for the chunks that are still wanted,
+// so one child at a time writes to a slot. Then it repairs the children that fell short.
 func (m *multi) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
 	job := &loadJob{
 		chunks: chunks, deadline: time.Now().Add(m.jobBudget),
@@ -22,7 +23,7 @@ func (m *multi) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, err
 		fence:  &m.fence, mark: m.fence.Mark(),
 	}
 	var errs []error
-	for _, c := range m.children {
+	for _, c := range m.ranked(ctx) {
 		if wanted := job.wanted(); c.loads && len(wanted) > 0 {
 			errs = append(errs, job.try(ctx, c, wanted))
 		}
@@ -31,7 +32,11 @@ func (m *multi) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, err
 		return nil, err
 	}
 	if len(job.gaps) > 0 {
-		each(m.children, func(_ int, c *child) error { return job.repair(ctx, c) })
+		each(m.children, func(_ int, c *child) error {
+			// The load waits for a refill, so a child that has just proved slow gets none.
+			slow := job.lastServer != nil && !sdk.InOrder(ctx) && m.slower(c, job.lastServer)
+			return job.repair(ctx, c, !slow)
+		})
 	}
 	return job.results, nil
 }
@@ -42,8 +47,10 @@ type loadJob struct {
 	deadline time.Time
 	verify   bool
 	gaps     map[*child]gaps
-	fence    *fence.Fence
-	mark     fence.Mark
+	// lastServer is the last child that served a chunk.
+	lastServer *child
+	fence      *fence.Fence
+	mark       fence.Mark
 }
 
 // gaps lists, by index, the chunks that a child lacked and those that it had wrong.
@@ -62,8 +69,8 @@ func (j *loadJob) wanted() []int {
 // try loads the wanted chunks from one child. A chunk that no child serves stays
 // Missing unless something went wrong with it.
 func (j *loadJob) try(ctx context.Context, c *child, wanted []int) error {
-	results, err := c.load(ctx, pick(j.chunks, wanted))
-	if isFailure(err) {
+	results, err := c.load(ctx, pick(j.chunks, wanted), j.deadline)
+	if isFailure(err) || errors.Is(err, errBehind) {
 		for _, i := range wanted {
 			j.results[i].Outcome = sdk.Failed
 		}
@@ -82,6 +89,7 @@ func (j *loadJob) try(ctx context.Context, c *child, wanted []int) error {
 			c.counts.rejectedChunks.Add(1)
 		default:
 			j.results[i] = sdk.Result{Outcome: sdk.Loaded, Source: c.source(result.Source)}
+			j.lastServer = c
 			c.counts.loadedBytes.Add(int64(len(chunk.Value)))
 		}
 	}
@@ -94,11 +102,11 @@ func (j *loadJob) try(ctx context.Context, c *child, wanted []int) error {
 // repair deletes a child's bad copies, and refills it with what later children
 // served. The slots are ours only until the job ends, so the job waits for the
 // refill, and skips it unless there is time to kill a child that hangs in it.
-func (j *loadJob) repair(ctx context.Context, c *child) error {
+func (j *loadJob) repair(ctx context.Context, c *child, mayRefill bool) error {
 	lacks := j.gaps[c]
 	if len(lacks.rejected) > 0 {
-		patience := min(c.spec.JobTimeout, time.Until(j.deadline))
-		if err := c.delete(ctx, pick(j.chunks, lacks.rejected), patience); err != nil {
+		timeout := min(c.spec.JobTimeout, time.Until(j.deadline))
+		if err := c.delete(ctx, pick(j.chunks, lacks.rejected), timeout); err != nil {
 			return err
 		}
 	}
@@ -106,11 +114,11 @@ func (j *loadJob) repair(ctx context.Context, c *child) error {
 		return j.results[i].Outcome != sdk.Loaded
 	})
 	worstCase := c.spec.JobTimeout + client.Grace(c.spec.JobTimeout, c.env)
-	if !c.stores || len(refill) == 0 || time.Until(j.deadline) < worstCase {
+	if !mayRefill || !c.stores || len(refill) == 0 || time.Until(j.deadline) < worstCase {
 		return nil
 	}
 	slices.Sort(refill)
 	var err error
-	j.fence.Pass(j.mark, func() { err = c.refill(ctx, pick(j.chunks, refill)) })
+	j.fence.Pass(j.mark, func() { err = c.refill(ctx, pick(j.chunks, refill), j.deadline.Add(-worstCase)) })
 	return err
 }

@@ -2,127 +2,267 @@ package multi
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
-// Lookup asks all children at once and joins their hits. It stops waiting as soon
-// as the earlier children hold everything.
 func (m *multi) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
-	var inquiries []*inquiry
-	for _, c := range m.children {
-		if c.loads {
-			inquiries = append(inquiries, c.inquire(chunks))
+	results, err := m.Locate(ctx, chunks)
+	return sdk.Outcomes(results), err
+}
+
+// Locate asks all children at once and joins their hits. A chunk's source is the
+// child that a load would try first, among those that have it.
+//
+// It waits until that is settled for every chunk, with one exception: hits are not
+// held up for long by a child that is slow to answer. They are then returned, and
+// the chunks that only that child could still have are Pending. Its lookup goes on,
+// and when the host asks for those chunks again it gets that lookup's answer.
+func (m *multi) Locate(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, error) {
+	mark := m.fence.Mark()
+	keys := m.startLookup(ctx, chunks)
+	answer, err := m.awaitAnswer(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	if answer.incomplete {
+		m.fence.Pass(mark, func() { m.unfinished.remember(chunks, keys) })
+	} else {
+		m.unfinished.forget(chunks)
+	}
+	// The host may repeat the whole of a lookup that is pending, and a hit counts once.
+	if answer.incomplete || !slices.ContainsFunc(answer.results, isPending) {
+		for i, c := range answer.owners {
+			if c != nil && !keys[i].counted.Swap(true) {
+				c.counts.hits.Add(1)
+			}
 		}
 	}
-	outcomes := slices.Repeat([]sdk.Outcome{sdk.Miss}, len(chunks))
-	credits := map[*child]int64{}
-	var errs []error
-	unfound := len(chunks)
-	for _, q := range inquiries {
-		if unfound == 0 {
-			break
+	return answer.results, answer.err
+}
+
+// keyLookup is where the children's answers for one chunk will be.
+type keyLookup struct {
+	children []*childLookup // in the order in which a load would try them
+	index    int
+	counted  atomic.Bool
+}
+
+// startLookup sends the children those chunks that no unfinished lookup covers.
+func (m *multi) startLookup(ctx context.Context, chunks []sdk.Chunk) []*keyLookup {
+	keys := m.unfinished.find(chunks)
+	var fresh []int
+	for i, key := range keys {
+		if key == nil {
+			fresh = append(fresh, i)
+		}
+	}
+	if len(fresh) == 0 {
+		return keys
+	}
+	asked := pick(chunks, fresh)
+	var lookups []*childLookup
+	for _, c := range m.ranked(ctx) {
+		if c.loads {
+			lookups = append(lookups, c.startLookup(asked, m.lookupTolerance))
+		}
+	}
+	started := make([]keyLookup, len(fresh))
+	for n, i := range fresh {
+		started[n].children = lookups
+		started[n].index = n
+		keys[i] = &started[n]
+	}
+	return keys
+}
+
+func (m *multi) awaitAnswer(ctx context.Context, keys []*keyLookup) (answer, error) {
+	answered := make(chan struct{}, 1)
+	watched := map[*childLookup]bool{}
+	var toleranceEnds <-chan time.Time
+	if !sdk.InOrder(ctx) {
+		toleranceEnds = time.After(m.lookupTolerance)
+	}
+	overdue := false
+	for {
+		a := m.join(keys)
+		onlySlow := !sdk.InOrder(ctx) && !slices.ContainsFunc(a.awaited, (*childLookup).expectedSoon)
+		if len(a.awaited) == 0 || a.hits > 0 && (overdue || onlySlow) {
+			return a, nil
+		}
+		for _, l := range a.awaited {
+			if !watched[l] {
+				watched[l] = true
+				defer l.notify(answered)()
+			}
 		}
 		select {
-		case <-q.done:
+		case <-answered:
+		case <-toleranceEnds:
+			overdue = true
 		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-		errs = append(errs, q.err)
-		for i, result := range q.results {
-			if outcomes[i] == sdk.Hit || result.Outcome == sdk.Miss {
-				continue
-			}
-			if outcomes[i] = result.Outcome; result.Outcome == sdk.Hit {
-				credits[q.child]++
-				unfound--
-			}
+			return answer{}, ctx.Err()
 		}
 	}
-	// The host repeats a lookup that is pending, and a hit counts once.
-	if !slices.Contains(outcomes, sdk.Pending) {
-		for c, hits := range credits {
-			c.counts.hits.Add(hits)
-		}
-	}
-	return outcomes, m.unanimous(errs)
 }
 
-// inquiry is one child's share of a lookup.
-type inquiry struct {
-	child   *child
-	done    chan struct{}
+// answer is what the children have said so far.
+type answer struct {
 	results []sdk.Result
-	err     error
+	owners  []*child // of the hits
+	hits    int
+	// awaited holds the unanswered lookups that could still change a result.
+	awaited []*childLookup
+	// incomplete is set if a chunk is Pending for want of one of them.
+	incomplete bool
+	err        error
 }
 
-// inquire starts a lookup. It runs to its deadline even if nobody waits for it,
-// so that a slow child is found out.
-func (c *child) inquire(chunks []sdk.Chunk) *inquiry {
-	q := &inquiry{child: c, done: make(chan struct{})}
-	c.lastInquiry.Store(q)
+func (m *multi) join(keys []*keyLookup) answer {
+	a := answer{results: make([]sdk.Result, len(keys)), owners: make([]*child, len(keys))}
+	for i, key := range keys {
+		outcome := sdk.Miss
+		unanswered := false
+		var errs []error
+		for _, l := range key.children {
+			reply := l.reply.Load()
+			switch {
+			case reply == nil:
+				unanswered = true
+				outcome = sdk.Pending
+				if !slices.Contains(a.awaited, l) {
+					a.awaited = append(a.awaited, l)
+				}
+			case reply.Err != nil:
+				errs = append(errs, reply.Err)
+			case reply.Results[key.index].Outcome != sdk.Miss:
+				outcome = reply.Results[key.index].Outcome
+			}
+			if outcome == sdk.Hit {
+				a.results[i].Source = l.child.source(reply.Results[key.index].Source)
+				a.owners[i] = l.child
+				a.hits++
+				break
+			}
+		}
+		a.results[i].Outcome = outcome
+		a.incomplete = a.incomplete || unanswered && outcome != sdk.Hit
+		if a.err == nil {
+			a.err = m.unanimous(errs)
+		}
+	}
+	return a
+}
+
+// childLookup is one child's share of a lookup.
+type childLookup struct {
+	child *child
+	reply atomic.Pointer[client.Reply] // nil until ended is done
+	ended context.Context
+}
+
+// startLookup starts a lookup that runs to its deadline even if nobody waits for
+// it, so that a slow child is found out.
+func (c *child) startLookup(chunks []sdk.Chunk, tolerance time.Duration) *childLookup {
+	ended, end := context.WithCancel(context.Background())
+	l := &childLookup{child: c, ended: ended}
+	c.lastLookup.Store(l)
 	go func() {
-		defer close(q.done)
-		q.results, q.err = c.lookup(chunks)
+		defer end()
+		began := time.Now()
+		results, err := c.lookup(chunks)
+		c.slowToLookUp.Store(time.Since(began) > tolerance)
+		l.reply.Store(&client.Reply{Results: results, Err: err})
 	}()
-	return q
+	return l
 }
 
-var errStuck = errors.New("a key was still pending at its lookup_timeout")
+func (l *childLookup) expectedSoon() bool { return !l.child.slowToLookUp.Load() }
+
+// notify signals on a buffered channel when the lookup ends, unless stop comes first.
+func (l *childLookup) notify(answered chan<- struct{}) (stop func() bool) {
+	return context.AfterFunc(l.ended, func() {
+		select {
+		case answered <- struct{}{}:
+		default:
+		}
+	})
+}
 
 func (c *child) lookup(chunks []sdk.Chunk) ([]sdk.Result, error) {
-	if c.resting(client.OpLoad) {
-		return nil, c.named(errResting) // Its hits would be of no use.
+	if c.breakers.isOpen(client.OpLoad) {
+		return nil, c.named(errBreakerOpen) // Its hits would be of no use.
 	}
 	a, err := c.admit(client.OpLookup)
 	if err != nil {
 		return nil, err
 	}
-	reply := a.ask(context.Background(), chunks, c.spec.LookupTimeout)
+	reply := a.call(context.Background(), chunks, c.spec.LookupTimeout)
 	if reply.Err == nil && c.pending.stuck(chunks, reply.Results, time.Now(), c.spec.LookupTimeout) {
-		return nil, a.judge(errStuck)
+		return nil, a.record(errStuck)
 	}
 	if slices.ContainsFunc(reply.Results, isPending) {
 		return reply.Results, nil // Neither success nor failure yet.
 	}
-	return reply.Results, a.judge(reply.Err)
+	return reply.Results, a.record(reply.Err)
 }
 
-func isPending(result sdk.Result) bool { return result.Outcome == sdk.Pending }
+// unfinishedLookups remembers the lookups that were answered in part, until the
+// host asks again. Whatever changes a key must forget it here.
+type unfinishedLookups struct {
+	// lifetime is the host's lookup timeout, after which it will not ask again.
+	lifetime time.Duration
 
-// pendingWatch holds a child that answers Pending to its lookup timeout. It
-// follows one key at a time, which is enough to notice a child that never decides.
-type pendingWatch struct {
 	mu    sync.Mutex
-	key   sdk.Key
-	since time.Time // zero if no key is followed
+	byKey map[sdk.Key]*keyLookup
 }
 
-func (w *pendingWatch) stuck(chunks []sdk.Chunk, results []sdk.Result, now time.Time, timeout time.Duration) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	// Past twice the timeout, the host has given up on the key.
-	if age := now.Sub(w.since); age < 2*timeout {
-		i := slices.IndexFunc(chunks, func(chunk sdk.Chunk) bool { return chunk.Key == w.key })
-		if i < 0 {
-			return false
-		}
-		if isPending(results[i]) {
-			if age < timeout {
-				return false
+// find returns nil for each chunk that is not remembered.
+func (u *unfinishedLookups) find(chunks []sdk.Chunk) []*keyLookup {
+	keys := make([]*keyLookup, len(chunks))
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for i, chunk := range chunks {
+		keys[i] = u.byKey[chunk.Key]
+	}
+	return keys
+}
+
+func (u *unfinishedLookups) remember(chunks []sdk.Chunk, keys []*keyLookup) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.byKey == nil {
+		u.byKey = map[sdk.Key]*keyLookup{}
+	}
+	for i, chunk := range chunks {
+		u.byKey[chunk.Key] = keys[i]
+	}
+	time.AfterFunc(u.lifetime, func() {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		for i, chunk := range chunks {
+			if u.byKey[chunk.Key] == keys[i] {
+				delete(u.byKey, chunk.Key)
 			}
-			w.since = time.Time{}
-			return true
 		}
+	})
+}
+
+func (u *unfinishedLookups) forget(chunks []sdk.Chunk) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, chunk := range chunks {
+		delete(u.byKey, chunk.Key)
 	}
-	w.since = time.Time{}
-	if i := slices.IndexFunc(results, isPending); i >= 0 {
-		w.key, w.since = chunks[i].Key, now
-	}
-	return false
+}
+
+func (u *unfinishedLookups) forgetAll() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.byKey = nil
 }

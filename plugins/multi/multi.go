@@ -13,42 +13,20 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// concurrency is high because multi's workers only wait. Jobs queue in the
-// children, so a slow child's stores hold up no load from another.
+// concurrency is high because multi's workers only wait. Each child has a
+// queue of its own, so a slow child's stores hold up no load from another.
 const concurrency = 64
 
-// multi remembers nothing about keys, so it cannot disagree with its children.
+// multi keeps no index of keys, so it cannot disagree with its children.
 type multi struct {
 	children []*child
 	// jobBudget is how long a call other than a lookup may take in all.
 	jobBudget time.Duration
-	fence     fence.Fence
-}
-
-// Store offers the chunks to every child, and ends when the slowest is done with the slots.
-func (m *multi) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
-	answers := make([][]sdk.Result, len(m.children))
-	errs := each(m.children, func(i int, c *child) (err error) {
-		if c.stores {
-			answers[i], err = c.store(ctx, chunks)
-		}
-		return err
-	})
-	if err := m.unanimous(errs); err != nil {
-		return nil, err
-	}
-	outcomes := slices.Repeat([]sdk.Outcome{sdk.Declined}, len(chunks))
-	if slices.ContainsFunc(errs, isFailure) {
-		clear(outcomes)
-	}
-	for _, results := range answers {
-		for i, result := range results {
-			if outcomes[i] != sdk.Stored && result.Outcome != sdk.Declined {
-				outcomes[i] = result.Outcome
-			}
-		}
-	}
-	return outcomes, nil
+	// tolerance is the least lag for which a child counts as slow, and
+	// lookupTolerance is how long its lookup may hold up another child's hits.
+	tolerance, lookupTolerance time.Duration
+	fence                      fence.Fence
+	unfinished                 unfinishedLookups
 }
 
 // Delete reaches consumers too: a bad value heals only if it is dropped.
@@ -59,6 +37,7 @@ func (m *multi) Delete(ctx context.Context, keys []sdk.Key) error {
 	}
 	m.fence.Raise()
 	defer m.fence.Lower()
+	m.unfinished.forget(chunks)
 	return errors.Join(each(m.children, func(_ int, c *child) error { return c.delete(ctx, chunks, c.spec.JobTimeout) })...)
 }
 
@@ -70,12 +49,13 @@ func (m *multi) Hint(chain sdk.Chain) {
 	}
 }
 
-// Reset tries every child, resting or not, and names each that could not reset.
+// Reset tries every child, whatever its circuit breakers say, and names each that could not reset.
 func (m *multi) Reset(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, m.jobBudget)
 	defer cancel()
 	m.fence.Raise()
 	defer m.fence.Lower()
+	m.unfinished.forgetAll()
 	return errors.Join(each(m.children, func(_ int, c *child) error { return c.reset(ctx, m.jobBudget) })...)
 }
 
@@ -116,7 +96,7 @@ func (m *multi) Close() error {
 }
 
 // unanimous joins errs if every child gave one. Anything less must not fail the
-// call, or the host would rest the healthy children along with the others.
+// call, or the host's circuit breaker would shut out the healthy children too.
 func (m *multi) unanimous(errs []error) error {
 	if len(errs) < len(m.children) || slices.Contains(errs, nil) {
 		return nil
@@ -144,4 +124,12 @@ func pick(chunks []sdk.Chunk, indexes []int) []sdk.Chunk {
 		picked[i] = chunks[index]
 	}
 	return picked
+}
+
+func valueBytes(chunks []sdk.Chunk) int {
+	bytes := 0
+	for _, chunk := range chunks {
+		bytes += len(chunk.Value)
+	}
+	return bytes
 }

@@ -65,7 +65,8 @@ func TestOnlyTheEarliestHitMovesBytes(t *testing.T) {
 }
 
 func TestSlotsAreHeldUntilTheSlowerStoreEnds(t *testing.T) {
-	h := newHost(t, 9)
+	h := newHost(t, 64) // The backlogs get a share of the window.
+	h.chunks = h.chunks[:9]
 	fast, slow, third := newShelf(t), newShelf(t), newShelf(t, h.chunks[8])
 	slow.set("store", stalls)
 	h.start(third.spec("third", "role", "consumer"), fast.spec("fast"), slow.spec("slow"))
@@ -135,12 +136,12 @@ func TestAStoreNeedsOneChild(t *testing.T) {
 	expect(t, "store", h.store(), "stored")
 
 	b.set("store", isFull)
-	for range 2 * maxStrikes {
+	for range 2 * failureThreshold {
 		if _, err := h.Store(t.Context(), h.chunks); !errors.Is(err, sdk.ErrFull) {
 			t.Fatalf("store: %v, want full", err)
 		}
 	}
-	expect(t, "stores offered to a child that is only full", a.calls("store"), 2*maxStrikes+1)
+	expect(t, "stores offered to a child that is only full", a.calls("store"), 2*failureThreshold+1)
 }
 
 func TestABadCopyIsDeletedAndReplaced(t *testing.T) {

@@ -28,9 +28,25 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	}
 	// Multi keeps nothing, so at the usual pace it would collect after every few jobs.
 	debug.SetGCPercent(800)
-	m := &multi{jobBudget: usable(env.JobTimeout)}
+	m := &multi{
+		jobBudget: usable(env.JobTimeout),
+		// The operator's timeouts say what is slow: these are 100 ms and 10 ms by default.
+		tolerance:       env.JobTimeout / 100,
+		lookupTolerance: env.LookupTimeout / 25,
+		unfinished:      unfinishedLookups{lifetime: env.LookupTimeout},
+	}
+	var storing []*child
 	for _, spec := range withTimeouts(withIDs(o.Connectors), env) {
-		m.children = append(m.children, newChild(spec, env))
+		c := newChild(spec, env)
+		m.children = append(m.children, c)
+		if c.stores {
+			storing = append(storing, c)
+		}
+	}
+	if len(storing) > 1 {
+		for _, c := range storing {
+			c.backlog = newBacklog(len(env.Window), len(storing), m.tolerance)
+		}
 	}
 	err := errors.Join(each(m.children, func(i int, c *child) error {
 		if err := c.start(ctx); err != nil {

@@ -12,29 +12,30 @@ import (
 
 // counts is what multi itself has seen of a child.
 type counts struct {
-	hits, loadedBytes, storedBytes, refilledChunks, rejectedChunks, failures atomic.Int64
+	hits, loadedBytes, storedBytes, refilledChunks, skippedChunks, rejectedChunks, failures atomic.Int64
 }
 
 // stats returns multi's figures about the child, followed by the child's own.
 func (c *child) stats(ctx context.Context) []sdk.Stat {
-	if p, running := c.keeper.Current(); running && p.Supports(client.OpStats) && !c.resting(client.OpLookup) {
+	if p, running := c.keeper.Current(); running && p.Supports(client.OpStats) && !c.breakers.isOpen(client.OpLookup) {
 		if reply, err := c.call(ctx, client.OpStats, nil, c.spec.JobTimeout); err == nil {
 			c.reported.update(p, reply.Stats)
 		}
 	}
-	var resting int64
-	if slices.ContainsFunc([]client.Op{client.OpLookup, client.OpLoad, client.OpStore}, c.resting) {
-		resting = 1
+	var breakerOpen int64
+	if slices.ContainsFunc([]client.Op{client.OpLookup, client.OpLoad, client.OpStore}, c.breakers.isOpen) {
+		breakerOpen = 1
 	}
 	stats := []sdk.Stat{
 		{Name: "hits", Value: c.counts.hits.Load()},
 		{Name: "loaded_bytes", Value: c.counts.loadedBytes.Load()},
 		{Name: "stored_bytes", Value: c.counts.storedBytes.Load()},
 		{Name: "refilled_chunks", Value: c.counts.refilledChunks.Load()},
+		{Name: "skipped_chunks", Value: c.counts.skippedChunks.Load()},
 		{Name: sdk.StatRejectedChunks, Value: c.counts.rejectedChunks.Load()},
 		{Name: "failures", Value: c.counts.failures.Load()},
 		{Name: sdk.StatRestarts, Value: int64(c.keeper.Restarts())},
-		{Name: "resting", Value: resting, Gauge: true},
+		{Name: "resting", Value: breakerOpen, Gauge: true},
 	}
 	for _, stat := range c.reported.all() {
 		// Where both count the same thing ours stands, but a child's restarts and
@@ -67,7 +68,8 @@ func (r *reported) update(p *client.Process, stats []sdk.Stat) {
 	if p != r.process {
 		r.earlier = slices.DeleteFunc(sum(r.latest, r.earlier), func(stat sdk.Stat) bool { return stat.Gauge })
 	}
-	r.process, r.latest = p, stats
+	r.process = p
+	r.latest = stats
 }
 
 func (r *reported) all() []sdk.Stat {

@@ -29,37 +29,27 @@ func TestEveryChildCanHangWithinTheJobTimeout(t *testing.T) {
 	}
 }
 
-func TestBreaker(t *testing.T) {
-	var b breaker
+func TestLagIsMeasuredAndFades(t *testing.T) {
+	var s speed
 	now := time.Unix(0, 0)
-	fail := func() time.Duration {
-		began := now
-		now = now.Add(time.Second)
-		return b.fail(began, now, 1)
+	call := func(bytes int, takes time.Duration, finished bool) {
+		due := s.begin(now, bytes)
+		now = now.Add(takes)
+		s.end(now, due, finished)
 	}
+	call(2*freeBytesPerSecond, 2*time.Second, true)
+	expect(t, "after a large, quick call", s.lag(now), 0)
 
-	fail()
-	fail()
-	b.succeed(now)
-	expect(t, "rest after failures that were not in a row", fail()+fail(), 0)
-	old := now
-	expect(t, "first rest", fail(), 4*time.Second)
-	expect(t, "rest for a call from before it", b.fail(old, now, maxStrikes), 0)
-	expect(t, "recovery by a call from before it", b.succeed(old), false)
-
-	for _, want := range []time.Duration{8 * time.Second, 16 * time.Second, longestRest, longestRest} {
-		expect(t, "admitted early", b.admit(b.until.Add(-1)), false)
-		now = b.until
-		expect(t, "probe admitted", b.admit(now), true)
-		expect(t, "second probe admitted", b.admit(now), false)
-		expect(t, "rest after a failed probe", fail(), want)
-	}
-	now = b.until
-	expect(t, "recovered", b.admit(now) && b.succeed(now), true)
-	for range 2 {
-		expect(t, "admitted afterwards", b.admit(now), true)
-	}
-	expect(t, "rest after one more failure", fail(), 0)
+	due := s.begin(now, 0)
+	now = now.Add(8 * time.Second)
+	expect(t, "while a slow call is open", s.lag(now), 8*time.Second)
+	s.end(now, due, true)
+	expect(t, "after it", s.lag(now), 4*time.Second)
+	call(0, 0, false)
+	expect(t, "after a call that was cancelled at once", s.lag(now), 4*time.Second)
+	call(0, 0, true)
+	expect(t, "after a quick call", s.lag(now), 2*time.Second)
+	expect(t, "a half-life later", s.lag(now.Add(lagHalfLife)), time.Second)
 }
 
 func TestPendingWatch(t *testing.T) {

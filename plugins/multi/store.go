@@ -1,0 +1,145 @@
+package multi
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// Store offers the chunks to every child, and ends when the last is done with the slots.
+//
+// Until then the store also takes up one of the calls that the host keeps open. A
+// slow child could take up all of those, and all the slots, and so cost a fast child
+// its stores. So each child has a backlog of limited size. A store waits for room in
+// it, unless another child has already kept the chunks and this one has fallen
+// behind; then this one goes without.
+func (m *multi) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	startBy := time.Now().Add(m.jobBudget / 2)
+	kept, setKept := context.WithCancel(ctx)
+	defer setKept()
+	defer m.unfinished.forget(chunks)
+	answers := make([][]sdk.Result, len(m.children))
+	errs := each(m.children, func(i int, c *child) error {
+		if !c.stores {
+			return nil
+		}
+		leave, err := c.backlog.enter(ctx, kept, valueBytes(chunks), startBy)
+		if err != nil {
+			return c.skipped(c.named(err), chunks)
+		}
+		defer leave()
+		answers[i], err = c.store(ctx, chunks, startBy)
+		// What a producer keeps, this host will never hit.
+		if err == nil && c.role == sdk.Both && !slices.ContainsFunc(answers[i], notStored) {
+			setKept()
+		}
+		return c.skipped(err, chunks)
+	})
+	if err := m.unanimous(errs); err != nil {
+		return nil, err
+	}
+	outcomes := slices.Repeat([]sdk.Outcome{sdk.Declined}, len(chunks))
+	if slices.ContainsFunc(errs, isFailure) {
+		clear(outcomes)
+	}
+	for _, results := range answers {
+		for i, result := range results {
+			if outcomes[i] != sdk.Stored && result.Outcome != sdk.Declined {
+				outcomes[i] = result.Outcome
+			}
+		}
+	}
+	return outcomes, nil
+}
+
+func notStored(result sdk.Result) bool { return result.Outcome != sdk.Stored }
+
+const (
+	// The backlogs of all children but any one hold at most this many stores, and a
+	// quarter of the transfer window. The rest is left for that one, and for loads.
+	backlogStores      = concurrency / 2
+	backlogWindowShare = 4
+)
+
+// backlog limits the stores that are running at one child, or queued for it.
+type backlog struct {
+	// room counts bytes. A store takes at least smallest of them, which limits the
+	// number of stores too, and at most all, so that any store fits an empty backlog.
+	room           *semaphore.Weighted
+	size, smallest int64
+	// tolerance is the age of its oldest store at which the child has fallen behind.
+	tolerance time.Duration
+
+	mu      sync.Mutex
+	entered []time.Time
+}
+
+// newBacklog returns the backlog of one of several children that store.
+func newBacklog(windowBytes, storingChildren int, tolerance time.Duration) *backlog {
+	others := max(storingChildren-1, 1)
+	size := int64(max(windowBytes/backlogWindowShare/others, 1))
+	return &backlog{
+		room:      semaphore.NewWeighted(size),
+		size:      size,
+		smallest:  size*int64(others)/backlogStores + 1,
+		tolerance: tolerance,
+	}
+}
+
+// enter waits for room until startBy or, once kept has ended, until the child has
+// fallen behind. A nil backlog has no limit.
+func (b *backlog) enter(ctx, kept context.Context, bytes int, startBy time.Time) (leave func(), err error) {
+	if b == nil {
+		return func() {}, nil
+	}
+	weight := min(max(int64(bytes), b.smallest), b.size)
+	if !b.room.TryAcquire(weight) {
+		wait, giveUp := context.WithCancel(ctx)
+		defer giveUp()
+		stop := context.AfterFunc(kept, func() {
+			b.awaitBehind(wait)
+			giveUp()
+		})
+		defer stop()
+		if acquire(wait, b.room, weight, startBy) != nil {
+			return nil, cmp.Or(ctx.Err(), errBehind)
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	b.entered = append(b.entered, now)
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		i := slices.IndexFunc(b.entered, now.Equal)
+		b.entered = slices.Delete(b.entered, i, i+1)
+		b.room.Release(weight)
+	}, nil
+}
+
+// awaitBehind returns when the child has fallen behind, or ctx ends.
+func (b *backlog) awaitBehind(ctx context.Context) {
+	for age := b.oldestAge(); age < b.tolerance; age = b.oldestAge() {
+		select {
+		case <-time.After(b.tolerance - age):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (b *backlog) oldestAge() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.entered) == 0 {
+		return 0
+	}
+	return time.Since(b.entered[0])
+}
