@@ -98,7 +98,7 @@ func TestFullConnectorPassesEveryCase(t *testing.T) {
 func TestDecliningConnectorPassesWithoutExtraSkips(t *testing.T) {
 	t.Parallel()
 	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 2}}, Pressure: 2 << 20})
-	expectSkipped(t, report, "reset/empties", "flush/waits", "stats/figures", "reset/scope", "persistence/sigkill", "options/secret")
+	expectSkipped(t, report, "reset/empties", "flush/waits", "stats/figures", "lookup/sources", "reset/scope", "persistence/sigkill", "options/secret")
 }
 
 func TestConnectorThatKeepsNothingIsNotCalledRight(t *testing.T) {

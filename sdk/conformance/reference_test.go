@@ -29,6 +29,7 @@ type reference struct {
 	opened      *pb.Opened
 	refuse      func(key string, options map[string]any) string
 	handlers    map[pb.Op]func(*job)
+	onBatch     func(*pb.Batch)
 	onHint      func(*pb.Chain)
 	onClose     func() error
 
@@ -42,6 +43,8 @@ type reference struct {
 	order []string
 	used  int
 	calls int64
+	// ordered is set during an ordered batch.
+	ordered bool
 }
 
 const referenceCapacity = 16 << 20
@@ -75,6 +78,7 @@ func newReference() *reference {
 	r.handlers = map[pb.Op]func(*job){
 		lookup: r.lookup, load: r.load, store: r.store, remove: r.remove, reset: r.reset, flush: r.flush, stats: r.stats,
 	}
+	r.addAdditions()
 	return r
 }
 
@@ -119,6 +123,7 @@ func (r *reference) Session(stream pb.Connector_SessionServer) error {
 			return err
 		}
 		batch := message.GetBatch()
+		r.onBatch(batch)
 		for _, chain := range batch.Hints {
 			r.onHint(chain)
 		}

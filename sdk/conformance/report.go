@@ -24,6 +24,8 @@ type Declared struct {
 	DeclinesStores bool `json:"declines_stores"`
 	Persistent     bool `json:"persistent"`
 	Shared         bool `json:"shared"`
+	OrderedBatches bool `json:"ordered_batches"`
+	LookupSources  bool `json:"lookup_sources"`
 }
 
 // OK reports whether no case failed.

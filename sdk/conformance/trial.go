@@ -110,6 +110,7 @@ func (t *trial) session() *session {
 		t.report.Declared = Declared{
 			CanReset: answer.CanReset, CanFlush: answer.CanFlush, CanStats: answer.CanStats,
 			DeclinesStores: answer.DeclinesStores, Persistent: answer.Persistent, Shared: answer.Shared,
+			OrderedBatches: answer.OrderedBatches, LookupSources: answer.LookupSources,
 		}
 	case !t.opened:
 		t.abortOn(fmt.Errorf("connector %q: %w: %s", t.Spec.ID, client.ErrRefused, answer.Error.Message))
