@@ -27,7 +27,7 @@ func Bench(ctx context.Context, o Options, options BenchOptions) (BenchReport, e
 	case connector.Role != sdk.Both:
 		err = fmt.Errorf("connector.role: a %v cannot both store and load; if it may, add --set connector.role=both", connector.Role)
 	case need > total:
-		err = fmt.Errorf("this would take %.0f GiB and the machine has %.0f GiB; lower --working-set, --sizes or --jobs", need/(1<<30), total/(1<<30))
+		err = fmt.Errorf("this would take %.0f GiB and this machine or container has %.0f GiB; lower --working-set, --sizes or --jobs", need/(1<<30), total/(1<<30))
 	}
 	if err != nil {
 		return BenchReport{}, inputError{err}

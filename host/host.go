@@ -39,7 +39,7 @@ func (o Options) prepare() (*kv.Layout, connector.Target, error) {
 	layout := kv.NewLayout(o.Config)
 	target, err := connector.NewTarget(o.Config, layout, o.Discovery, o.logger())
 	if total := machineMemory(); layout.PoolBytes() > total {
-		err = errors.Join(err, fmt.Errorf("cache.blocks: the pools would take %v and this machine has %v; lower it, or the sizes in model.groups",
+		err = errors.Join(err, fmt.Errorf("cache.blocks: the pools would take %v and this machine or container has %v; lower it, or the sizes in model.groups",
 			sdk.Size(layout.PoolBytes()), sdk.Size(total)))
 	}
 	if err != nil {

@@ -71,7 +71,7 @@ func openLink(ctx context.Context, launch launcher, s settings) (*link, error) {
 // maintain connects, waits for trouble and connects again, until ctx ends. It
 // calls tried after each attempt.
 func (l *link) maintain(ctx context.Context, tried func()) {
-	var delay time.Duration
+	backoff := supervise.Backoff{First: firstRetry, Longest: lastRetry}
 	var warned string
 	for {
 		s, err := l.sidecars.Await(ctx)
@@ -88,9 +88,8 @@ func (l *link) maintain(ctx context.Context, tried func()) {
 				l.logger.Warn("Mooncake is down; there are no hits until it returns", "cause", err)
 			}
 			tried()
-			delay = min(max(2*delay, firstRetry), lastRetry)
 			select {
-			case <-time.After(delay):
+			case <-time.After(backoff.Next()):
 			case <-ctx.Done():
 			}
 			continue
@@ -100,7 +99,8 @@ func (l *link) maintain(ctx context.Context, tried func()) {
 		if warned != "" {
 			l.logger.Info("Mooncake is back")
 		}
-		delay, warned = 0, ""
+		backoff.Reset()
+		warned = ""
 		tried()
 		select {
 		case <-l.lost:

@@ -169,11 +169,11 @@ func TestAbandonedLookupStillNoticesALostMaster(t *testing.T) {
 	s, _ := c.link.state()
 	// A link that nobody maintains stays down once it has noticed.
 	l := &link{up: s, lost: make(chan struct{}, 1)}
-	if err := syscall.Kill(s.child.PID(), syscall.SIGSTOP); err != nil {
+	if err := syscall.Kill(s.PID(), syscall.SIGSTOP); err != nil {
 		t.Fatal(err)
 	}
 	_, _ = l.call(cancelOnceSent(t, s), request{Op: "exists", Keys: c.names(c.cued(cueLostMaster))})
-	if err := syscall.Kill(s.child.PID(), syscall.SIGCONT); err != nil {
+	if err := syscall.Kill(s.PID(), syscall.SIGCONT); err != nil {
 		t.Fatal(err)
 	}
 	select {

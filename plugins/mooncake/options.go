@@ -56,14 +56,15 @@ type settings struct {
 	Replicas         int    `json:"replicas"`
 }
 
-// machine is what the settings must fit.
-type machine struct {
-	memory  int64
-	hasRDMA bool
+// hardware is what the settings must fit.
+type hardware struct {
+	memory          int64
+	memoryLimitedBy string
+	hasRDMA         bool
 }
 
 // resolve lays the options over the config file, the environment and the defaults.
-func (o options) resolve(m machine) (s settings, warnings []string, err error) {
+func (o options) resolve(m hardware) (s settings, warnings []string, err error) {
 	file := configFile{Protocol: "tcp", BufferSize: 16 << 20}
 	if path := cmp.Or(string(o.ConfigFile), os.Getenv(configFileVariable)); path != "" {
 		if file, warnings, err = readConfigFile(path); err != nil {
@@ -102,7 +103,7 @@ func (o options) resolve(m machine) (s settings, warnings []string, err error) {
 	return s, warnings, errors.Join(s.validate(m), err)
 }
 
-func (s settings) validate(m machine) error {
+func (s settings) validate(m hardware) error {
 	var problems []error
 	if strings.Contains(s.Master, "@") {
 		problems = append(problems, errors.New("master_server_address: it is logged, so it cannot hold a user or a password; remove them"))
@@ -116,8 +117,8 @@ func (s settings) validate(m machine) error {
 		problems = append(problems, fmt.Errorf("replicas: must be at least 1, not %d", s.Replicas))
 	}
 	if s.SegmentBytes > m.memory {
-		problems = append(problems, fmt.Errorf("global_segment_size: asks for %v, but this machine has %v; lower it, or set 0 to use only the memory of other segment holders",
-			sdk.Size(s.SegmentBytes), sdk.Size(m.memory>>20<<20)))
+		problems = append(problems, fmt.Errorf("global_segment_size: asks for %v, but there is %v %s; lower it, or set 0 to use only the memory of other segment holders",
+			sdk.Size(s.SegmentBytes), sdk.Size(m.memory>>20<<20), m.memoryLimitedBy))
 	}
 	return errors.Join(problems...)
 }

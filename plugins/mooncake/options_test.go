@@ -23,7 +23,7 @@ func resolveWith(t *testing.T, file string, given map[string]any) (settings, []s
 	if err := sdk.DecodeOptions(given, &o, ""); err != nil {
 		return settings{}, nil, err
 	}
-	return o.resolve(machine{memory: 64 << 30, hasRDMA: true})
+	return o.resolve(hardware{memory: 64 << 30, memoryLimitedBy: "on this machine", hasRDMA: true})
 }
 
 func TestResolve(t *testing.T) {
@@ -88,7 +88,7 @@ func TestResolveRefuses(t *testing.T) {
 		{file: `{"global_segment_size": "lots"}`, want: `global_segment_size: "lots" is not a size`},
 		{options: map[string]any{"config_file": "/nowhere.json"}, want: "config_file: open /nowhere.json"},
 		{options: map[string]any{"master_server_address": "localhost"}, want: `master_server_address: "localhost" is not an address`},
-		{options: map[string]any{"global_segment_size": "80GiB"}, want: "asks for 80GiB, but this machine has 64GiB"},
+		{options: map[string]any{"global_segment_size": "80GiB"}, want: "asks for 80GiB, but there is 64GiB on this machine"},
 		{options: map[string]any{"local_buffer_size": 0}, want: "local_buffer_size: must be above 0"},
 		{options: map[string]any{"master_server_address": "etcd://me:pw@b:2379"}, want: "cannot hold a user or a password"},
 		{options: map[string]any{"replicas": 0}, want: "replicas: must be at least 1"},
@@ -105,7 +105,7 @@ func TestResolveRefuses(t *testing.T) {
 func TestRDMAWithoutADeviceFallsBackAloud(t *testing.T) {
 	o := defaults
 	o.Protocol, o.DeviceName = "rdma", "mlx5_0"
-	s, warnings, err := o.resolve(machine{})
+	s, warnings, err := o.resolve(hardware{})
 	if err != nil || s.Protocol != "tcp" || len(warnings) != 1 || !strings.Contains(warnings[0], "no RDMA device") {
 		t.Errorf("got %+v, %q, %v", s, warnings, err)
 	}

@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -68,10 +68,10 @@ type lane struct {
 
 // sidecar is one run of the Python process that holds the Mooncake client.
 type sidecar struct {
-	child  *supervise.Child
-	output *outputLog
-	lanes  []lane
-	idle   chan lane
+	*supervise.Helper
+	// lastLine is the last that it printed. Read it only after Done.
+	lastLine string
+	idle     chan lane
 	// callLimit is how long a call may take before the process counts as frozen.
 	callLimit time.Duration
 	// cancelGrace is how long a cancelled transfer may run on. It leaves time to
@@ -79,9 +79,6 @@ type sidecar struct {
 	cancelGrace time.Duration
 	// stopGrace is how long it may take to leave the cluster in good order.
 	stopGrace time.Duration
-
-	mu       sync.Mutex
-	killedBy error
 }
 
 // launcher holds what every run of the sidecar needs.
@@ -101,9 +98,9 @@ func (l launcher) start(ctx context.Context) (*sidecar, error) {
 	if _, err = s.call(ctx, request{Op: "hello"}, longestStart); err == nil {
 		return s, nil
 	}
-	s.kill(err)
-	if exit, ok := errors.AsType[*exec.ExitError](s.child.Wait()); ok && exit.ExitCode() == loadFailed {
-		return nil, l.explainImport(s.output.lastLine())
+	s.Kill(err)
+	if exit, ok := errors.AsType[*exec.ExitError](s.Err()); ok && exit.ExitCode() == loadFailed {
+		return nil, l.explainImport(s.lastLine)
 	}
 	return nil, fmt.Errorf("python: %s did not start the sidecar: %w", l.python, s.Err())
 }
@@ -119,7 +116,6 @@ func (l launcher) explainImport(cause string) error {
 func (l launcher) spawn() (*sidecar, error) {
 	lanes := l.transfers + controlLanes
 	s := &sidecar{
-		output:      &outputLog{logger: l.env.Logger},
 		idle:        make(chan lane, lanes),
 		callLimit:   min(l.env.JobTimeout, longestCall),
 		cancelGrace: l.env.CancelGrace / 2,
@@ -129,28 +125,21 @@ func (l launcher) spawn() (*sidecar, error) {
 	}
 	// Unlike -c, a script's path keeps the working directory out of Python's imports.
 	cmd := exec.Command(l.python, "/dev/stdin", l.env.WindowPath, strconv.Itoa(lanes), "kvhost-mooncake-sidecar")
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(sidecarSource), s.output, s.output
-	cmd.Env = append(append(cmd.Env, mooncakeDefaults...), os.Environ()...)
-	for range lanes {
-		ours, theirs, err := socketPair()
-		if err != nil {
-			s.closeLanes()
-			return nil, err
-		}
-		defer theirs.Close()
-		cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
-		s.lanes = append(s.lanes, lane{ours, json.NewDecoder(ours)})
-		s.idle <- s.lanes[len(s.lanes)-1]
-	}
+	cmd.Stdin = strings.NewReader(sidecarSource)
+	cmd.Env = slices.Concat(mooncakeDefaults, os.Environ())
 	var err error
-	if s.child, err = supervise.Spawn(cmd); err != nil {
-		s.closeLanes()
+	s.Helper, err = supervise.StartHelper(cmd, lanes, func(line string) (quote bool) {
+		// Mooncake's own log has a line for every failed key.
+		l.env.Logger.Debug("sidecar output", "line", line)
+		s.lastLine = line
+		return true
+	})
+	if err != nil {
 		return nil, fmt.Errorf("python: %w; it must name a Python 3.10 or later in which `pip install %s` was run", err, wheel)
 	}
-	go func() {
-		<-s.Done()
-		s.closeLanes()
-	}()
+	for _, socket := range s.Sockets {
+		s.idle <- lane{socket, json.NewDecoder(socket)}
+	}
 	return s, nil
 }
 
@@ -216,51 +205,18 @@ func (s *sidecar) exchange(l lane, r request, limit time.Duration) (reply, error
 }
 
 func (s *sidecar) killAfter(limit time.Duration, what string) *time.Timer {
-	return time.AfterFunc(limit, func() { s.kill(fmt.Errorf("it was killed after waiting %v for %s", limit, what)) })
-}
-
-func (s *sidecar) kill(cause error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.killedBy == nil {
-		s.killedBy = cause
-		s.child.Kill()
-	}
-}
-
-func (s *sidecar) closeLanes() {
-	for _, l := range s.lanes {
-		l.socket.Close()
-	}
+	return s.KillAfter(limit, fmt.Errorf("it was killed after waiting %v for %s", limit, what))
 }
 
 func (s *sidecar) gone() error {
 	return fmt.Errorf("%w: the sidecar is gone: %w", sdk.ErrUnavailable, s.Err())
 }
 
-// Done implements [supervise.Process].
-func (s *sidecar) Done() <-chan struct{} { return s.child.Done() }
-
-// Err implements [supervise.Process]. Call it only after Done.
-func (s *sidecar) Err() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.killedBy != nil {
-		return s.killedBy
-	}
-	err := s.child.Wait()
-	if err == nil {
-		err = errors.New("it exited")
-	}
-	if last := s.output.lastLine(); last != "" {
-		return fmt.Errorf("%w; its last output was %q", err, last)
-	}
-	return err
-}
-
-// Stop implements [supervise.Process].
+// Stop closes the sockets, at which the sidecar leaves the cluster and exits.
 func (s *sidecar) Stop() error {
-	s.closeLanes()
+	for _, socket := range s.Sockets {
+		socket.Close()
+	}
 	defer s.killAfter(s.stopGrace, "its exit").Stop()
 	<-s.Done()
 	return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/memory"
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/machine"
 )
 
 // Plugin returns the offloading connector.
@@ -88,7 +89,7 @@ func (o options) checkMemory(env sdk.Env) error {
 		env.Logger.Warn("memory is ignored, because memory_chunks is set", "memory", o.Memory.String())
 	}
 	setting, asked := o.memoryAsked(env)
-	available, limitedBy := memory.Available(os.DirFS("/"))
+	available, limitedBy := machine.AvailableMemory()
 	switch {
 	case asked == 0 && o.Disk.Path == "":
 		return errors.New("memory: is 0 and there is no disk.path, so nothing could be kept; set one of them")

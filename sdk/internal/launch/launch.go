@@ -115,10 +115,7 @@ func (p *Plugin) explain(ctx context.Context, err error, offered []int) error {
 	default:
 		err = fmt.Errorf("it ended before the handshake (%v); check that it is a kvhost connector", p.runner.cmd.ProcessState)
 	}
-	if last := p.runner.lastWords(); last != "" {
-		err = fmt.Errorf("%w; its last output was %q", err, last)
-	}
-	return err
+	return p.runner.last.Explain(err)
 }
 
 // Attach connects to a plugin that somebody else started.
@@ -156,11 +153,7 @@ func (p *Plugin) ExitError() error {
 	if p.runner == nil {
 		return nil
 	}
-	err := p.runner.child.Wait()
-	if last := p.runner.lastWords(); err != nil && last != "" {
-		return fmt.Errorf("%w; its last output was %q", err, last)
-	}
-	return err
+	return p.runner.last.Explain(p.runner.child.Wait())
 }
 
 // Kill returns once the process and all that it started are gone. An attached

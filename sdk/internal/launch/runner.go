@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/kvhost/kvhost/sdk/internal/lastlines"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
@@ -29,10 +30,10 @@ type childRunner struct {
 	handshake       *io.PipeReader
 	handshakeWriter *io.PipeWriter
 
-	mu      sync.Mutex
-	first   *string
-	last    []string
-	crashed bool
+	last lastlines.Buffer // of the plain lines
+
+	mu    sync.Mutex
+	first *string
 }
 
 func newChildRunner(config Config) *childRunner {
@@ -85,16 +86,7 @@ func (r *childRunner) relay(line string) {
 		return
 	}
 	r.config.Logger.Log(hclog.Info, "output", "line", line)
-	const kept = 8
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	// Go names the cause of a crash first, ahead of pages of stacks.
-	if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") {
-		r.last, r.crashed = nil, true
-	}
-	if !r.crashed || len(r.last) < kept {
-		r.last = append(r.last[max(0, len(r.last)-kept+1):], shorten(line))
-	}
+	r.last.Add(line)
 }
 
 func (r *childRunner) firstLine() string {
@@ -103,22 +95,7 @@ func (r *childRunner) firstLine() string {
 	if r.first == nil {
 		return ""
 	}
-	return shorten(*r.first)
-}
-
-// lastWords returns the last plain lines, which usually say why a process died.
-func (r *childRunner) lastWords() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return strings.Join(r.last, "\n")
-}
-
-func shorten(line string) string {
-	const longest = 300
-	if len(line) > longest {
-		return line[:longest] + "..."
-	}
-	return line
+	return lastlines.Shorten(*r.first)
 }
 
 func (r *childRunner) Stdout() io.ReadCloser           { return r.handshake }

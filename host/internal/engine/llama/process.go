@@ -1,7 +1,6 @@
 package llama
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -39,61 +38,27 @@ func findProgram(configured string) (string, error) {
 
 // process is one start of kvhost-llama.
 type process struct {
-	*supervise.Child
+	*supervise.Helper
 	client *rpc.Client
-	// logged is closed once its last line has been logged.
-	logged chan struct{}
 }
 
 func spawn(program string, logger hclog.Logger) (*process, error) {
-	ours, theirs, err := socketPair()
-	if err != nil {
-		return nil, err
-	}
-	defer theirs.Close()
-	lines, stderr := io.Pipe()
 	cmd := exec.Command(program)
-	cmd.ExtraFiles, cmd.Stderr = []*os.File{theirs}, stderr
-	child, err := supervise.Spawn(cmd)
-	if err != nil {
-		return nil, errors.Join(err, ours.Close())
-	}
-	p := &process{Child: child, client: rpc.NewClient(ours), logged: make(chan struct{})}
-	go func() {
-		defer close(p.logged)
-		relay(lines, logger)
-	}()
-	go func() {
-		<-child.Done()
-		_, _ = stderr.Close(), p.client.Close()
-	}()
-	return p, nil
-}
-
-func relay(output io.Reader, logger hclog.Logger) {
-	for lines := bufio.NewReader(output); ; {
-		line, _, err := lines.ReadLine()
-		if err != nil {
-			return
-		}
-		switch text, chatter := strings.CutPrefix(string(line), protocol.ChatterPrefix); {
+	cmd.Stdout = io.Discard
+	helper, err := supervise.StartHelper(cmd, 1, func(line string) (quote bool) {
+		switch text, chatter := strings.CutPrefix(line, protocol.ChatterPrefix); {
 		case strings.TrimSpace(text) == "":
 		case chatter:
 			logger.Info(text)
 		default:
 			logger.Error(text)
 		}
+		return false // The log has it, and errors may reach clients.
+	})
+	if err != nil {
+		return nil, err
 	}
-}
-
-// Err implements [supervise.Process].
-func (p *process) Err() error { return cmp.Or(p.Wait(), errors.New("exit status 0")) }
-
-// Stop implements [supervise.Process]. The engine has nothing to save.
-func (p *process) Stop() error {
-	p.Kill()
-	<-p.logged
-	return nil
+	return &process{Helper: helper, client: rpc.NewClient(helper.Sockets[0])}, nil
 }
 
 // call returns an [rpc.ServerError] if the engine refused. After any other error the
@@ -101,7 +66,7 @@ func (p *process) Stop() error {
 func (p *process) call(ctx context.Context, timeout time.Duration, method string, args, reply any) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%s did not answer within %v", programName, timeout))
 	defer cancel()
-	defer context.AfterFunc(ctx, p.Kill)()
+	defer context.AfterFunc(ctx, func() { p.Kill(context.Cause(ctx)) })()
 	err := p.client.Call(method, args, reply)
 	if err == nil || errors.As(err, new(rpc.ServerError)) {
 		return err
