@@ -11,8 +11,19 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// setting is a value with the layer that gave it. Being a struct, it also passes
-// through viper untouched, where a map would have its keys lower-cased.
+// Viper lays the sources over each other, and matches section and key names in any
+// letter case. It cannot do the rest of what a configuration needs:
+//
+//   - It lower-cases every key that it reads, at any depth, but a connector's options
+//     and environment are case-sensitive. So files are parsed in formats.go, and the
+//     maps among the values are merged here.
+//   - It forgets where a value came from, which errors and relative paths need.
+//   - It binds only the real environment, and only variables that are known in
+//     advance, unlike those for a connector's options. So keys.go reads variables.
+//   - It has one layer for all flags, whereas ours apply in order.
+
+// setting is a value with the layer that gave it. Being a struct, it passes through
+// viper untouched.
 type setting struct {
 	value any
 	from  layer
@@ -32,12 +43,16 @@ func merge(layers []layer) merged {
 	m := merged{defaultSettings(), viper.New()}
 	for i, from := range layers {
 		replaced := from.connectorReplacedBy(layers[i+1:])
+		next := viper.New()
+		given := from.settings()
 		for _, k := range keys {
-			value := from.get(k.section, k.name)
-			if value != nil && (!replaced || k.section != "connector" || !slices.Contains(ownKeys, k.name)) {
-				m.set(k, setting{value, from})
+			value, ok := given.Get(k.String()).(setting)
+			dropped := replaced && k.section == "connector" && slices.Contains(ownKeys, k.name)
+			if ok && !dropped {
+				next.Set(k.String(), m.withEarlierEntries(k, value))
 			}
 		}
+		_ = m.winners.MergeConfigMap(next.AllSettings()) // It never fails.
 	}
 	for _, k := range keys {
 		if winner, ok := m.winner(k.String()); ok {
@@ -48,8 +63,8 @@ func merge(layers []layer) merged {
 	return m
 }
 
-// set replaces a value, except that maps are merged key by key.
-func (m merged) set(k key, next setting) {
+// withEarlierEntries merges a map with what weaker layers gave, key by key.
+func (m merged) withEarlierEntries(k key, next setting) setting {
 	if previous, ok := m.winner(k.String()); ok && k.isMap() {
 		if k.name == "options" {
 			// Options are decoded by the connector, against one directory.
@@ -60,7 +75,7 @@ func (m merged) set(k key, next setting) {
 		}
 		next.value = overlay(previous.value, next.value, k.name == "options")
 	}
-	m.winners.Set(k.String(), next)
+	return next
 }
 
 func (m merged) winner(key string) (setting, bool) {
@@ -84,9 +99,27 @@ func (m merged) optionsDir(fallback string) string {
 	return fallback
 }
 
+// settings returns a viper that has a setting for each value of the layer but nulls.
+func (l layer) settings() *viper.Viper {
+	sections := map[string]any{}
+	for section, entries := range l.values {
+		entries, _ := entries.(map[string]any)
+		wrapped := map[string]any{}
+		for name, value := range entries {
+			if value != nil {
+				wrapped[name] = setting{value, l}
+			}
+		}
+		sections[section] = wrapped
+	}
+	v := viper.New()
+	_ = v.MergeConfigMap(sections) // It never fails.
+	return v
+}
+
 func (l layer) get(section, name string) any {
-	entries, _ := l.values[spelling(l.values, section)].(map[string]any)
-	return entries[spelling(entries, name)]
+	given, _ := l.settings().Get(section + "." + name).(setting)
+	return given.value
 }
 
 // connectorReplacedBy reports whether l selects a connector and a stronger layer
