@@ -6,11 +6,11 @@ import "errors"
 // tell the host what to do. An error without a class counts as ErrUnavailable.
 var (
 	// ErrUnavailable means that the store cannot be reached just now. If that
-	// goes on, the host rests the connector and probes it from time to time.
+	// goes on, the host's circuit breaker opens, and it only probes now and then.
 	ErrUnavailable = errors.New("unavailable")
 	// ErrFull means that there is no room. The host drops the store.
 	ErrFull = errors.New("full")
-	// ErrDenied means that the store refuses us. The host rests the connector.
+	// ErrDenied means that the store refuses us. The host treats it as unavailable.
 	ErrDenied = errors.New("denied")
 	// ErrTooLarge means that a value is too long to keep. The host drops the store.
 	ErrTooLarge = errors.New("too large")

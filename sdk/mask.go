@@ -29,7 +29,7 @@ type Reach struct {
 	BlockTokens Tokens
 	// Window is a sliding window's length, the current token included.
 	Window Tokens
-	// Alignment is the grid on which hits end; 0 if there is none.
+	// Alignment is the hit alignment: hits end at its multiples. 0 if there is none.
 	Alignment Tokens
 	Retention Retention
 	// Boundaries are positions to keep resumable, rounded down to Alignment.

@@ -18,7 +18,7 @@ type Plugin struct {
 // NewPlugin defines a connector whose options are the struct O; see
 // [DecodeOptions] for its tags. The operator's options are decoded over a copy of
 // defaults and handed to open. If open refuses, its error should name the option
-// or the cause, and the mend. Its context lasts as long as the connector is open.
+// or the cause, and the fix. Its context lasts as long as the connector is open.
 func NewPlugin[O any](name, summary string, defaults O, open func(ctx context.Context, env Env, options O) (Connector, error)) Plugin {
 	return Plugin{
 		description: &pb.Description{Name: name, Summary: summary, Options: declareOptions(defaults)},

@@ -31,8 +31,8 @@ func Plugin() sdk.Plugin {
 }
 
 type connector struct {
-	link   *link
-	window []byte
+	connection *connection
+	window     []byte
 	// prefix starts every key of the namespace. It is hashed so that any text can
 	// be a namespace, and none is the start of another.
 	prefix string
@@ -48,13 +48,13 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 		env.Logger.Warn(warning)
 	}
 	lends := s.SegmentBytes > 0
-	link, err := openLink(ctx, launcher{python: o.interpreter(env.Dir), transfers: o.Concurrency, lendsSegment: lends, env: env}, s)
+	connection, err := openConnection(ctx, launcher{python: o.interpreter(env.Dir), transfers: o.Concurrency, lendsSegment: lends, env: env}, s)
 	if err != nil {
 		return nil, err
 	}
 	namespace := sha256.Sum256([]byte(env.Namespace))
 	return &connector{
-		link: link, window: env.Window, prefix: fmt.Sprintf("%s%x/", keyRoot, namespace[:16]),
+		connection: connection, window: env.Window, prefix: fmt.Sprintf("%s%x/", keyRoot, namespace[:16]),
 		traits: sdk.Traits{Concurrency: o.Concurrency, Shared: true, Persistent: !lends},
 	}, nil
 }
@@ -63,7 +63,7 @@ func (c *connector) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outco
 	if len(chunks) == 0 {
 		return nil, nil
 	}
-	codes, err := c.link.call(ctx, request{Op: "exists", Keys: c.names(chunks)})
+	codes, err := c.connection.call(ctx, request{Op: "exists", Keys: c.names(chunks)})
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +117,7 @@ func (c *connector) transfer(ctx context.Context, op string, chunks []sdk.Chunk)
 		for _, chunk := range batch {
 			r.Offsets, r.Sizes = append(r.Offsets, c.offset(chunk.Value)), append(r.Sizes, len(chunk.Value))
 		}
-		codes, err := c.link.call(ctx, r)
+		codes, err := c.connection.call(ctx, r)
 		if err != nil {
 			return all, err
 		}
@@ -164,7 +164,7 @@ func (c *connector) Reset(ctx context.Context) error {
 }
 
 func (c *connector) remove(ctx context.Context, r request) error {
-	codes, err := c.link.call(ctx, r)
+	codes, err := c.connection.call(ctx, r)
 	for _, code := range codes {
 		if !code.absent() {
 			err = cmp.Or(err, code.err())
@@ -175,15 +175,15 @@ func (c *connector) remove(ctx context.Context, r request) error {
 
 func (c *connector) Stats(context.Context) ([]sdk.Stat, error) {
 	connected := sdk.Stat{Name: "connected", Gauge: true}
-	if up, _ := c.link.state(); up != nil {
+	if up, _ := c.connection.state(); up != nil {
 		connected.Value = 1
 	}
-	return []sdk.Stat{connected, {Name: sdk.StatRestarts, Value: int64(c.link.sidecars.Restarts())}}, nil
+	return []sdk.Stat{connected, {Name: sdk.StatRestarts, Value: int64(c.connection.sidecars.Restarts())}}, nil
 }
 
 func (c *connector) Traits() sdk.Traits { return c.traits }
 
-func (c *connector) Close() error { return c.link.close() }
+func (c *connector) Close() error { return c.connection.close() }
 
 func (c *connector) name(key sdk.Key) string { return c.prefix + key.String() }
 

@@ -116,7 +116,7 @@ func TestFaultsCostOneCall(t *testing.T) {
 				t.Errorf("got %v, want %q", err, fault.want)
 			}
 			awaitHit(t, c)
-			if got := c.link.sidecars.Restarts(); got != fault.restarts {
+			if got := c.connection.sidecars.Restarts(); got != fault.restarts {
 				t.Errorf("%d restarts, want %d", got, fault.restarts)
 			}
 		})
@@ -146,7 +146,7 @@ func isReaped(s *sidecar) bool {
 
 func TestCancelledLoadEndsOnlyOnceTheSidecarIsReaped(t *testing.T) {
 	c := scripted(t)
-	s, _ := c.link.state()
+	s, _ := c.connection.state()
 	if _, err := c.Load(cancelOnceSent(t, s), c.cued(cueHang)); err == nil || !isReaped(s) {
 		t.Fatalf("the load gave %v while the sidecar could still write to its slot", err)
 	}
@@ -155,7 +155,7 @@ func TestCancelledLoadEndsOnlyOnceTheSidecarIsReaped(t *testing.T) {
 
 func TestCancelledLookupSparesTheSidecar(t *testing.T) {
 	c := scripted(t)
-	s, _ := c.link.state()
+	s, _ := c.connection.state()
 	if _, err := c.Lookup(cancelOnceSent(t, s), c.cued(cueHang)); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
@@ -166,9 +166,9 @@ func TestCancelledLookupSparesTheSidecar(t *testing.T) {
 
 func TestAbandonedLookupStillNoticesALostMaster(t *testing.T) {
 	c := scripted(t)
-	s, _ := c.link.state()
-	// A link that nobody maintains stays down once it has noticed.
-	l := &link{up: s, lost: make(chan struct{}, 1)}
+	s, _ := c.connection.state()
+	// A connection that nobody maintains stays down once it has noticed.
+	l := &connection{up: s, lost: make(chan struct{}, 1)}
 	if err := syscall.Kill(s.PID(), syscall.SIGSTOP); err != nil {
 		t.Fatal(err)
 	}
@@ -185,7 +185,7 @@ func TestAbandonedLookupStillNoticesALostMaster(t *testing.T) {
 
 func TestFrozenSidecarIsReplaced(t *testing.T) {
 	c := scripted(t)
-	s, _ := c.link.state()
+	s, _ := c.connection.state()
 	s.callLimit = 10 * time.Millisecond
 	if _, err := c.Lookup(t.Context(), c.cued(cueHang)); err == nil || !isReaped(s) {
 		t.Fatalf("got %v from a sidecar that still runs", err)

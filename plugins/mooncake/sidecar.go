@@ -106,11 +106,11 @@ func (l launcher) start(ctx context.Context) (*sidecar, error) {
 }
 
 func (l launcher) explainImport(cause string) error {
-	mend := fmt.Sprintf("run `%s -m pip install %s`, or set the option python to an interpreter that has it", l.python, wheel)
+	fix := fmt.Sprintf("run `%s -m pip install %s`, or set the option python to an interpreter that has it", l.python, wheel)
 	if strings.Contains(cause, "cannot open shared object") {
-		mend = "install its system libraries (`apt-get install libibverbs1 libnuma1 libcurl4`); without CUDA, use the wheel " + wheel
+		fix = "install its system libraries (`apt-get install libibverbs1 libnuma1 libcurl4`); without CUDA, use the wheel " + wheel
 	}
-	return fmt.Errorf("cannot load Mooncake's wheel (%s); %s", cause, mend)
+	return fmt.Errorf("cannot load Mooncake's wheel (%s); %s", cause, fix)
 }
 
 func (l launcher) spawn() (*sidecar, error) {

@@ -208,7 +208,7 @@ func TestAFailedStartLeavesNoSibling(t *testing.T) {
 	h := newHost(t, 1)
 	a, b := newShelf(t), newShelf(t)
 	b.set("open", fails)
-	h.env.Logger, h.env.LookupTimeout, h.env.JobTimeout = hclog.NewNullLogger(), patient, patient
+	h.env.Logger, h.env.LookupTimeout, h.env.JobTimeout = hclog.NewNullLogger(), longTimeout, longTimeout
 	var o options
 	h.must(sdk.DecodeOptions(multiSpec(a.spec("a"), b.spec("b")).Options, &o, ""))
 

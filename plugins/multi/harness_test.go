@@ -18,8 +18,8 @@ import (
 
 type object = map[string]any
 
-// patient is a timeout that no healthy call reaches, however busy the machine.
-const patient = time.Minute
+// longTimeout is a timeout that no healthy call reaches, however busy the machine.
+const longTimeout = time.Minute
 
 var plugins = []sdk.Plugin{
 	Plugin(), faulty.Plugin(), offloading.Plugin(), shelfPlugin,
@@ -86,7 +86,7 @@ func (h *host) start(children ...object) { h.startSpec(multiSpec(children...)) }
 
 func (h *host) startSpec(spec sdk.Spec) {
 	h.t.Helper()
-	spec.LookupTimeout, spec.JobTimeout = cmp.Or(spec.LookupTimeout, patient), cmp.Or(spec.JobTimeout, patient)
+	spec.LookupTimeout, spec.JobTimeout = cmp.Or(spec.LookupTimeout, longTimeout), cmp.Or(spec.JobTimeout, longTimeout)
 	p, err := client.Start(h.t.Context(), spec, h.env)
 	h.must(err)
 	h.Process = p
@@ -157,7 +157,7 @@ func expect[T comparable](t testing.TB, what string, got, want T) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patient); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(longTimeout); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out waiting until %s", what)
 		}

@@ -141,7 +141,7 @@ func TestAStoreNeedsOneChild(t *testing.T) {
 			t.Fatalf("store: %v, want full", err)
 		}
 	}
-	expect(t, "stores offered to a child that is only full", a.calls("store"), 2*failureThreshold+1)
+	expect(t, "stores sent to a child that is only full", a.calls("store"), 2*failureThreshold+1)
 }
 
 func TestABadCopyIsDeletedAndReplaced(t *testing.T) {

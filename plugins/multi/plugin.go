@@ -123,7 +123,7 @@ func withTimeouts(specs []sdk.Spec, env sdk.Env) []sdk.Spec {
 // usable returns the part of a timeout that leaves time to answer.
 func usable(timeout time.Duration) time.Duration { return timeout - timeout/10 }
 
-// timeoutWithin returns the job timeout that, with its grace period, takes up span.
-func timeoutWithin(span time.Duration, env sdk.Env) time.Duration {
-	return (span - client.Grace(span/2, env)).Truncate(time.Microsecond)
+// timeoutWithin returns the job timeout that, with its grace period, takes up total.
+func timeoutWithin(total time.Duration, env sdk.Env) time.Duration {
+	return (total - client.Grace(total/2, env)).Truncate(time.Microsecond)
 }

@@ -159,7 +159,7 @@ func TestALoadDoesNotWaitToRefillASlowChild(t *testing.T) {
 	slow.put(other...)
 	fast.put(other...)
 	eventually(t, "it has proved slow", func() bool { return h.locate(other) == "fast" })
-	time.Sleep(patient / 50) // Well past the threshold, which the fast child's own lag raises.
+	time.Sleep(longTimeout / 50) // Well past the threshold, which the fast child's own lag raises.
 	slow.set("load", works)
 	expect(t, "load", <-loaded, "fast/wood")
 	expect(t, "refills", slow.calls("store"), 0)

@@ -12,7 +12,7 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// Store offers the chunks to every child, and ends when the last is done with the slots.
+// Store sends the chunks to every child, and ends when the last is done with the slots.
 //
 // Until then the store also takes up one of the calls that the host keeps open. A
 // slow child could take up all of those, and all the slots, and so cost a fast child

@@ -20,7 +20,7 @@ type connector struct {
 	backlog  *backlog
 	requests *requests
 	// The disk gets half of the host's time-outs, so that an answer is in time.
-	lookupPatience, resetPatience time.Duration
+	lookupTimeout, resetTimeout time.Duration
 
 	// dropping is up during deletes and resets, and bars promotions.
 	dropping fence.Fence
@@ -60,7 +60,7 @@ func (c *connector) Locate(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Resul
 	results := slices.Repeat([]sdk.Result{{Outcome: sdk.Miss}}, len(chunks))
 	if c.disk != nil && len(chunks) > 0 {
 		// Chunks in memory are asked for too, which keeps their files young.
-		ctx, cancel := context.WithTimeout(ctx, c.lookupPatience)
+		ctx, cancel := context.WithTimeout(ctx, c.lookupTimeout)
 		defer cancel()
 		for i, outcome := range c.disk.Lookup(ctx, c.requests.of(chunks).disk, chunks) {
 			results[i] = result(outcome, disk.Source)
@@ -121,7 +121,7 @@ func result(outcome sdk.Outcome, source string) sdk.Result {
 	return sdk.Result{Outcome: outcome, Source: source}
 }
 
-// keep offers a chunk to the memory tier, and returns its copy pinned, or nil.
+// keep stores a chunk in the memory tier, and returns its copy pinned, or nil.
 func (c *connector) keep(r *request, chunk sdk.Chunk) *memory.Value {
 	if c.memory == nil {
 		return nil
@@ -169,7 +169,7 @@ func (c *connector) Delete(ctx context.Context, keys []sdk.Key) error {
 }
 
 func (c *connector) Reset(ctx context.Context) error {
-	return c.drop(ctx, func() { c.memory.Reset() }, func() error { return c.disk.Reset(ctx, c.resetPatience) })
+	return c.drop(ctx, func() { c.memory.Reset() }, func() error { return c.disk.Reset(ctx, c.resetTimeout) })
 }
 
 // drop lets no value on its way between the tiers outlive it, and holds up no other

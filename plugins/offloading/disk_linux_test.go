@@ -222,7 +222,7 @@ func TestUnusableDirectoryLeavesTheMemoryTier(t *testing.T) {
 
 	must(t, os.Remove(dir))
 	h.serve(b)
-	want(t, "once it is mended", start(t, diskOnly(dir, 8)).load(b), "dd")
+	want(t, "once it is fixed", start(t, diskOnly(dir, 8)).load(b), "dd")
 }
 
 func TestFrozenHostCostsOnlyStores(t *testing.T) {

@@ -48,7 +48,7 @@ func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	if err := errors.Join(o.checkMemory(env), o.checkDisk(env)); err != nil {
 		return nil, err
 	}
-	c := &connector{backlog: &backlog{}, lookupPatience: env.LookupTimeout / 2, resetPatience: env.JobTimeout / 2}
+	c := &connector{backlog: &backlog{}, lookupTimeout: env.LookupTimeout / 2, resetTimeout: env.JobTimeout / 2}
 	c.requests = newRequests(int(o.StoreThreshold), c.visit)
 	if setting, bytes := o.memoryAsked(env); bytes > 0 {
 		if o.Disk.Path != "" {
@@ -112,7 +112,7 @@ func (o options) checkDisk(env sdk.Env) error {
 	if need := disk.Footprint(env.Namespace, env.MaxValueBytes); int64(o.Disk.Size) < need {
 		return tooSmall("disk.size: "+roughly(float64(o.Disk.Size)), need)
 	}
-	// A path that is wrong at the first start is a mistake to mend. Later it is
+	// A path that is wrong at the first start is a mistake to fix. Later it is
 	// a fault, and must not cost the memory tier as well.
 	switch err := disk.Prepare(string(o.Disk.Path)); {
 	case errors.Is(err, disk.ErrUnusable) && env.Generation == 0:

@@ -104,7 +104,7 @@ func TestStoreThresholdAdmitsAWholePromptAtOnce(t *testing.T) {
 
 func TestStoreThresholdCountsStoresWhenThereIsNothingElse(t *testing.T) {
 	h := start(t, settings{"store_threshold": 2})
-	want(t, "two offers", h.store(prompt("a", 2))+h.store(prompt("a", 2)), "..##")
+	want(t, "two stores", h.store(prompt("a", 2))+h.store(prompt("a", 2)), "..##")
 }
 
 func TestOnlyADiskTierIsFlushed(t *testing.T) {

@@ -92,7 +92,7 @@ func TestHundredKillsDuringWrites(t *testing.T) {
 	for round := range 100 {
 		p := launch(t, settings{"memory": round % 2 << 26, "disk": settings{"path": dir, "size": size}})
 		loaded += p.load(fmt.Sprint(round - 1))
-		want(t, "files that were published torn", p.stat("read_errors"), 0)
+		want(t, "files that were committed torn", p.stat("read_errors"), 0)
 		chunks := p.inSlots(fmt.Sprint(round), true)
 		returned := make(chan struct{})
 		go func() {

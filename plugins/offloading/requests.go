@@ -45,7 +45,7 @@ type sighting struct {
 
 func newRequests(threshold int, visit func(*request, []sdk.Chunk)) *requests {
 	rs := &requests{threshold: threshold, visit: visit}
-	rs.byChain.Span, rs.byKey.Span, rs.sightings.Span = rememberedChains, rememberedKeys, countedKeys
+	rs.byChain.Capacity, rs.byKey.Capacity, rs.sightings.Capacity = rememberedChains, rememberedKeys, countedKeys
 	return rs
 }
 

@@ -240,7 +240,7 @@ func TestRestartsLeaveNothingBehind(t *testing.T) {
 func TestAFlushAtShutdownGetsTheConfiguredTime(t *testing.T) {
 	t.Parallel()
 	b := newBench(t)
-	p := b.start(sdk.Spec{Name: "scripted", StopTimeout: proctest.Patience, Options: map[string]any{"flush_time": "5s"}})
+	p := b.start(sdk.Spec{Name: "scripted", StopTimeout: proctest.Timeout, Options: map[string]any{"flush_time": "5s"}})
 	if err := p.Stop(); err != nil || *flag(b.env.Window, flagFlushed) != 1 {
 		t.Errorf("the flush was cut short: %v", err)
 	}

@@ -1,5 +1,5 @@
 // Package plan sweeps cache sizes and eviction policies over a trace. Each point is
-// a replay of the trace in miniature, through the real scheduler and the real
+// a scaled-down replay of the trace, through the real scheduler and the real
 // offloading connector.
 package plan
 
@@ -57,9 +57,9 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if err := w.shrink(layout); err != nil {
 		return nil, err
 	}
-	s := &sweep{options: o, workload: w, miniature: newMiniature(o.Config, layout, w), sizes: sizes}
+	s := &sweep{options: o, workload: w, scaled: newScaledConfig(o.Config, layout, w), sizes: sizes}
 	if sizes == nil {
-		s.sizes = defaultSizes(layout, s.miniature.everything)
+		s.sizes = defaultSizes(layout, s.scaled.everything)
 	}
 	if err := s.run(ctx); err != nil {
 		return nil, err

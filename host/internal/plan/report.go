@@ -90,7 +90,7 @@ func (s *sweep) report(layout *kv.Layout) *Report {
 		if s.needless(bytes) {
 			continue
 		}
-		row := Row{Policies: map[string]Hits{}, BestPossible: w.ratio(w.bestHits(s.miniature.blocksHeld(bytes)))}
+		row := Row{Policies: map[string]Hits{}, BestPossible: w.ratio(w.bestHits(s.scaled.blocksHeld(bytes)))}
 		for _, policy := range o.Policies {
 			row.Policies[policy] = s.results[s.point(bytes, policy)]
 		}

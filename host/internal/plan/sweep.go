@@ -19,9 +19,9 @@ const little = 0.01
 
 // sweep runs the replays of a plan.
 type sweep struct {
-	options   Options
-	workload  *workload
-	miniature miniature
+	options  Options
+	workload *workload
+	scaled   scaledConfig
 	// sizes are true bytes, ascending.
 	sizes []int64
 
@@ -36,10 +36,10 @@ type point struct {
 }
 
 // unlimited stands for every size that never evicts, whatever the policy.
-func (s *sweep) unlimited() point { return point{s.miniature.everything, "lru"} }
+func (s *sweep) unlimited() point { return point{s.scaled.everything, "lru"} }
 
 func (s *sweep) point(bytes int64, policy string) point {
-	if bytes >= s.miniature.everything {
+	if bytes >= s.scaled.everything {
 		return s.unlimited()
 	}
 	return point{bytes, policy}
@@ -85,7 +85,7 @@ func (s *sweep) needless(bytes int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	unlimited, known := s.results[s.unlimited()]
-	if !known || len(s.options.Sizes) > 0 || bytes >= s.miniature.everything {
+	if !known || len(s.options.Sizes) > 0 || bytes >= s.scaled.everything {
 		return false
 	}
 	for p, hits := range s.results {
@@ -97,7 +97,7 @@ func (s *sweep) needless(bytes int64) bool {
 }
 
 func (s *sweep) replay(ctx context.Context, p point) (Hits, error) {
-	c := s.miniature.at(p)
+	c := s.scaled.at(p)
 	layout := kv.NewLayout(c)
 	target, err := connector.NewTarget(c, layout, s.options.Discovery, s.options.Logger)
 	if err != nil {

@@ -17,16 +17,16 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// miniBlock is the tokens of a block in the miniature: two, so that a prompt can
+// scaledBlock is the tokens of a block in the scaled trace: two, so that a prompt can
 // end inside one.
-const miniBlock = 2
+const scaledBlock = 2
 
-// maxBlocks bounds the ids of a trace and the blocks of its miniature, at 30 bytes
+// maxBlocks bounds the ids of a trace and the blocks of its scaled copy, at 30 bytes
 // or so for each.
 const maxBlocks = 1 << 28
 
-// workload is a trace in miniature. What is hit depends on which blocks are equal,
-// not on how long they are, so each grain of true tokens becomes one miniBlock.
+// workload is a scaled-down trace. What is hit depends on which blocks are equal,
+// not on how long they are, so each grain of true tokens becomes one scaledBlock.
 type workload struct {
 	name    string
 	records []trace.Record
@@ -35,7 +35,7 @@ type workload struct {
 	// at which it is next used, if that use can be a hit, or else never.
 	nextUse []int32
 	// partHits is the most tokens that could be hit in parts of blocks, as the true
-	// pool can and the miniature's cannot.
+	// pool can and the scaled one cannot.
 	partHits int64
 
 	// These describe the true trace. Skipped requests count nowhere else.
@@ -135,7 +135,7 @@ func (w *workload) chooseGrain(layout *kv.Layout) sdk.Tokens {
 
 const never = -1
 
-// shrink turns the records into their miniatures, and notes when each block returns.
+// shrink turns the records into scaled ones, and notes when each block returns.
 func (w *workload) shrink(layout *kv.Layout) error {
 	if w.grain = w.chooseGrain(layout); w.promptTokens/int64(w.grain) > maxBlocks {
 		return w.tooLong()
@@ -143,16 +143,16 @@ func (w *workload) shrink(layout *kv.Layout) error {
 	grain, lastUse, longestPart := int(w.grain), map[uint64]int32{}, map[uint64]sdk.Tokens{}
 	for i, r := range w.records {
 		names, whole := blockNames(r, grain), r.InputLength/grain
-		// A prompt's last token is always computed, and with it its block of the true
-		// grid. That is the miniature's last block only if the two are as long.
-		length := whole * miniBlock
+		// A prompt's last token is always computed, and with it its last true
+		// block. That is the scaled prompt's last block only if the two are as long.
+		length := whole * scaledBlock
 		if r.InputLength%grain != 0 || w.grain > layout.HitAlignment {
 			length++
 		}
 		for j, name := range names[:whole] {
 			if last, seen := lastUse[name]; !seen {
 				w.partHits += int64(kv.RoundDown(longestPart[name], layout.HitAlignment))
-			} else if (j+1)*miniBlock < length {
+			} else if (j+1)*scaledBlock < length {
 				w.nextUse[last] = int32(len(w.nextUse))
 			}
 			lastUse[name], w.nextUse = int32(len(w.nextUse)), append(w.nextUse, never)
@@ -165,8 +165,8 @@ func (w *workload) shrink(layout *kv.Layout) error {
 			w.partHits += int64(kv.RoundDown(min(part-1, known), layout.HitAlignment))
 			longestPart[name] = max(longestPart[name], part)
 		}
-		output := max((r.InputLength+r.OutputLength)*miniBlock/grain-length, 1)
-		w.records[i] = trace.Record{Line: r.Line, Timestamp: r.Timestamp, InputLength: length, OutputLength: output, HashIDs: names, TokensPerID: miniBlock}
+		output := max((r.InputLength+r.OutputLength)*scaledBlock/grain-length, 1)
+		w.records[i] = trace.Record{Line: r.Line, Timestamp: r.Timestamp, InputLength: length, OutputLength: output, HashIDs: names, TokensPerID: scaledBlock}
 	}
 	w.distinctTokens = int64(len(lastUse)) * int64(grain)
 	return nil
@@ -189,7 +189,7 @@ func blockNames(r trace.Record, grain int) []uint64 {
 	return names
 }
 
-func (w *workload) trueTokens(miniature int64) int64 { return miniature / miniBlock * int64(w.grain) }
+func (w *workload) trueTokens(scaled int64) int64 { return scaled / scaledBlock * int64(w.grain) }
 
 func (w *workload) ratio(hitTokens int64) float64 {
 	return float64(hitTokens) / float64(w.promptTokens)

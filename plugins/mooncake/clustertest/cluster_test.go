@@ -17,8 +17,8 @@ import (
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
-// patience bounds every wait. Only a failing test uses it up.
-const patience = 90 * time.Second
+// timeout bounds every wait. Only a failing test uses it up.
+const timeout = 90 * time.Second
 
 var portsTaken atomic.Int32
 
@@ -64,7 +64,7 @@ func (c *cluster) startMaster() {
 	c.master = c.run("mooncake_master", "--rpc_address=127.0.0.1", fmt.Sprint("--rpc_port=", c.port),
 		"--metrics_host=127.0.0.1", fmt.Sprint("--metrics_port=", c.metricsPort))
 	eventually(c.t, "the master to listen", func() bool {
-		_, answered := c.ask("get_all_segments")
+		_, answered := c.get("get_all_segments")
 		return answered
 	})
 }
@@ -82,8 +82,8 @@ func (c *cluster) run(program string, args ...string) *supervise.Child {
 	return spawn(c.t, cmd, output)
 }
 
-// ask returns the words of one of the master's pages, and whether it answered.
-func (c *cluster) ask(page string) ([]string, bool) {
+// get returns the words of one of the master's pages, and whether it answered.
+func (c *cluster) get(page string) ([]string, bool) {
 	response, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/%s", c.metricsPort, page))
 	if err != nil {
 		return nil, false
@@ -96,7 +96,7 @@ func (c *cluster) ask(page string) ([]string, bool) {
 // reads returns the master's count of batched gets, as it prints it.
 func (c *cluster) reads() string {
 	const metric = "master_batch_get_replica_list_requests_total"
-	words, _ := c.ask("metrics")
+	words, _ := c.get("metrics")
 	// The name also stands in the comments above the sample.
 	for i := len(words) - 2; i >= 0; i-- {
 		if words[i] == metric {
@@ -110,7 +110,7 @@ func (c *cluster) reads() string {
 func (c *cluster) awaitSegments(n int) {
 	c.t.Helper()
 	eventually(c.t, fmt.Sprint(n, " segments"), func() bool {
-		segments, answered := c.ask("get_all_segments")
+		segments, answered := c.get("get_all_segments")
 		return answered && len(segments) == n
 	})
 }
@@ -156,7 +156,7 @@ func (t *transcript) has(text string) bool { return strings.Contains(t.String(),
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

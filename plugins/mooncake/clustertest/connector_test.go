@@ -39,7 +39,7 @@ func openConnector(t *testing.T, namespace string, options map[string]any) *conn
 	window, err := client.NewWindow(128 << 20)
 	must(t, err)
 	c := &connector{t: t, window: window.Bytes(), log: &transcript{}}
-	c.Process, err = client.Start(t.Context(), sdk.Spec{Name: "mooncake", Options: options, JobTimeout: patience}, sdk.Env{
+	c.Process, err = client.Start(t.Context(), sdk.Spec{Name: "mooncake", Options: options, JobTimeout: timeout}, sdk.Env{
 		Namespace: namespace, Window: c.window, WindowPath: window.Path(), MaxValueBytes: len(c.window),
 		Discovery: discovery(), Logger: hclog.New(&hclog.LoggerOptions{Output: c.log}),
 	})
@@ -101,7 +101,7 @@ func (c *connector) expect(want sdk.Outcome, chunks []sdk.Chunk) {
 
 func TestConformance(t *testing.T) {
 	spec := sdk.Spec{Name: "mooncake", Options: startCluster(t).options()}
-	conformance.Test(t, conformance.Config{Spec: spec, Discovery: discovery(), Destructive: true, Timeout: patience})
+	conformance.Test(t, conformance.Config{Spec: spec, Discovery: discovery(), Destructive: true, Timeout: timeout})
 }
 
 func TestAwkwardBatches(t *testing.T) {

@@ -103,7 +103,7 @@ func (h *host) send(prompts ...prompt) {
 func (h *host) finish() (r report) {
 	h.t.Helper()
 	h.trace.Close()
-	defer time.AfterFunc(patience, h.child.Kill).Stop()
+	defer time.AfterFunc(timeout, h.child.Kill).Stop()
 	must(h.t, h.child.Wait())
 	must(h.t, json.Unmarshal([]byte(h.stdout.String()), &r))
 	if r.Failed > 0 || r.Digest == "" {
@@ -129,20 +129,20 @@ func expectRightOutput(t *testing.T, r report, prompts ...prompt) {
 // sendUntilStored sends up to limit new prompts, and waits until one reaches the cluster.
 func (h *host) sendUntilStored(c *cluster, limit int) {
 	h.t.Helper()
-	before, _ := c.ask("get_all_keys")
+	before, _ := c.get("get_all_keys")
 	eventually(h.t, "the host to store", func() bool {
 		if limit--; limit >= 0 {
 			h.send(newPrompts(1, 1)...)
 		}
-		keys, answered := c.ask("get_all_keys")
+		keys, answered := c.get("get_all_keys")
 		return answered && slices.ContainsFunc(keys, func(key string) bool {
 			return !strings.Contains(key, "/probe/") && !slices.Contains(before, key)
 		})
 	})
 }
 
-// sendUntilLoaded sends stored prompts until the host reads from the cluster. A host
-// may go on resting its lookups for some seconds after its stores work again.
+// sendUntilLoaded sends stored prompts until the host reads from the cluster. Its circuit
+// breaker for lookups may stay open for some seconds after its stores work again.
 func (h *host) sendUntilLoaded(c *cluster, stored []prompt) {
 	h.t.Helper()
 	before := c.reads()

@@ -29,7 +29,7 @@ type Config struct {
 	Argv []string
 	// Env is added to this process's environment.
 	Env []string
-	// Versions are the major versions of the contract on offer.
+	// Versions are the major versions of the contract that the host speaks.
 	Versions []int
 	Logger   hclog.Logger
 }

@@ -9,13 +9,13 @@ import (
 	"time"
 )
 
-// Patience bounds every wait. It is reached only when a test fails.
-const Patience = 30 * time.Second
+// Timeout bounds every wait. It is reached only when a test fails.
+const Timeout = 30 * time.Second
 
 // Eventually waits for a condition that no channel announces.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -28,7 +28,7 @@ func Receive[T any](t testing.TB, from <-chan T) T {
 	select {
 	case value := <-from:
 		return value
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		t.Fatal("gave up waiting on a channel")
 		panic("unreachable")
 	}

@@ -39,14 +39,14 @@ type Engine struct {
 
 	pools  *client.Window
 	keeper *supervise.Keeper[*process]
-	// slots describes what stepping, the process of the last step, holds.
-	stepping *process
-	slots    *slots
+	// sequences describes what stepping, the process of the last step, holds.
+	stepping  *process
+	sequences *sequences
 
 	mu sync.Mutex
-	// hope ends when a restart fails, and is renewed when one succeeds.
-	hope   context.Context
-	giveUp context.CancelCauseFunc
+	// restartable ends when a restart fails, and is renewed when one succeeds.
+	restartable context.Context
+	markDown    context.CancelCauseFunc
 }
 
 // Load starts the engine's process and loads the model. The caller must Close it.
@@ -62,7 +62,7 @@ func Load(ctx context.Context, c config.Config, logger hclog.Logger) (*Engine, e
 		Version: protocol.Version, Path: c.Model.Path, KVType: c.Llama.KVType,
 		Threads: cmp.Or(c.Llama.Threads, runtime.GOMAXPROCS(0)), GPULayers: c.Llama.GPULayers,
 	}}
-	e.renewHope()
+	e.markRestartable()
 	e.stepping, e.model, err = e.launch(ctx)
 	return e, err
 }
@@ -83,7 +83,7 @@ func (e *Engine) Start(ctx context.Context, c config.Config, layout *kv.Layout) 
 	if e.pools, err = client.NewWindow(layout.PoolBytes()); err != nil {
 		return nil, err
 	}
-	e.slots = newSlots(layout)
+	e.sequences = newSequences(layout)
 	e.start = protocol.Start{
 		Cells: int(c.Cache.Blocks) * int(c.Cache.BlockTokens), Slots: c.Scheduler.MaxNumSeqs,
 		BatchTokens: int(c.Scheduler.MaxNumBatchedTokens), PoolsPath: e.pools.Path(),
@@ -114,30 +114,30 @@ func (e *Engine) restart(ctx context.Context) (*process, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err != nil {
-		e.giveUp(engine.ErrDown)
+		e.markDown(engine.ErrDown)
 		return nil, err
 	}
-	e.renewHope()
+	e.markRestartable()
 	return p, nil
 }
 
-func (e *Engine) renewHope() {
-	if e.hope == nil || e.hope.Err() != nil {
-		e.hope, e.giveUp = context.WithCancelCause(context.Background())
+func (e *Engine) markRestartable() {
+	if e.restartable == nil || e.restartable.Err() != nil {
+		e.restartable, e.markDown = context.WithCancelCause(context.Background())
 	}
 }
 
-func (e *Engine) currentHope() context.Context {
+func (e *Engine) whileRestartable() context.Context {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.hope
+	return e.restartable
 }
 
 // await waits for one restart, but for no more once that has failed.
 func (e *Engine) await(ctx context.Context) (*process, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(e.currentHope(), cancel)()
+	defer context.AfterFunc(e.whileRestartable(), cancel)()
 	p, err := e.keeper.Await(ctx)
 	if err != nil {
 		return nil, engine.ErrDown
@@ -148,7 +148,7 @@ func (e *Engine) await(ctx context.Context) (*process, error) {
 // Release implements [engine.Engine].
 func (e *Engine) Release(step *kv.Step) {
 	for _, retired := range step.Retired {
-		e.slots.free(retired.Sequence)
+		e.sequences.free(retired.Sequence)
 	}
 }
 
@@ -159,11 +159,12 @@ func (e *Engine) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampl
 		return nil, err
 	}
 	if p != e.stepping {
-		if e.stepping = p; e.slots.clear() > 0 {
+		e.stepping = p
+		if e.sequences.clear() > 0 {
 			return nil, errors.New("the engine was restarted")
 		}
 	}
-	if err := p.call(ctx, e.settings.StepTimeout, protocol.CallStep, e.slots.plan(step, sampling), &tokens); err != nil {
+	if err := p.call(ctx, e.settings.StepTimeout, protocol.CallStep, e.sequences.plan(step, sampling), &tokens); err != nil {
 		// What it holds after a refused step is not known.
 		return nil, errors.Join(err, p.Stop())
 	}
@@ -172,7 +173,7 @@ func (e *Engine) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampl
 
 // Status implements [engine.Engine].
 func (e *Engine) Status() engine.Status {
-	status := engine.Status{Restarts: int64(e.keeper.Restarts()), Down: e.currentHope().Err() != nil}
+	status := engine.Status{Restarts: int64(e.keeper.Restarts()), Down: e.whileRestartable().Err() != nil}
 	if p, running := e.keeper.Current(); running {
 		status.PID = p.PID()
 	}

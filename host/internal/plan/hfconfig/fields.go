@@ -78,9 +78,9 @@ func (f fields) fail(key, format string, args ...any) {
 	}
 }
 
-const mendByHand = "give --bytes-per-token instead, or model.groups in a configuration"
+const giveSizesByHand = "give --bytes-per-token instead, or model.groups in a configuration"
 
-func (f fields) unsupported(why string) { f.fail("", "%s; %s", why, mendByHand) }
+func (f fields) unsupported(why string) { f.fail("", "%s; %s", why, giveSizesByHand) }
 
 func (f fields) has(key string) bool { return f.values[key] != nil }
 
@@ -128,7 +128,7 @@ func (f fields) count(keys ...string) int {
 func (f fields) need(keys ...string) int {
 	n := f.count(keys...)
 	if n == 0 {
-		f.fail(keys[0], "is missing; add it, or %s", mendByHand)
+		f.fail(keys[0], "is missing; add it, or %s", giveSizesByHand)
 	}
 	return max(n, 1)
 }

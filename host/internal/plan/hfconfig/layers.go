@@ -37,12 +37,12 @@ const maxLayers = 4096
 func (f fields) layerKinds() []kind {
 	for _, key := range []string{"compress_ratios", "block_configs", "block_types", "hybrid_layer_ids", "hybrid_layer_pattern"} {
 		if f.has(key) {
-			f.fail(key, "describes layers whose cache kvhost cannot size; %s", mendByHand)
+			f.fail(key, "describes layers whose cache kvhost cannot size; %s", giveSizesByHand)
 		}
 	}
 	// These have more KV than their files say.
 	if family := f.text("model_type"); family == "longcat_flash" || family == "mimo_v2_flash" {
-		f.fail("model_type", "kvhost cannot size the cache of %s; %s", family, mendByHand)
+		f.fail("model_type", "kvhost cannot size the cache of %s; %s", family, giveSizesByHand)
 	}
 	kinds := f.listedKinds()
 	if kinds == nil {
@@ -72,7 +72,7 @@ func (f fields) listedKinds() (kinds []kind) {
 	for _, name := range f.list(key) {
 		k, known := kindsByName[normal(fmt.Sprint(name))]
 		if !known {
-			f.fail(key, "%.40q is a layer whose cache kvhost cannot size; %s", fmt.Sprint(name), mendByHand)
+			f.fail(key, "%.40q is a layer whose cache kvhost cannot size; %s", fmt.Sprint(name), giveSizesByHand)
 		}
 		kinds = append(kinds, k)
 	}
@@ -81,7 +81,7 @@ func (f fields) listedKinds() (kinds []kind) {
 		for _, letter := range strings.ToUpper(f.text(key)) {
 			k, known := nemotronKinds[letter]
 			if !known {
-				f.fail(key, "%q is a layer whose cache kvhost cannot size; %s", letter, mendByHand)
+				f.fail(key, "%q is a layer whose cache kvhost cannot size; %s", letter, giveSizesByHand)
 			}
 			kinds = append(kinds, k)
 		}
@@ -129,7 +129,7 @@ func (f fields) kindRule() func(layer int) kind {
 	case f.has("state_size") && !f.has("num_attention_heads"):
 		return all(state)
 	case f.has("mamba_d_state") || f.has("ssm_state_size") || f.has("linear_num_value_heads"):
-		f.fail("layer_types", "is missing, so the recurrent layers cannot be told from the others; %s", mendByHand)
+		f.fail("layer_types", "is missing, so the recurrent layers cannot be told from the others; %s", giveSizesByHand)
 	case f.count("attention_chunk_size") > 0:
 		return fullIf(every(cmp.Or(f.count("no_rope_layer_interval"), 4)), chunked)
 	case windowed && f.has("sliding_window_pattern"):

@@ -159,8 +159,8 @@ func (t *Tier) Delete(ctx context.Context, keys []sdk.Key) error {
 }
 
 // Reset drops the namespace at once, by renaming its directory. It then waits
-// for the files to be removed, but leaves that to the background after patience.
-func (t *Tier) Reset(ctx context.Context, patience time.Duration) error {
+// for the files to be removed, but leaves that to the background after timeout.
+func (t *Tier) Reset(ctx context.Context, timeout time.Duration) error {
 	if _, err := os.Stat(t.dir); isAbsent(err) {
 		t.index.reset()
 		return nil
@@ -179,7 +179,7 @@ func (t *Tier) Reset(ctx context.Context, patience time.Duration) error {
 	}
 	select {
 	case <-t.start(t.emptyTrash):
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	case <-ctx.Done():
 	}
 	return nil

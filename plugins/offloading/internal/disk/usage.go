@@ -28,8 +28,8 @@ const (
 	countsBytes = 8 * shards
 	usageBytes  = countsBytes + 8
 
-	lockPatience = 2 * time.Second
-	lockPoll     = 500 * time.Microsecond
+	lockTimeout = 2 * time.Second
+	lockPoll    = 500 * time.Microsecond
 )
 
 var errLockedOut = errors.New("another host does not let go of the directory's lock")
@@ -109,7 +109,7 @@ func (t *Tier) lock(ctx context.Context) (*os.File, error) {
 			t.lockedOut = false
 			return file, err
 		}
-		if t.lockedOut = t.lockedOut || time.Since(began) > lockPatience; t.lockedOut {
+		if t.lockedOut = t.lockedOut || time.Since(began) > lockTimeout; t.lockedOut {
 			return nil, errLockedOut
 		}
 	}

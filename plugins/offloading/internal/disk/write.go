@@ -132,7 +132,7 @@ func (d *draft) finish(ctx context.Context, err error) error {
 	// Even a cancelled store tidies up; the wait for the lock is bounded anyway.
 	lockErr := d.locked(context.WithoutCancel(ctx), func(u *usage) error {
 		if err == nil {
-			err = d.publish(u)
+			err = d.commit(u)
 		}
 		if err != nil && os.Remove(d.file.Name()) == nil {
 			u.add(shardOf(d.chunk.Key), -footprint(d.bytes))
@@ -145,7 +145,7 @@ func (d *draft) finish(ctx context.Context, err error) error {
 	return errors.Join(err, lockErr)
 }
 
-func (d *draft) publish(u *usage) error {
+func (d *draft) commit(u *usage) error {
 	path := d.path(d.chunk.Key)
 	replaced, _ := os.Lstat(path) // Another writer may have been quicker.
 	if err := os.Rename(d.file.Name(), path); err != nil {

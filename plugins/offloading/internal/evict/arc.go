@@ -57,8 +57,8 @@ func (a *arc) evicted(n *node, held int) {
 	} else {
 		a.oftenGhosts.add(recent.ID(n.key))
 	}
-	a.onceGhosts.trim(a.capacity)
-	a.oftenGhosts.trim(a.capacity)
+	a.onceGhosts.truncate(a.capacity)
+	a.oftenGhosts.truncate(a.capacity)
 }
 
 // ghosts remembers evicted keys, oldest first.
@@ -81,7 +81,7 @@ func (g *ghosts) remove(id uint64) bool {
 	return ok
 }
 
-func (g *ghosts) trim(length int) {
+func (g *ghosts) truncate(length int) {
 	for g.order.Len() > length {
 		g.remove(g.order.Front().Value.(uint64))
 	}

@@ -68,8 +68,8 @@ func (c *curves) reuse(class, bucket int, weight float64) {
 
 const (
 	// Evidence fades over this multiple of the time that history covers.
-	memorySpans = 4
-	minSpan     = 256
+	fadeHorizons = 4
+	minHorizon   = 256
 	// trust is how many reuses a curve needs to count as much as its parent.
 	trust = 8
 	// Before any evidence, a key's rate is taken to be this over its age, which
@@ -77,12 +77,12 @@ const (
 	priorRate = 0.4
 )
 
-// update works out worth afresh. span is the age of the oldest key remembered.
+// update works out worth afresh. horizon is the age of the oldest key remembered.
 //
 // Most classes have little evidence, so a class's curve is a refinement of that
 // of its family, and a family's of the curve of all keys.
-func (c *curves) update(span int64) {
-	keep := math.Exp(-requestsPerUpdate / float64(memorySpans*max(span, minSpan)))
+func (c *curves) update(horizon int64) {
+	keep := math.Exp(-requestsPerUpdate / float64(fadeHorizons*max(horizon, minHorizon)))
 	var all evidence
 	var families [classes / familyClasses]evidence
 	for class := range c.cells {

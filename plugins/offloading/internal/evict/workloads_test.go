@@ -30,7 +30,7 @@ func (w *workload) fresh(n int) []uint64 {
 	return ids
 }
 
-func (w *workload) ask(parts ...[]uint64) {
+func (w *workload) request(parts ...[]uint64) {
 	prompt := slices.Concat(parts...)
 	w.prompts = append(w.prompts, prompt)
 	w.size += float64(len(prompt))
@@ -89,28 +89,28 @@ var generators = []struct {
 	{"loop", func(w *workload, random *rand.Rand) {
 		documents := w.documents(random, 300)
 		for i := range generatedRequests {
-			w.ask(documents[i%len(documents)])
+			w.request(documents[i%len(documents)])
 		}
 	}},
 	{"uniform", func(w *workload, random *rand.Rand) {
 		documents := w.documents(random, 600)
 		for range generatedRequests {
-			w.ask(documents[random.IntN(len(documents))], w.fresh(1))
+			w.request(documents[random.IntN(len(documents))], w.fresh(1))
 		}
 	}},
 	{"zipf", func(w *workload, random *rand.Rand) {
 		documents := w.documents(random, 4000)
 		for range generatedRequests {
-			w.ask(documents[popular(random, len(documents))], w.fresh(random.IntN(4)))
+			w.request(documents[popular(random, len(documents))], w.fresh(random.IntN(4)))
 		}
 	}},
 	{"scans", func(w *workload, random *rand.Rand) {
 		documents := w.documents(random, 100)
 		for i := range generatedRequests {
 			if i%600 < 400 {
-				w.ask(documents[random.IntN(len(documents))])
+				w.request(documents[random.IntN(len(documents))])
 			} else {
-				w.ask(w.fresh(4 + random.IntN(25)))
+				w.request(w.fresh(4 + random.IntN(25)))
 			}
 		}
 	}},
@@ -120,13 +120,13 @@ var generators = []struct {
 			if i%1000 == 0 {
 				documents = w.documents(random, 500)
 			}
-			w.ask(documents[popular(random, len(documents))], w.fresh(random.IntN(4)))
+			w.request(documents[popular(random, len(documents))], w.fresh(random.IntN(4)))
 		}
 	}},
 	{"drifting", func(w *workload, random *rand.Rand) {
 		documents := w.documents(random, generatedRequests)
 		for i := range generatedRequests {
-			w.ask(documents[i/4+int(40*random.ExpFloat64())])
+			w.request(documents[i/4+int(40*random.ExpFloat64())])
 		}
 	}},
 	{"chat", func(w *workload, random *rand.Rand) { w.chats(random, generatedRequests, 150, 0.6) }},
@@ -136,7 +136,7 @@ var generators = []struct {
 		w.chats(random, generatedRequests/3, 20, 0.9)
 		documents := w.documents(random, 150)
 		for range generatedRequests / 3 {
-			w.ask(documents[random.IntN(len(documents))], w.fresh(2))
+			w.request(documents[random.IntN(len(documents))], w.fresh(2))
 		}
 	}},
 }
@@ -151,7 +151,7 @@ func (w *workload) chats(random *rand.Rand, requests int, pause, goOn float64) {
 		if before == nil {
 			before, added = systems[random.IntN(len(systems))], 1+popular(random, 40)
 		}
-		w.ask(before, w.fresh(added))
+		w.request(before, w.fresh(added))
 		if random.Float64() < goOn {
 			next := i + 1 + int(pause*math.Exp(0.8*random.NormFloat64()))
 			for due[next] != nil {

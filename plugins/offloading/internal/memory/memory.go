@@ -106,7 +106,7 @@ func (t *Tier) Store(v *evict.Visit, chunk sdk.Chunk) *Value {
 	for _, p := range value.pieces {
 		rest = rest[copy(t.arena.mapping[p.start:p.end], rest):]
 	}
-	return t.publish(v, chunk, value)
+	return t.insert(v, chunk, value)
 }
 
 func (t *Tier) reserve(v *evict.Visit, chunk sdk.Chunk) (value *Value, held bool) {
@@ -122,7 +122,7 @@ func (t *Tier) reserve(v *evict.Visit, chunk sdk.Chunk) (value *Value, held bool
 	return &Value{tier: t, pieces: pieces, length: len(chunk.Value), pins: 1}, false
 }
 
-func (t *Tier) publish(v *evict.Visit, chunk sdk.Chunk, value *Value) *Value {
+func (t *Tier) insert(v *evict.Visit, chunk sdk.Chunk, value *Value) *Value {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.values[chunk.Key] != nil {

@@ -7,10 +7,10 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// Map keeps at least the last Span entries that were put, and about twice as
+// Map keeps at least the last Capacity entries that were put, and about twice as
 // many at most. What it forgets depends only on the order of the calls.
 type Map[V any] struct {
-	Span       int
+	Capacity   int
 	young, old map[uint64]V
 }
 
@@ -25,7 +25,7 @@ func (m *Map[V]) Get(id uint64) (V, bool) {
 
 // Put sets an entry and makes it the newest.
 func (m *Map[V]) Put(id uint64, value V) {
-	if len(m.young) >= m.Span {
+	if len(m.young) >= m.Capacity {
 		clear(m.old)
 		m.young, m.old = m.old, m.young
 	}

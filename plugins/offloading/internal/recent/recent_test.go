@@ -2,8 +2,8 @@ package recent
 
 import "testing"
 
-func TestMapKeepsItsSpanAndNoMoreThanTwice(t *testing.T) {
-	m := Map[uint64]{Span: 10}
+func TestMapKeepsItsCapacityAndNoMoreThanTwice(t *testing.T) {
+	m := Map[uint64]{Capacity: 10}
 	for id := range uint64(100) {
 		m.Put(id, id)
 		for age := range id + 1 {

@@ -94,31 +94,31 @@ func (c *context) decode(works []protocol.Work) ([][]float32, error) {
 	return logits, nil
 }
 
-func (c *context) empty(slot int) { C.llama_memory_seq_rm(c.memory, C.llama_seq_id(slot), -1, -1) }
+func (c *context) empty(seq int) { C.llama_memory_seq_rm(c.memory, C.llama_seq_id(seq), -1, -1) }
 
-// share lets a slot see another's positions [from, to). It also gives it the other's
+// share lets a sequence see another's positions [from, to). It also gives it the other's
 // recurrent state, whatever the range.
 func (c *context) share(source, target, from, to int) {
 	C.llama_memory_seq_cp(c.memory, C.llama_seq_id(source), C.llama_seq_id(target), C.llama_pos(from), C.llama_pos(to))
 }
 
-// length returns the position after a slot's last.
-func (c *context) length(slot int) int {
-	return int(C.llama_memory_seq_pos_max(c.memory, C.llama_seq_id(slot))) + 1
+// length returns the position after a sequence's last.
+func (c *context) length(seq int) int {
+	return int(C.llama_memory_seq_pos_max(c.memory, C.llama_seq_id(seq))) + 1
 }
 
-// save returns a slot's bytes, in buffer if that is large enough.
-func (c *context) save(buffer []byte, slot int, what part) []byte {
-	id, flags := C.llama_seq_id(slot), C.llama_state_seq_flags(what)
+// save returns a sequence's bytes, in buffer if that is large enough.
+func (c *context) save(buffer []byte, seq int, what part) []byte {
+	id, flags := C.llama_seq_id(seq), C.llama_state_seq_flags(what)
 	size := C.llama_state_seq_get_size_ext(c.c, id, flags)
 	buffer = slices.Grow(buffer[:0], int(size))[:size]
 	return buffer[:C.llama_state_seq_get_data_ext(c.c, (*C.uint8_t)(unsafe.SliceData(buffer)), size, id, flags)]
 }
 
-// restore replaces each cache of a slot for which saved has cells or a state.
-func (c *context) restore(saved []byte, slot int, what part) error {
+// restore replaces each cache of a sequence for which saved has cells or a state.
+func (c *context) restore(saved []byte, seq int, what part) error {
 	size := C.size_t(len(saved))
-	if C.llama_state_seq_set_data_ext(c.c, (*C.uint8_t)(&saved[0]), size, C.llama_seq_id(slot), C.llama_state_seq_flags(what)) != size {
+	if C.llama_state_seq_set_data_ext(c.c, (*C.uint8_t)(&saved[0]), size, C.llama_seq_id(seq), C.llama_state_seq_flags(what)) != size {
 		return errors.New("llama.cpp refused the KV of a cache hit")
 	}
 	return nil

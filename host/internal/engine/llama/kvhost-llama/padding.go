@@ -18,7 +18,7 @@ const (
 	tileCells = 6000
 )
 
-// padded returns the works, with filler in a spare slot if a whole tile is faster.
+// padded returns the works, with filler in a spare sequence if a whole tile is faster.
 func padded(works []protocol.Work, spare int) []protocol.Work {
 	tokens, saved := 0, 0
 	for _, w := range works {

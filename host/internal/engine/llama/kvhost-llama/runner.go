@@ -21,7 +21,7 @@ type runner struct {
 	*context
 	*shape
 	pools []byte
-	// scratch is the slot that ranges pass through: llama.cpp saves and restores only whole slots.
+	// scratch is the sequence that ranges pass through: llama.cpp saves and restores only whole sequences.
 	scratch int
 	buffer  []byte
 	pads    bool
@@ -39,8 +39,8 @@ func newRunner(m *model, s *shape, load protocol.Load, start protocol.Start) (*r
 }
 
 func (r *runner) step(step protocol.Step) ([]kv.Token, error) {
-	for _, slot := range step.Freed {
-		r.empty(slot)
+	for _, seq := range step.Freed {
+		r.empty(seq)
 	}
 	for _, w := range step.Work {
 		if err := r.resume(w); err != nil {
@@ -73,7 +73,7 @@ func (r *runner) compute(works []protocol.Work) ([][]float32, error) {
 	return r.decode(works)
 }
 
-// resume fills a new slot. The window or state comes last, since sharing overwrites it.
+// resume fills a new sequence. The window or state comes last, since sharing overwrites it.
 func (r *runner) resume(w protocol.Work) (err error) {
 	for _, shared := range w.Shared {
 		r.share(shared.Slot, w.Slot, shared.From, shared.To)
@@ -124,8 +124,8 @@ func (r *runner) saveCells(w protocol.Work) error {
 }
 
 // saveRange returns the attention caches of the positions [from, to), without a header.
-func (r *runner) saveRange(slot, from, to int) ([]byte, error) {
-	r.share(slot, r.scratch, from, to)
+func (r *runner) saveRange(seq, from, to int) ([]byte, error) {
+	r.share(seq, r.scratch, from, to)
 	defer r.empty(r.scratch)
 	if r.stateBytes > 0 {
 		if err := r.restore(r.vacant, r.scratch, windowOrState); err != nil {
@@ -148,10 +148,10 @@ func (r *runner) saveState(w protocol.Work) error {
 
 func (r *runner) state(offset int) []byte { return r.pools[offset:][:r.stateBytes:r.stateBytes] }
 
-func (r *runner) cells(format *stream.Format, spans []protocol.Span) (cells []stream.Cell) {
-	for _, span := range spans {
-		for i := range span.To - span.From {
-			cells = append(cells, stream.Cell{Position: span.From + i, Rows: r.pools[span.Offset+i*format.TokenBytes:][:format.TokenBytes]})
+func (r *runner) cells(format *stream.Format, ranges []protocol.Range) (cells []stream.Cell) {
+	for _, positions := range ranges {
+		for i := range positions.To - positions.From {
+			cells = append(cells, stream.Cell{Position: positions.From + i, Rows: r.pools[positions.Offset+i*format.TokenBytes:][:format.TokenBytes]})
 		}
 	}
 	return cells

@@ -21,7 +21,7 @@ type shape struct {
 	full, window *stream.Format
 	windowTokens int
 	stateBytes   int
-	// vacant is the window or the state of an empty slot, with its header.
+	// vacant is the window or the state of an empty sequence, with its header.
 	vacant []byte
 	// sample is all that was saved of the probe's tokens.
 	sample []byte

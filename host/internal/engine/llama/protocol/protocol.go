@@ -69,18 +69,20 @@ const (
 	LongFactors  RopeFactors = "long"
 )
 
-// Step frees slots and then computes.
+// Step frees sequences and then computes.
 type Step struct {
 	Freed []int
 	Work  []Work
 }
 
-// Work computes Tokens, the first of which is at position From, in a slot.
+// Work computes Tokens, the first of which is at position From, in a sequence.
 type Work struct {
+	// Slot is llama.cpp's sequence id, as in llama-server. It has nothing to do with
+	// the slots of the transfer window.
 	Slot, From int
 	Tokens     []kv.Token
-	// Shared and Restore together fill an empty slot up to From. A window may also
-	// replace that of a slot in use.
+	// Shared and Restore together fill an empty sequence up to From. A window may also
+	// replace that of a sequence in use.
 	Shared  []Share
 	Restore Places
 	// Save is where the KV that is complete after the step is to be written.
@@ -90,18 +92,18 @@ type Work struct {
 	Sampling engine.Sampling
 }
 
-// Share is the positions [From, To) whose full-attention KV another slot holds.
+// Share is the positions [From, To) whose full-attention KV another sequence holds.
 type Share struct{ Slot, From, To int }
 
 // Places says where in the pools some of a sequence's KV is.
 type Places struct {
-	Full, Window []Span
+	Full, Window []Range
 	// State is the offset of the recurrent state, or 0 for none.
 	State int
 }
 
-// Span is the positions [From, To), whose KV lies token after token from Offset.
-type Span struct{ From, To, Offset int }
+// Range is the positions [From, To), whose KV lies token after token from Offset.
+type Range struct{ From, To, Offset int }
 
 // Prompt is a text or, if it has messages, a chat.
 type Prompt struct {

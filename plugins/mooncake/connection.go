@@ -20,16 +20,16 @@ import (
 
 const (
 	dialTimeout = 2 * time.Second
-	// openPatience is how long Open waits for a store that neither answers nor refuses.
-	openPatience = 10 * time.Second
-	firstRetry   = 100 * time.Millisecond
-	lastRetry    = 2 * time.Second
+	// openTimeout is how long Open waits for a store that neither answers nor refuses.
+	openTimeout = 10 * time.Second
+	firstRetry  = 100 * time.Millisecond
+	lastRetry   = 2 * time.Second
 )
 
-// link keeps a sidecar connected to the store. Mooncake takes seconds to fail a
+// connection keeps a sidecar connected to the store. Mooncake takes seconds to fail a
 // call to a dead master, so after the first such failure calls fail at once,
 // until a probe in the background succeeds.
-type link struct {
+type connection struct {
 	settings settings
 	logger   hclog.Logger
 	sidecars *supervise.Keeper[*sidecar]
@@ -42,50 +42,50 @@ type link struct {
 	outage error
 }
 
-// openLink fails if the sidecar cannot run. A store that is down only gets a warning.
-func openLink(ctx context.Context, launch launcher, s settings) (*link, error) {
+// openConnection fails if the sidecar cannot run. A store that is down only gets a warning.
+func openConnection(ctx context.Context, launch launcher, s settings) (*connection, error) {
 	first, err := launch.start(ctx)
 	if err != nil {
 		return nil, err
 	}
 	logger := launch.env.Logger.With("master", s.Master)
-	l := &link{
+	c := &connection{
 		settings: s, logger: logger, sidecars: supervise.Keep(first, launch.start, logger.Named("sidecar")),
 		lost: make(chan struct{}, 1), stopped: make(chan struct{}), outage: errors.New("still connecting"),
 	}
-	ctx, l.stop = context.WithCancel(ctx)
+	ctx, c.stop = context.WithCancel(ctx)
 	tried := make(chan struct{})
 	go func() {
-		defer close(l.stopped)
-		l.maintain(ctx, sync.OnceFunc(func() { close(tried) }))
+		defer close(c.stopped)
+		c.maintain(ctx, sync.OnceFunc(func() { close(tried) }))
 	}()
 	select {
 	case <-tried:
 	case <-ctx.Done():
-	case <-time.After(openPatience):
-		logger.Warn("Mooncake has not answered yet; there are no hits until it does", "waited", openPatience)
+	case <-time.After(openTimeout):
+		logger.Warn("Mooncake has not answered yet; there are no hits until it does", "waited", openTimeout)
 	}
-	return l, nil
+	return c, nil
 }
 
 // maintain connects, waits for trouble and connects again, until ctx ends. It
 // calls tried after each attempt.
-func (l *link) maintain(ctx context.Context, tried func()) {
+func (c *connection) maintain(ctx context.Context, tried func()) {
 	backoff := supervise.Backoff{First: firstRetry, Longest: lastRetry}
 	var warned string
 	for {
-		s, err := l.sidecars.Await(ctx)
+		s, err := c.sidecars.Await(ctx)
 		if err == nil {
-			err = l.connect(ctx, s)
+			err = c.connect(ctx, s)
 		}
 		if ctx.Err() != nil {
 			return
 		}
 		if err != nil {
-			l.set(nil, err)
+			c.set(nil, err)
 			if err.Error() != warned {
 				warned = err.Error()
-				l.logger.Warn("Mooncake is down; there are no hits until it returns", "cause", err)
+				c.logger.Warn("Mooncake is down; there are no hits until it returns", "cause", err)
 			}
 			tried()
 			select {
@@ -95,25 +95,25 @@ func (l *link) maintain(ctx context.Context, tried func()) {
 			continue
 		}
 
-		l.set(s, nil)
+		c.set(s, nil)
 		if warned != "" {
-			l.logger.Info("Mooncake is back")
+			c.logger.Info("Mooncake is back")
 		}
 		backoff.Reset()
 		warned = ""
 		tried()
 		select {
-		case <-l.lost:
+		case <-c.lost:
 		case <-s.Done():
-			l.set(nil, errors.New("the sidecar is restarting"))
+			c.set(nil, errors.New("the sidecar is restarting"))
 		case <-ctx.Done():
 		}
 	}
 }
 
 // connect sets the sidecar's client up, if that is still to do, and probes the store.
-func (l *link) connect(ctx context.Context, s *sidecar) error {
-	settings := l.settings
+func (c *connection) connect(ctx context.Context, s *sidecar) error {
+	settings := c.settings
 	local, err := reach(ctx, settings)
 	if err != nil {
 		return err
@@ -136,7 +136,7 @@ func (l *link) connect(ctx context.Context, s *sidecar) error {
 		return codes[0].err()
 	case codes[0] < 0:
 		// One full or dead holder does not make the others useless.
-		l.logger.Warn("Mooncake's master answers, but a test value could not be stored and read back", "cause", codes[0].err())
+		c.logger.Warn("Mooncake's master answers, but a test value could not be stored and read back", "cause", codes[0].err())
 	}
 	return nil
 }
@@ -157,13 +157,13 @@ func reach(ctx context.Context, s settings) (local string, err error) {
 }
 
 // call makes one request of the store.
-func (l *link) call(ctx context.Context, r request) ([]status, error) {
-	s, outage := l.state()
+func (c *connection) call(ctx context.Context, r request) ([]status, error) {
+	s, outage := c.state()
 	if s == nil {
 		return nil, fmt.Errorf("%w: %w", sdk.ErrUnavailable, outage)
 	}
 	// Mooncake takes seconds to give up on a master, long after a lookup's deadline.
-	r.answered = l.noticeLostMaster
+	r.answered = c.noticeLostMaster
 	codes, err := s.call(ctx, r, s.callLimit)
 	if i := slices.IndexFunc(codes, status.lostMaster); i >= 0 {
 		return nil, codes[i].err()
@@ -171,30 +171,31 @@ func (l *link) call(ctx context.Context, r request) ([]status, error) {
 	return codes, err
 }
 
-func (l *link) noticeLostMaster(codes []status) {
+func (c *connection) noticeLostMaster(codes []status) {
 	if slices.ContainsFunc(codes, status.lostMaster) {
-		l.set(nil, errors.New("the master stopped answering"))
+		c.set(nil, errors.New("the master stopped answering"))
 		select {
-		case l.lost <- struct{}{}:
+		case c.lost <- struct{}{}:
 		default:
 		}
 	}
 }
 
-func (l *link) state() (up *sidecar, outage error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.up, l.outage
+func (c *connection) state() (up *sidecar, outage error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.up, c.outage
 }
 
-func (l *link) set(up *sidecar, outage error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.up, l.outage = up, outage
+func (c *connection) set(up *sidecar, outage error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.up = up
+	c.outage = outage
 }
 
-func (l *link) close() error {
-	l.stop()
-	<-l.stopped
-	return l.sidecars.Stop()
+func (c *connection) close() error {
+	c.stop()
+	<-c.stopped
+	return c.sidecars.Stop()
 }

@@ -15,9 +15,9 @@ import (
 
 const offloading = "offloading"
 
-// miniature is the configuration scaled down to a workload's grain, with values of
+// scaledConfig is the configuration scaled down to a workload's grain, with values of
 // a few bytes that keep their true proportions.
-type miniature struct {
+type scaledConfig struct {
 	config config.Config
 	// scale is how many true bytes one byte of a value stands for.
 	scale float64
@@ -29,9 +29,9 @@ type miniature struct {
 	everything int64
 }
 
-func newMiniature(c config.Config, layout *kv.Layout, w *workload) miniature {
-	shrink := func(n sdk.Tokens) sdk.Tokens { return roundUp(n, w.grain) / w.grain * miniBlock }
-	m := miniature{fullBlockBytes: fullBytesPerToken(layout) * int64(w.grain), everything: mostStored(c, layout, w), scale: valueScale(layout)}
+func newScaledConfig(c config.Config, layout *kv.Layout, w *workload) scaledConfig {
+	shrink := func(n sdk.Tokens) sdk.Tokens { return roundUp(n, w.grain) / w.grain * scaledBlock }
+	m := scaledConfig{fullBlockBytes: fullBytesPerToken(layout) * int64(w.grain), everything: mostStored(c, layout, w), scale: valueScale(layout)}
 	if len(layout.Groups) == 1 && layout.Groups[0].Kind == sdk.Full {
 		m.chunkBytes = chunkBytes(layout, 0)
 	}
@@ -41,13 +41,13 @@ func newMiniature(c config.Config, layout *kv.Layout, w *workload) miniature {
 		longest = max(longest, sdk.Tokens(r.InputLength+r.OutputLength))
 	}
 	c.Scheduler.MaxModelLen, c.Scheduler.MaxNumBatchedTokens = longest, shrink(c.Scheduler.MaxNumBatchedTokens)
-	c.Cache.Blocks = sdk.Blocks(max(shrink(localTokens(c)), roundUp(longest, miniBlock)) / miniBlock)
-	c.Cache.BlockTokens, c.Cache.ChunkTokens = miniBlock, shrink(c.Cache.ChunkTokens)
+	c.Cache.Blocks = sdk.Blocks(max(shrink(localTokens(c)), roundUp(longest, scaledBlock)) / scaledBlock)
+	c.Cache.BlockTokens, c.Cache.ChunkTokens = scaledBlock, shrink(c.Cache.ChunkTokens)
 	if c.Cache.Retention > 0 {
 		c.Cache.Retention = sdk.Retention(shrink(sdk.Tokens(c.Cache.Retention)))
 	}
-	c.Replay.TokenMicros *= float64(w.grain) / miniBlock
-	c.Replay.LoadTokenMicros *= float64(w.grain) / miniBlock
+	c.Replay.TokenMicros *= float64(w.grain) / scaledBlock
+	c.Replay.LoadTokenMicros *= float64(w.grain) / scaledBlock
 
 	c.Model.Groups = slices.Clone(c.Model.Groups)
 	seal, _ := client.SlotFor(0)
@@ -62,7 +62,7 @@ func newMiniature(c config.Config, layout *kv.Layout, w *workload) miniature {
 			g.Window = shrink(g.Window-1) + 1
 			stored = min(stored, g.Window-1)
 		}
-		g.BlockTokens, g.BytesPerToken = miniBlock, max(payload/int(stored), 1)
+		g.BlockTokens, g.BytesPerToken = scaledBlock, max(payload/int(stored), 1)
 		if m.chunkBytes > 0 {
 			g.BytesPerToken = 1
 		}
@@ -87,9 +87,9 @@ func valueScale(layout *kv.Layout) float64 {
 // must leave real stores as they are. Options that the sweep does not set are kept.
 func planConnector(configured config.Connector) config.Connector {
 	// Replays share the machine, and one that missed a deadline would miss hits.
-	const patience = 5 * time.Minute
+	const timeout = 5 * time.Minute
 	spec := sdk.Spec{
-		Name: offloading, LookupTimeout: patience, JobTimeout: patience, StartTimeout: patience,
+		Name: offloading, LookupTimeout: timeout, JobTimeout: timeout, StartTimeout: timeout,
 		Env: map[string]string{"GOMAXPROCS": "1", "GOGC": "400"}, Options: map[string]any{},
 	}
 	for key, value := range configured.Options {
@@ -102,7 +102,7 @@ func planConnector(configured config.Connector) config.Connector {
 }
 
 // at returns the configuration of one replay.
-func (m miniature) at(p point) config.Config {
+func (m scaledConfig) at(p point) config.Config {
 	c := m.config
 	if p.bytes == 0 {
 		c.Connector.Name = config.None
@@ -120,7 +120,7 @@ func (m miniature) at(p point) config.Config {
 
 // blocksHeld returns how many blocks of full attention the local pool and a cache
 // could hold between them. Other groups count as free, which only raises the bound.
-func (m miniature) blocksHeld(bytes int64) int {
+func (m scaledConfig) blocksHeld(bytes int64) int {
 	if m.fullBlockBytes == 0 {
 		return unbounded
 	}

@@ -9,18 +9,18 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// slots knows which sequences llama.cpp holds, and turns the scheduler's steps into its.
+// sequences knows which sequences llama.cpp holds, and turns the scheduler's steps into its.
 //
 // Sequences that share a full-attention block share its cells too. So there are never
 // more cells in use than tokens in held blocks, and whatever the scheduler admits fits.
-type slots struct {
+type sequences struct {
 	layout *kv.Layout
-	// held is by slot; one that is free has no sequence.
-	held  []slot
+	// held is indexed by llama.cpp's sequence id; a free id has no sequence.
+	held  []heldSequence
 	freed []int
 }
 
-type slot struct {
+type heldSequence struct {
 	sequence *kv.Sequence
 	// full lists the whole full-attention blocks whose cells it has.
 	full []kv.Block
@@ -28,30 +28,32 @@ type slot struct {
 	prefilling bool
 }
 
-func newSlots(layout *kv.Layout) *slots { return &slots{layout: layout} }
+func newSequences(layout *kv.Layout) *sequences { return &sequences{layout: layout} }
 
-func (s *slots) find(sequence *kv.Sequence) int {
-	return slices.IndexFunc(s.held, func(held slot) bool { return held.sequence == sequence })
+func (s *sequences) find(sequence *kv.Sequence) int {
+	return slices.IndexFunc(s.held, func(held heldSequence) bool { return held.sequence == sequence })
 }
 
-func (s *slots) free(sequence *kv.Sequence) {
+func (s *sequences) free(sequence *kv.Sequence) {
 	if i := s.find(sequence); i >= 0 {
-		s.held[i], s.freed = slot{}, append(s.freed, i)
+		s.held[i] = heldSequence{}
+		s.freed = append(s.freed, i)
 	}
 }
 
 // clear forgets everything, and returns how many sequences were held.
-func (s *slots) clear() (lost int) {
+func (s *sequences) clear() (lost int) {
 	for _, held := range s.held {
 		if held.sequence != nil {
 			lost++
 		}
 	}
-	s.held, s.freed = nil, nil
+	s.held = nil
+	s.freed = nil
 	return lost
 }
 
-func (s *slots) plan(step *kv.Step, sampling []engine.Sampling) protocol.Step {
+func (s *sequences) plan(step *kv.Step, sampling []engine.Sampling) protocol.Step {
 	planned := protocol.Step{Freed: s.freed}
 	s.freed = nil
 	for i := range step.Work {
@@ -76,9 +78,9 @@ func (s *slots) plan(step *kv.Step, sampling []engine.Sampling) protocol.Step {
 	return planned
 }
 
-// resume gives a sequence a slot, with all that it attends to.
-func (s *slots) resume(w *kv.Work, work *protocol.Work) {
-	joined := slot{sequence: w.Sequence}
+// resume gives a sequence an id in llama.cpp, with all that it attends to.
+func (s *sequences) resume(w *kv.Work, work *protocol.Work) {
+	joined := heldSequence{sequence: w.Sequence}
 	for group, g := range s.layout.Groups {
 		table := &w.Tables[group]
 		first, end := g.Resume(w.From)
@@ -87,45 +89,47 @@ func (s *slots) resume(w *kv.Work, work *protocol.Work) {
 			case sdk.Recurrent:
 				work.Restore.State = s.layout.Offset(group, table.Blocks[0])
 			case sdk.Full:
-				s.restoreFull(work, i, table.At(i), s.span(group, table, i))
+				s.restoreFull(work, i, table.At(i), s.blockRange(group, table, i))
 				joined.full = append(joined.full, table.At(i))
 			}
 		}
 	}
 	work.Restore.Window = s.window(w)
-	if work.Slot = s.find(nil); work.Slot < 0 {
-		work.Slot, s.held = len(s.held), append(s.held, slot{})
+	work.Slot = s.find(nil)
+	if work.Slot < 0 {
+		work.Slot = len(s.held)
+		s.held = append(s.held, heldSequence{})
 	}
 	s.held[work.Slot] = joined
 }
 
 // window returns the window before a work, if the model has one. llama.cpp has room
 // for just that, so it may start inside a block.
-func (s *slots) window(w *kv.Work) (spans []protocol.Span) {
+func (s *sequences) window(w *kv.Work) (ranges []protocol.Range) {
 	for group, g := range s.layout.Groups {
 		for i, end := g.Resume(w.From); g.Kind == sdk.SlidingWindow && i < end; i++ {
-			span := s.span(group, &w.Tables[group], i)
-			skipped := max(int(w.From-g.Window)-span.From, 0)
-			spans = append(spans, protocol.Span{From: span.From + skipped, To: span.To, Offset: span.Offset + skipped*g.BytesPerToken})
+			positions := s.blockRange(group, &w.Tables[group], i)
+			skipped := max(int(w.From-g.Window)-positions.From, 0)
+			ranges = append(ranges, protocol.Range{From: positions.From + skipped, To: positions.To, Offset: positions.Offset + skipped*g.BytesPerToken})
 		}
 	}
-	return spans
+	return ranges
 }
 
-func (s *slots) restoreFull(work *protocol.Work, i sdk.Blocks, block kv.Block, span protocol.Span) {
-	donor := slices.IndexFunc(s.held, func(held slot) bool { return int(i) < len(held.full) && held.full[i] == block })
+func (s *sequences) restoreFull(work *protocol.Work, i sdk.Blocks, block kv.Block, positions protocol.Range) {
+	donor := slices.IndexFunc(s.held, func(held heldSequence) bool { return int(i) < len(held.full) && held.full[i] == block })
 	switch last := len(work.Shared) - 1; {
 	case donor < 0:
-		work.Restore.Full = append(work.Restore.Full, span)
-	case last >= 0 && work.Shared[last].Slot == donor && work.Shared[last].To == span.From:
-		work.Shared[last].To = span.To
+		work.Restore.Full = append(work.Restore.Full, positions)
+	case last >= 0 && work.Shared[last].Slot == donor && work.Shared[last].To == positions.From:
+		work.Shared[last].To = positions.To
 	default:
-		work.Shared = append(work.Shared, protocol.Share{Slot: donor, From: span.From, To: span.To})
+		work.Shared = append(work.Shared, protocol.Share{Slot: donor, From: positions.From, To: positions.To})
 	}
 }
 
 // save asks for the blocks that the work completes. Nobody reads any other.
-func (s *slots) save(w *kv.Work, work *protocol.Work) {
+func (s *sequences) save(w *kv.Work, work *protocol.Work) {
 	for group, g := range s.layout.Groups {
 		table := &w.Tables[group]
 		if g.Kind == sdk.Recurrent {
@@ -136,16 +140,16 @@ func (s *slots) save(w *kv.Work, work *protocol.Work) {
 		}
 		for _, i := g.Resume(w.From); g.End(i) <= w.To; i++ {
 			if g.Kind == sdk.SlidingWindow {
-				work.Save.Window = append(work.Save.Window, s.span(group, table, i))
+				work.Save.Window = append(work.Save.Window, s.blockRange(group, table, i))
 			} else {
-				work.Save.Full = append(work.Save.Full, s.span(group, table, i))
+				work.Save.Full = append(work.Save.Full, s.blockRange(group, table, i))
 				s.held[work.Slot].full = append(s.held[work.Slot].full, table.At(i))
 			}
 		}
 	}
 }
 
-func (s *slots) span(group int, table *kv.Table, i sdk.Blocks) protocol.Span {
+func (s *sequences) blockRange(group int, table *kv.Table, i sdk.Blocks) protocol.Range {
 	g := &s.layout.Groups[group]
-	return protocol.Span{From: int(g.End(i - 1)), To: int(g.End(i)), Offset: s.layout.Offset(group, table.At(i))}
+	return protocol.Range{From: int(g.End(i - 1)), To: int(g.End(i)), Offset: s.layout.Offset(group, table.At(i))}
 }
