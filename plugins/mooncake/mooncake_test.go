@@ -7,12 +7,12 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/kvhost/kvhost/plugins/mooncake/internal/freeze"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -169,13 +169,9 @@ func TestAbandonedLookupStillNoticesALostMaster(t *testing.T) {
 	s, _ := c.connection.state()
 	// A connection that nobody maintains stays down once it has noticed.
 	l := &connection{up: s, lost: make(chan struct{}, 1)}
-	if err := syscall.Kill(s.PID(), syscall.SIGSTOP); err != nil {
-		t.Fatal(err)
-	}
+	thaw := freeze.Child(t, s.PID())
 	_, _ = l.call(cancelOnceSent(t, s), request{Op: "exists", Keys: c.names(c.cued(cueLostMaster))})
-	if err := syscall.Kill(s.PID(), syscall.SIGCONT); err != nil {
-		t.Fatal(err)
-	}
+	thaw()
 	select {
 	case <-l.lost:
 	case <-time.After(30 * time.Second):

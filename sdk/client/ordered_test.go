@@ -137,3 +137,29 @@ func TestStopLetsQueuedOrderedCallsEnd(t *testing.T) {
 		}
 	})
 }
+
+// BenchmarkSendInOrder times a replay's step: a hint, a store and a lookup.
+func BenchmarkSendInOrder(b *testing.B) {
+	for _, name := range []string{"declared", "undeclared"} {
+		b.Run(name, func(b *testing.B) {
+			env, window := newEnv()
+			defer window.Close()
+			p, err := client.Start(b.Context(), sdk.Spec{Name: "scripted"}, env)
+			if err != nil {
+				b.Fatal(err)
+			}
+			defer func() { _ = p.Stop() }()
+			if name == "undeclared" {
+				p.ForgetOrderedBatches()
+			}
+			chunks := []sdk.Chunk{{Value: env.Window[:64]}}
+			for b.Loop() {
+				lookup := newPending(client.OpLookup, chunks)
+				p.SendInOrder([]sdk.Chain{{Chunks: chunks}}, newPending(client.OpStore, chunks).Call, lookup.Call)
+				if err := (<-lookup.ended).Err; err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/kvhost/kvhost/plugins/mooncake/internal/freeze"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/conformance"
@@ -177,13 +178,9 @@ func TestLoadFromFrozenHoldersNeverWritesLate(t *testing.T) {
 	c := openConnector(t, "", cluster.options())
 	chunks := c.fresh(8, 4096)
 	must(t, c.roundTrip(chunks))
-	signalHolders := func(signal syscall.Signal) {
-		for _, holder := range cluster.holders {
-			must(t, syscall.Kill(holder.PID(), signal))
-		}
-	}
 
-	signalHolders(syscall.SIGSTOP)
+	thawFirst := freeze.Child(t, cluster.holders[0].PID())
+	thawSecond := freeze.Child(t, cluster.holders[1].PID())
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
 	if _, err := c.Load(ctx, chunks); err == nil {
@@ -191,7 +188,8 @@ func TestLoadFromFrozenHoldersNeverWritesLate(t *testing.T) {
 	}
 	reused := c.window[4096:][:7*4096] // The round trips below use only the first slot.
 	clear(reused)
-	signalHolders(syscall.SIGCONT)
+	thawFirst()
+	thawSecond()
 	c.awaitRoundTrip()
 	if !bytes.Equal(reused, make([]byte, len(reused))) {
 		t.Error("the cancelled load wrote to its slots after it had ended")
