@@ -45,7 +45,7 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	}
 	if len(storing) > 1 {
 		for _, c := range storing {
-			c.backlog = newBacklog(len(env.Window), len(storing), m.tolerance)
+			c.backlog = newBacklog(len(env.Window), len(storing), m.tolerance, &c.speed)
 		}
 	}
 	err := errors.Join(each(m.children, func(i int, c *child) error {

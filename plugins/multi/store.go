@@ -73,15 +73,17 @@ type backlog struct {
 	// number of stores too, and at most all, so that any store fits an empty backlog.
 	room           *semaphore.Weighted
 	size, smallest int64
-	// tolerance is the age of its oldest store at which the child has fallen behind.
+	// The child has fallen behind if its oldest store is older than tolerance, or if
+	// its measured lag says that it will be.
 	tolerance time.Duration
+	speed     *speed
 
 	mu      sync.Mutex
 	entered []time.Time
 }
 
 // newBacklog returns the backlog of one of several children that store.
-func newBacklog(windowBytes, storingChildren int, tolerance time.Duration) *backlog {
+func newBacklog(windowBytes, storingChildren int, tolerance time.Duration, speed *speed) *backlog {
 	others := max(storingChildren-1, 1)
 	size := int64(max(windowBytes/backlogWindowShare/others, 1))
 	return &backlog{
@@ -89,6 +91,7 @@ func newBacklog(windowBytes, storingChildren int, tolerance time.Duration) *back
 		size:      size,
 		smallest:  size*int64(others)/backlogStores + 1,
 		tolerance: tolerance,
+		speed:     speed,
 	}
 }
 
@@ -126,6 +129,9 @@ func (b *backlog) enter(ctx, kept context.Context, bytes int, startBy time.Time)
 
 // awaitBehind returns when the child has fallen behind, or ctx ends.
 func (b *backlog) awaitBehind(ctx context.Context) {
+	if b.speed.lag(time.Now()) > b.tolerance {
+		return
+	}
 	for age := b.oldestAge(); age < b.tolerance; age = b.oldestAge() {
 		select {
 		case <-time.After(b.tolerance - age):
