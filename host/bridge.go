@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/tier"
 )
 
@@ -20,13 +21,13 @@ func Bridge(ctx context.Context, o Options, requests io.Reader, reports io.Write
 	if o.Config, err = hello.Configure(o.Config); err != nil {
 		return inputError{err}
 	}
-	layout, target, err := o.prepare()
+	target, err := connector.NewTarget(o.Config, hello.RowBytes, o.Discovery, o.logger())
 	if err != nil {
-		return err
+		return inputError{err}
 	}
-	b, err := tier.Open(ctx, hello, layout, target, reports)
+	t, err := tier.Open(ctx, hello, o.Config, target, reports)
 	if err != nil {
 		return startError(ctx, err)
 	}
-	return b.Serve(ctx, decoder)
+	return t.Serve(ctx, decoder)
 }

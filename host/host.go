@@ -24,7 +24,11 @@ type Options struct {
 	Logger hclog.Logger
 }
 
-// ErrInput marks an error that the user mends in a trace or the configuration. A
+// MostDefaultWindow is how far the transfer window grows for a connector's concurrency,
+// unless connector.window is set.
+const MostDefaultWindow sdk.Size = connector.MostDefaultWindow
+
+// ErrInput marks an error that the user fixes in a trace or the configuration. A
 // connector that cannot be found, started or opened counts as one.
 var ErrInput = errors.New("bad input")
 
@@ -37,7 +41,7 @@ func (o Options) logger() hclog.Logger { return cmp.Or(o.Logger, hclog.NewNullLo
 // prepare checks the settings that depend on the model's layout or on this machine.
 func (o Options) prepare() (*kv.Layout, connector.Target, error) {
 	layout := kv.NewLayout(o.Config)
-	target, err := connector.NewTarget(o.Config, layout, o.Discovery, o.logger())
+	target, err := connector.NewTarget(o.Config, layout.LargestChunkBytes(), o.Discovery, o.logger())
 	if total := machineMemory(); layout.PoolBytes() > total {
 		err = errors.Join(err, fmt.Errorf("cache.blocks: the pools would take %v and this machine or container has %v; lower it, or the sizes in model.groups",
 			sdk.Size(layout.PoolBytes()), sdk.Size(total)))
@@ -56,22 +60,23 @@ func startError(ctx context.Context, err error) error {
 	return inputError{err}
 }
 
-// withPlugin starts the configured connector, if there is one, for one errand.
-func (o Options) withPlugin(ctx context.Context, errand func(*connector.Plugin) error) error {
+// withPlugin starts the configured connector, if there is one, for as long as use takes.
+func (o Options) withPlugin(ctx context.Context, use func(*connector.Plugin) error) error {
 	_, target, err := o.prepare()
 	if err != nil || !o.Config.Connector.Enabled() {
 		return err
 	}
-	plugin, err := target.Start(ctx)
+	plugin, err := target.StartSized(ctx)
 	if err != nil {
 		return startError(ctx, err)
 	}
-	return errors.Join(errand(plugin), plugin.Close())
+	return errors.Join(use(plugin), plugin.Close())
 }
 
 // Check loads the model, if there is one, and returns the configuration as that
 // completes it. It opens the connector and returns its settings too, with defaults
-// filled in and secrets hidden. Without a connector they are nil.
+// filled in and secrets hidden. Without a connector they are nil. The configuration's
+// window is the size that a run would use.
 func Check(ctx context.Context, o Options) (_ config.Config, connectorSettings map[string]any, err error) {
 	if o.Config.Model.Path != "" {
 		model, err := o.loadModel(ctx)
@@ -82,6 +87,7 @@ func Check(ctx context.Context, o Options) (_ config.Config, connectorSettings m
 	}
 	err = o.withPlugin(ctx, func(plugin *connector.Plugin) error {
 		connectorSettings = plugin.Settings()
+		o.Config.Connector.Window = sdk.Size(len(plugin.Window()))
 		return nil
 	})
 	return o.Config, connectorSettings, err

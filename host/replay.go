@@ -42,6 +42,8 @@ func (w Workload) source() trace.Source {
 // ReplayOptions says what to replay.
 type ReplayOptions struct {
 	Workload
+	// Live runs on the wall clock, with a paced engine and concurrent calls, as Serve does.
+	Live bool
 	// Progress, if set, is called a few times a second.
 	Progress func(Progress)
 }
@@ -55,10 +57,11 @@ func Replay(ctx context.Context, o Options, options ReplayOptions) (*Report, err
 		return nil, err
 	}
 	run := replay.Options{
+		Config: o.Config, Layout: layout, Target: target, Live: options.Live,
 		Source: options.source(), Concurrency: options.Concurrency, Limit: options.Limit,
 		Progress: options.Progress, Logger: target.Env.Logger,
 	}
-	r, err := replay.New(ctx, o.Config, layout, target, run)
+	r, err := replay.New(ctx, run)
 	if err != nil {
 		return nil, startError(ctx, err)
 	}

@@ -37,7 +37,13 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 	}
 	if model == nil {
 		parts.Memory = parts.Layout.NewMemory()
-		parts.Engine, parts.Tokenizer = &synthetic.Writer{Engine: synthetic.New(o.Config.Model, parts.Layout, parts.Memory)}, synthetic.Tokenizer{}
+		served := &synthetic.Served{Engine: synthetic.New(o.Config.Model, parts.Layout, parts.Memory)}
+		if o.Config.Synthetic.Paced {
+			served.Pace = o.Config.Replay
+		}
+		parts.Engine = served
+		parts.Tokenizer = synthetic.Tokenizer{}
+		parts.Instant = !o.Config.Synthetic.Paced
 	} else if parts.Memory, err = model.Start(ctx, o.Config, parts.Layout); err != nil {
 		return startError(ctx, err)
 	}

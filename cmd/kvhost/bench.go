@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -46,6 +47,8 @@ values may evict those of others.`,
 	flags := cmd.Flags()
 	flags.StringSliceVar(&f.sizes, "sizes", []string{"4KiB", "64KiB", "2MiB", "16MiB"}, "`SIZES` of chunk, joined with commas")
 	flags.TextVar(&f.options.WorkingSet, "working-set", sdk.Size(256<<20), "`SIZE` that a round stores and then loads")
+	flags.DurationVar(&f.options.RoundTime, "round-time", time.Second,
+		"shrink the working set to what is stored in this `TIME`; 0, or --working-set alone, for no limit")
 	flags.IntVar(&f.options.Rounds, "rounds", 5, "time `N` rounds, after one that warms up")
 	flags.IntVar(&f.options.Jobs, "jobs", 4, "keep `N` jobs in flight")
 	flags.TextVar(&f.options.JobSize, "job-size", sdk.Size(32<<20), "most `SIZE` that one job carries")
@@ -72,6 +75,7 @@ func (f *benchFlags) parse() (host.BenchOptions, error) {
 		o.ChunkSizes = append(o.ChunkSizes, size)
 	}
 	check(o.WorkingSet > 0, "--working-set: must be more than 0, such as 256MiB")
+	check(o.RoundTime >= 0, "--round-time: cannot be negative; use a time such as 1s, or 0 for no limit")
 	check(o.JobSize > 0, "--job-size: must be more than 0, such as 32MiB")
 	check(o.Rounds >= 1 && o.Rounds <= mostRounds, "--rounds: %d is out of range; use 1 to %d", o.Rounds, mostRounds)
 	check(o.Jobs >= 1 && o.Jobs <= mostJobs, "--jobs: %d is out of range; use 1 to %d", o.Jobs, mostJobs)
@@ -83,6 +87,9 @@ func (f *benchFlags) run(cmd *cobra.Command, a *app) error {
 	bench, err := f.parse()
 	if err = errors.Join(loadErr, err); err != nil {
 		return inputError{err}
+	}
+	if cmd.Flags().Changed("working-set") && !cmd.Flags().Changed("round-time") {
+		bench.RoundTime = 0
 	}
 	if f.beforeLoads != "" {
 		bench.BeforeLoads = func(ctx context.Context) error { return runBeforeLoads(ctx, f.beforeLoads, cmd.ErrOrStderr()) }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -34,7 +35,11 @@ that vLLM would run through it.`,
 			if err != nil {
 				return err
 			}
-			return checked.WriteYAML(cmd.OutOrStdout(), connector)
+			err = checked.WriteYAML(cmd.OutOrStdout(), connector)
+			if err == nil && connector != nil {
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "# Unless it is set, connector.window is sized for the connector's concurrency, up to %v.\n", host.MostDefaultWindow)
+			}
+			return err
 		},
 	}
 	a.addKeyFlags(cmd.Flags(), []keyFlag{{"model", "model.path", "load this GGUF `FILE`, and show what it decides"}})

@@ -13,6 +13,7 @@ import (
 
 type replayFlags struct {
 	workload   workloadFlags
+	live       bool
 	asJSON     bool
 	cpuProfile string
 }
@@ -24,7 +25,8 @@ func replayCommand(a *app) *cobra.Command {
 		Short: "Run a trace through the scheduler and a connector",
 		Long: `Runs requests through the scheduler, the synthetic engine and the configured
 connector on a virtual clock, checks every byte, and reports where the prompt
-tokens came from. Ctrl-C prints the report so far.
+tokens came from. Ctrl-C prints the report so far. With --live the clock is the
+wall's, so that the connector's real latency shows.
 
 TRACE holds Mooncake JSON Lines, gzipped or not; - is standard input. Without
 it, a generated chat workload is replayed.`,
@@ -35,6 +37,7 @@ it, a generated chat workload is replayed.`,
 	}
 	flags := cmd.Flags()
 	f.workload.addFlags(flags)
+	flags.BoolVar(&f.live, "live", false, "run on the wall clock with a paced engine and concurrent calls, as serve does")
 	flags.BoolVar(&f.asJSON, "json", false, "print one JSON object")
 	flags.StringVar(&f.cpuProfile, "cpuprofile", "", "write the host's CPU profile to `FILE`")
 	return cmd
@@ -58,7 +61,7 @@ func (f *replayFlags) run(cmd *cobra.Command, a *app, args []string) error {
 		defer stop()
 	}
 
-	replay := host.ReplayOptions{Workload: f.workload.Workload, Progress: func(p host.Progress) { a.stderr.show(describeProgress(p)) }}
+	replay := host.ReplayOptions{Workload: f.workload.Workload, Live: f.live, Progress: func(p host.Progress) { a.stderr.show(describeProgress(p)) }}
 	report, err := host.Replay(cmd.Context(), options, replay)
 	a.stderr.show("")
 	// Half a report on a bad trace could be taken for the whole.

@@ -1,5 +1,5 @@
-// Package bench times a connector: sealed stores and verified loads between
-// private memory and the connector, beside a plain copy of that memory.
+// Package bench times a connector through a connector.Session, as a host uses it: sealed
+// stores and verified loads from private memory, beside a plain copy of that memory.
 package bench
 
 import (
@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
@@ -19,6 +21,8 @@ type Options struct {
 	ChunkSizes []sdk.Size
 	// WorkingSet is how much one round stores and then loads.
 	WorkingSet sdk.Size
+	// RoundTime, if not 0, shrinks the working set to what is stored in about that long.
+	RoundTime time.Duration
 	// Rounds are timed, after one that warms up.
 	Rounds int
 	// Jobs run at once, and each carries up to JobSize.
@@ -41,15 +45,20 @@ func (o Options) chunksInRound(size sdk.Size) int {
 	return int(min(max(o.WorkingSet/size, 1), roundChunks))
 }
 
-func (o Options) chunksInJob(size sdk.Size) int {
-	share := (o.chunksInRound(size) + o.Jobs - 1) / o.Jobs
+func (o Options) chunksInJob(size sdk.Size, chunksInRound int) int {
+	share := (chunksInRound + o.Jobs - 1) / o.Jobs
 	return min(int(max(o.JobSize/size, 1)), jobChunks, share)
+}
+
+// windowBytes has room for every job, each way.
+func (o Options) windowBytes(size sdk.Size) int {
+	return o.Jobs * o.chunksInJob(size, o.chunksInRound(size)) * transfer.MinWindowBytes(int(size))
 }
 
 // Memory returns the most that this process needs: a source, a destination and a window.
 func (o Options) Memory() (bytes float64) {
 	for _, size := range o.ChunkSizes {
-		bytes = max(bytes, float64(size)*float64(2*o.chunksInRound(size)+o.Jobs*o.chunksInJob(size)))
+		bytes = max(bytes, float64(size)*float64(2*o.chunksInRound(size)+2*o.Jobs*o.chunksInJob(size, o.chunksInRound(size))))
 	}
 	return bytes
 }
@@ -74,20 +83,24 @@ func Run(ctx context.Context, spec sdk.Spec, env sdk.Env, o Options) (Report, er
 }
 
 func measure(ctx context.Context, spec sdk.Spec, env sdk.Env, o Options, size sdk.Size) (_ Row, err error) {
-	s, err := openSession(ctx, spec, env, o, size)
+	r, err := openRig(ctx, spec, env, o, size)
 	if err != nil {
 		return Row{}, fmt.Errorf("%w %w", ErrStart, err)
 	}
-	defer func() { err = errors.Join(err, s.close()) }()
+	defer func() { err = errors.Join(err, r.close()) }()
+	count, err := r.fitToTime(ctx, o.chunksInRound(size))
+	if err != nil {
+		return Row{}, err
+	}
 	rounds := make([]round, 1+o.Rounds)
 	for i := range rounds {
 		if o.Progress != nil {
 			o.Progress(size, i)
 		}
-		if rounds[i], err = s.play(ctx); err != nil {
+		if rounds[i], err = r.play(ctx, count); err != nil {
 			return Row{}, err
 		}
 	}
 	// The first round pays for touching fresh pages, on both sides.
-	return summarize(size, len(s.chunks), rounds[1:]), nil
+	return summarize(size, count, rounds[1:]), nil
 }

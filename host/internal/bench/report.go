@@ -32,6 +32,8 @@ type Row struct {
 	LoadRate   float64 `json:"load_bytes_per_second"`
 	LookupP50  float64 `json:"lookup_p50_seconds"`
 	LookupP99  float64 `json:"lookup_p99_seconds"`
+	// LoadLatency is the median time of loading one chunk by itself.
+	LoadLatency float64 `json:"load_latency_seconds"`
 	// The shares of the chunks that the connector took, and that it gave back.
 	StoredShare float64 `json:"stored_share"`
 	LoadedShare float64 `json:"loaded_share"`
@@ -39,7 +41,7 @@ type Row struct {
 
 func summarize(size sdk.Size, chunks int, rounds []round) Row {
 	var copies, stores, loads []float64
-	var lookups []time.Duration
+	var lookups, singleLoads []time.Duration
 	var stored, loaded int
 	rate := func(chunks int, took time.Duration) float64 {
 		return float64(chunks) * float64(size) / max(took, 1).Seconds()
@@ -49,13 +51,16 @@ func summarize(size sdk.Size, chunks int, rounds []round) Row {
 		stores = append(stores, rate(r.stored, r.store))
 		loads = append(loads, rate(r.loaded, r.load))
 		lookups = append(lookups, r.lookups...)
-		stored, loaded = stored+r.stored, loaded+r.loaded
+		singleLoads = append(singleLoads, r.singleLoads...)
+		stored += r.stored
+		loaded += r.loaded
 	}
 	offered := float64(chunks * len(rounds))
 	return Row{
 		ChunkBytes: int64(size), Chunks: chunks,
 		CopyRate: percentile(copies, 50), StoreRate: percentile(stores, 50), LoadRate: percentile(loads, 50),
 		LookupP50: percentile(lookups, 50).Seconds(), LookupP99: percentile(lookups, 99).Seconds(),
+		LoadLatency: percentile(singleLoads, 50).Seconds(),
 		StoredShare: float64(stored) / offered, LoadedShare: float64(loaded) / offered,
 	}
 }
@@ -71,12 +76,12 @@ func (r Report) WriteText(w io.Writer) error {
 	var text strings.Builder
 	fmt.Fprintf(&text, "Connector %s: %d jobs at once, median of %d rounds, lookups of %d keys\n\n", r.Connector, r.Jobs, r.Rounds, r.LookupKeys)
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "Chunk\tCopy GB/s\tStore GB/s\tof copy\tLoad GB/s\tof copy\tLookup p50\tp99\t")
+	fmt.Fprintln(table, "Chunk\tCopy GB/s\tStore GB/s\tof copy\tLoad GB/s\tof copy\tLookup p50\tp99\tOne load\t")
 	var notes []string
 	for _, row := range r.Rows {
 		size := sdk.Size(row.ChunkBytes)
-		fmt.Fprintf(table, "%v\t%.2f\t%s\t%s\t%.3f ms\t%.3f ms\t\n", size, row.CopyRate/1e9,
-			rateCells(row.StoreRate, row.CopyRate), rateCells(row.LoadRate, row.CopyRate), row.LookupP50*1e3, row.LookupP99*1e3)
+		fmt.Fprintf(table, "%v\t%.2f\t%s\t%s\t%.3f ms\t%.3f ms\t%.3f ms\t\n", size, row.CopyRate/1e9,
+			rateCells(row.StoreRate, row.CopyRate), rateCells(row.LoadRate, row.CopyRate), row.LookupP50*1e3, row.LookupP99*1e3, row.LoadLatency*1e3)
 		if row.LoadedShare < 1 {
 			notes = append(notes, fmt.Sprintf("Of the %v chunks it took %d%% and gave back %d%%.",
 				size, int(100*row.StoredShare), int(100*row.LoadedShare)))

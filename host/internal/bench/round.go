@@ -2,32 +2,30 @@ package bench
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
-	"github.com/kvhost/kvhost/sdk/client"
 )
 
 const (
 	lookupKeys = 16
-	// A round makes this many lookups, or as many as it can in lookupSpan.
-	roundLookups = 200
-	lookupSpan   = time.Second
+	// A round times this many single calls of each kind, or as many as it can in singleCallSpan.
+	singleCalls    = 200
+	singleCallSpan = 250 * time.Millisecond
 )
 
 // round is one pass over the working set, under keys of its own.
 type round struct {
 	copy, store, load time.Duration
-	lookups           []time.Duration
-	stored, loaded    int // chunks
+	// lookups and singleLoads were made one at a time.
+	lookups, singleLoads []time.Duration
+	stored, loaded       int // chunks
 }
 
 func randomKey() (key sdk.Key) {
@@ -35,137 +33,137 @@ func randomKey() (key sdk.Key) {
 	return key
 }
 
-func (s *session) play(ctx context.Context) (r round, err error) {
-	r.copy = s.copyPlainly()
-	for i := range s.chunks {
-		c := &s.chunks[i]
-		c.key, c.stored, c.loaded = randomKey(), false, false
-		clear(c.destination)
-	}
-	s.offered = true
-	if r.store, err = s.storeAll(ctx); err != nil {
-		return r, err
-	}
-	if r.lookups, err = s.timeLookups(ctx); err != nil {
-		return r, err
-	}
-	if s.BeforeLoads != nil {
-		if err := s.BeforeLoads(ctx); err != nil {
-			return r, err
+// fitToTime returns how many chunks the connector stores in about the round time.
+func (r *rig) fitToTime(ctx context.Context, most int) (int, error) {
+	const growth = 4
+	for count := r.Jobs; r.RoundTime > 0 && count < most; count *= growth {
+		_, took, err := r.storeAll(ctx, count)
+		if err == nil {
+			err = r.forget(ctx)
+		}
+		if err != nil || took*growth > r.RoundTime {
+			return min(max(int(float64(count)*float64(r.RoundTime)/float64(max(took, 1))), count), most), err
 		}
 	}
-	if r.load, err = s.runJobs(ctx, s.load); err != nil {
-		return r, err
+	return most, nil
+}
+
+func (r *rig) play(ctx context.Context, count int) (result round, err error) {
+	result.copy = r.copyPlainly(count)
+	clear(r.memory.destinations[:count*r.memory.size])
+	if result.stored, result.store, err = r.storeAll(ctx, count); err != nil {
+		return result, err
 	}
-	for _, c := range s.chunks {
-		if c.stored {
-			r.stored++
-		}
-		if c.loaded {
-			r.loaded++
-		}
-		if c.loaded && !bytes.Equal(c.source, c.destination) {
-			return r, fmt.Errorf("chunk %v passed its seal with wrong bytes; this is a bug in kvhost", c.key)
+	if result.lookups, err = r.timeSingly(ctx, r.lookUp); err != nil {
+		return result, err
+	}
+	if r.BeforeLoads != nil {
+		if err := r.BeforeLoads(ctx); err != nil {
+			return result, err
 		}
 	}
-	return r, s.forget(ctx)
+	if result.loaded, result.load, err = r.loadAll(ctx); err != nil {
+		return result, err
+	}
+	if result.singleLoads, err = r.timeSingly(ctx, r.loadOne); err != nil {
+		return result, err
+	}
+	return result, r.forget(ctx)
 }
 
 // copyPlainly is the yardstick. It moves the very memory that stores read and
 // loads write, so the processor's caches help it as much as they help them.
-func (s *session) copyPlainly() time.Duration {
+func (r *rig) copyPlainly(count int) time.Duration {
 	began := time.Now()
-	for _, c := range s.chunks {
-		copy(c.destination, c.source)
+	for i := range count {
+		copy(r.memory.Block(0, r.memory.destination(i)), r.memory.Block(0, r.memory.source(i)))
 	}
 	return time.Since(began)
 }
 
+// jobs splits the round's chunks evenly over the jobs, with their blocks on one side.
+func (r *rig) jobs(block func(i int) kv.Block) [][]transfer.Chunk {
+	chunks := slices.Clone(r.chunks)
+	for i := range chunks {
+		chunks[i].Blocks = []kv.Block{block(i)}
+	}
+	return slices.Collect(slices.Chunk(chunks, r.chunksInJob(sdk.Size(r.memory.size), len(chunks))))
+}
+
 // storeAll includes the flush, or a connector could look fast by putting work off.
-func (s *session) storeAll(ctx context.Context) (time.Duration, error) {
+func (r *rig) storeAll(ctx context.Context, count int) (stored int, took time.Duration, err error) {
+	outcomes := make([]sdk.Outcome, count)
+	r.chunks = make([]transfer.Chunk, count)
+	for i := range r.chunks {
+		r.chunks[i] = transfer.Chunk{Key: randomKey(), Position: sdk.Chunks(i), Bytes: r.memory.size, Accepted: &outcomes[i]}
+	}
+	jobs := r.jobs(r.memory.source)
 	began := time.Now()
-	_, err := s.runJobs(ctx, s.store)
-	if err == nil {
-		err = s.call(ctx, client.OpFlush, s.process.Flush)
+	for _, job := range jobs {
+		r.tracker.Store(0, job)
 	}
-	return time.Since(began), err
-}
-
-// runJobs spreads the chunks over jobs, each with its own part of the window, and
-// stops at the first error.
-func (s *session) runJobs(ctx context.Context, job func(context.Context, []chunk, []sdk.Chunk) error) (time.Duration, error) {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	batches := slices.Collect(slices.Chunk(s.chunks, s.jobLength))
-	var taken atomic.Int64
-	var lanes sync.WaitGroup
-	began := time.Now()
-	for part := range slices.Chunk(s.env.Window, s.jobLength*s.stride) {
-		lanes.Go(func() {
-			for n := taken.Add(1); n <= int64(len(batches)) && ctx.Err() == nil; n = taken.Add(1) {
-				slots := withoutValues(batches[n-1])
-				for i := range slots {
-					slots[i].Value = part[i*s.stride:][:s.env.MaxValueBytes]
-				}
-				if err := job(ctx, batches[n-1], slots); err != nil {
-					fail(err)
-				}
-			}
-		})
+	if err := r.await(ctx, r.tracker.Idle); err != nil {
+		return 0, 0, err
 	}
-	lanes.Wait()
-	return time.Since(began), context.Cause(ctx)
-}
-
-func withoutValues(batch []chunk) []sdk.Chunk {
-	keys := make([]sdk.Chunk, len(batch))
-	for i, c := range batch {
-		keys[i] = sdk.Chunk{Key: c.key, Position: sdk.Chunks(i)}
+	if err := r.flush(ctx); err != nil {
+		return 0, 0, fmt.Errorf("a flush failed: %w", err)
 	}
-	return keys
-}
-
-func (s *session) store(ctx context.Context, batch []chunk, slots []sdk.Chunk) error {
-	for i, slot := range slots {
-		client.Gather(slot.Key, slot.Value, batch[i].source)
-	}
-	return s.call(ctx, client.OpStore, func(ctx context.Context) error {
-		outcomes, err := s.process.Store(ctx, slots)
-		for i, outcome := range outcomes {
-			batch[i].stored = outcome == sdk.Stored
+	took = time.Since(began)
+	for _, outcome := range outcomes {
+		if outcome == sdk.Stored {
+			stored++
 		}
-		if errors.Is(err, sdk.ErrFull) || errors.Is(err, sdk.ErrTooLarge) {
-			return nil
-		}
+	}
+	return stored, took, nil
+}
+
+func (r *rig) flush(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, r.target.Spec.JobTimeout)
+	defer cancel()
+	plugin, err := r.session.Await(ctx)
+	if err != nil {
 		return err
-	})
+	}
+	return plugin.Flush(ctx)
 }
 
-func (s *session) load(ctx context.Context, batch []chunk, slots []sdk.Chunk) error {
-	for _, slot := range slots {
-		client.Spoil(slot.Value)
-	}
-	return s.call(ctx, client.OpLoad, func(ctx context.Context) error {
-		results, err := s.process.Load(ctx, slots)
-		for i, result := range results {
-			c := &batch[i]
-			if c.loaded = result.Outcome == sdk.Loaded; c.loaded && !client.Scatter(c.key, slots[i].Value, c.destination) {
-				err = cmp.Or(err, fmt.Errorf("chunk %v came back with wrong bytes", c.key))
+// loadAll starts only a few loads ahead, since each has a deadline from its start.
+func (r *rig) loadAll(ctx context.Context) (loaded int, took time.Duration, err error) {
+	jobs := r.jobs(r.memory.destination)
+	var loads []*transfer.Load
+	began := time.Now()
+	err = r.await(ctx, func() bool {
+		unfinished := 0
+		for _, load := range loads {
+			if !load.Done() {
+				unfinished++
 			}
 		}
-		return err
+		for ; unfinished < 2*r.Jobs && len(loads) < len(jobs) && r.session.Link() != nil; unfinished++ {
+			loads = append(loads, r.tracker.StartLoad(jobs[len(loads)], transfer.LoadOptions{}))
+		}
+		r.session.Send()
+		return unfinished == 0
 	})
+	took = time.Since(began)
+	for _, load := range loads {
+		for _, n := range load.TakeVerified() {
+			i := int(load.Chunks[n].Position)
+			if !bytes.Equal(r.memory.Block(0, r.memory.source(i)), r.memory.Block(0, r.memory.destination(i))) {
+				return 0, 0, fmt.Errorf("chunk %v passed its seal with wrong bytes; this is a bug in kvhost", load.Chunks[n].Key)
+			}
+			loaded++
+		}
+	}
+	return loaded, took, err
 }
 
-// timeLookups makes one lookup at a time, of keys that were offered.
-func (s *session) timeLookups(ctx context.Context) (took []time.Duration, _ error) {
-	for first := time.Now(); len(took) == 0 || len(took) < roundLookups && time.Since(first) < lookupSpan; {
-		keys := make([]sdk.Chunk, lookupKeys)
-		for i := range keys {
-			keys[i] = sdk.Chunk{Key: s.chunks[(len(took)*lookupKeys+i)%len(s.chunks)].key, Position: sdk.Chunks(i)}
-		}
+// timeSingly makes one call at a time.
+func (r *rig) timeSingly(ctx context.Context, call func(ctx context.Context, n int) error) ([]time.Duration, error) {
+	var took []time.Duration
+	for first := time.Now(); len(took) == 0 || len(took) < singleCalls && time.Since(first) < singleCallSpan; {
 		began := time.Now()
-		if err := s.call(ctx, client.OpLookup, func(ctx context.Context) error { return s.lookup(ctx, keys) }); err != nil {
+		if err := call(ctx, len(took)); err != nil {
 			return nil, err
 		}
 		took = append(took, time.Since(began))
@@ -173,12 +171,28 @@ func (s *session) timeLookups(ctx context.Context) (took []time.Duration, _ erro
 	return took, nil
 }
 
-// lookup asks again while a key is pending, until lookup_timeout, as a host does.
-func (s *session) lookup(ctx context.Context, keys []sdk.Chunk) error {
-	for deadline := time.Now().Add(s.spec.LookupTimeout); ; time.Sleep(time.Millisecond) {
-		outcomes, err := s.process.Lookup(ctx, keys)
-		if !slices.Contains(outcomes, sdk.Pending) || time.Now().After(deadline) || ctx.Err() != nil {
-			return err
-		}
+func (r *rig) lookUp(ctx context.Context, n int) error {
+	keys := make([]sdk.Chunk, lookupKeys)
+	for i := range keys {
+		keys[i] = sdk.Chunk{Key: r.chunks[(n*lookupKeys+i)%len(r.chunks)].Key, Position: sdk.Chunks(i)}
 	}
+	lookup := r.tracker.StartLookup(keys, 0)
+	defer r.tracker.Withdraw(lookup)
+	return r.await(ctx, lookup.Done)
+}
+
+func (r *rig) loadOne(ctx context.Context, n int) error {
+	i := n % len(r.chunks)
+	chunk := r.chunks[i]
+	chunk.Blocks = []kv.Block{r.memory.destination(i)}
+	return r.await(ctx, r.tracker.StartLoad([]transfer.Chunk{chunk}, transfer.LoadOptions{}).Done)
+}
+
+func (r *rig) forget(ctx context.Context) error {
+	r.deleteChunks()
+	if err := r.await(ctx, r.tracker.Idle); err != nil {
+		return err
+	}
+	r.chunks = nil
+	return nil
 }

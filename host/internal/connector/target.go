@@ -1,6 +1,7 @@
 package connector
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,10 +9,17 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
+)
+
+const (
+	// defaultConcurrency is taken for a connector that declares none.
+	defaultConcurrency = 4
+	leastDefaultWindow = 256 << 20
+	// MostDefaultWindow bounds how far a connector's concurrency makes the window grow.
+	MostDefaultWindow = 4 << 30
 )
 
 // Target is a connector to start.
@@ -20,33 +28,33 @@ type Target struct {
 	// Env lacks the window, which is new for every start.
 	Env         sdk.Env
 	WindowBytes int
+	// bytesPerJob is the window that each concurrent job needs; 0 if the size is fixed.
+	bytesPerJob int
 }
 
-// NewTarget sizes the window for a layout's chunks.
-func NewTarget(c config.Config, layout *kv.Layout, discovery sdk.Discovery, logger hclog.Logger) (Target, error) {
-	const defaultBytes, defaultChunksEachWay = 256 << 20, 4
-	window, least := int(c.Connector.Window), transfer.MinWindowBytes(layout)
-	if window == 0 {
-		window = max(defaultBytes, defaultChunksEachWay*least)
+// NewTarget sizes the window for chunks of up to so many KV bytes.
+func NewTarget(c config.Config, largestChunk int, discovery sdk.Discovery, logger hclog.Logger) (Target, error) {
+	largestValue, _ := client.SlotFor(largestChunk)
+	t := Target{
+		Spec:        client.WithDefaults(c.Connector.Spec),
+		Env:         sdk.Env{Namespace: c.Cache.Namespace, MaxValueBytes: largestValue, Dir: c.Connector.Dir, Discovery: discovery, Logger: logger},
+		WindowBytes: int(c.Connector.Window),
 	}
-	if window < least {
+	least := transfer.MinWindowBytes(largestChunk)
+	if t.WindowBytes == 0 {
+		t.bytesPerJob = least
+		t.WindowBytes = max(leastDefaultWindow, defaultConcurrency*least)
+	}
+	if t.WindowBytes < least {
 		return Target{}, fmt.Errorf("connector.window: %v cannot hold a store and a load of the largest chunk; use %v or more, or leave it out",
 			c.Connector.Window, sdk.Size(least))
 	}
-	largest, _ := client.SlotFor(layout.LargestChunkBytes())
-	return Target{
-		Spec:        client.WithDefaults(c.Connector.Spec),
-		Env:         sdk.Env{Namespace: c.Cache.Namespace, MaxValueBytes: largest, Dir: c.Connector.Dir, Discovery: discovery, Logger: logger},
-		WindowBytes: window,
-	}, nil
+	return t, nil
 }
 
-// LedgerConfig returns the settings of a ledger for this connector.
-func (t Target) LedgerConfig(storeShare float64) transfer.Config {
-	return transfer.Config{
-		Role: t.Spec.Role, WindowBytes: t.WindowBytes, StoreShare: storeShare,
-		LookupTimeout: t.Spec.LookupTimeout, JobTimeout: t.Spec.JobTimeout,
-	}
+// TrackerConfig returns the settings of a tracker for this connector.
+func (t *Target) TrackerConfig(groups int) transfer.Config {
+	return transfer.Config{Role: t.Spec.Role, LookupTimeout: t.Spec.LookupTimeout, JobTimeout: t.Spec.JobTimeout, Groups: groups}
 }
 
 // Plugin is one start of a connector, with a window of its own: whatever an
@@ -57,18 +65,48 @@ type Plugin struct {
 }
 
 // Start starts the connector once, without supervision.
-func (t Target) Start(ctx context.Context) (*Plugin, error) {
+func (t *Target) Start(ctx context.Context) (*Plugin, error) {
 	window, err := client.NewWindow(t.WindowBytes)
 	if err != nil {
 		return nil, err
 	}
-	t.Env.Window, t.Env.WindowPath = window.Bytes(), window.Path()
-	process, err := client.Start(ctx, t.Spec, t.Env)
+	env := t.Env
+	env.Window = window.Bytes()
+	env.WindowPath = window.Path()
+	process, err := client.Start(ctx, t.Spec, env)
 	if err != nil {
 		return nil, errors.Join(err, window.Close())
 	}
 	return &Plugin{process, window}, nil
 }
 
-// Close ends a Plugin from [Target.Start].
+// StartSized is Start with a window that has a chunk for each of the connector's
+// concurrent jobs. A connector declares how many only once it has a window, so if that
+// proves too small it is started again, and WindowBytes keeps the larger size.
+func (t *Target) StartSized(ctx context.Context) (*Plugin, error) {
+	plugin, err := t.Start(ctx)
+	if err != nil || t.bytesPerJob == 0 || t.Spec.Attach != "" {
+		return plugin, err
+	}
+	wanted := min(plugin.Concurrency(), MostDefaultWindow/t.bytesPerJob) * t.bytesPerJob
+	if wanted <= t.WindowBytes {
+		return plugin, nil
+	}
+	if err := plugin.Close(); err != nil {
+		return nil, err
+	}
+	t.WindowBytes = wanted
+	return t.Start(ctx)
+}
+
+// Window implements [Link].
+func (p *Plugin) Window() []byte { return p.window.Bytes() }
+
+// Concurrency implements [Link].
+func (p *Plugin) Concurrency() int { return cmp.Or(p.Traits().Concurrency, defaultConcurrency) }
+
+// Release implements [Link].
+func (p *Plugin) Release() { _ = p.window.Close() }
+
+// Close ends a Plugin that no session has.
 func (p *Plugin) Close() error { return errors.Join(p.Stop(), p.window.Close()) }

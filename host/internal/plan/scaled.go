@@ -47,7 +47,10 @@ func newScaledConfig(c config.Config, layout *kv.Layout, w *workload) scaledConf
 		c.Cache.Retention = sdk.Retention(shrink(sdk.Tokens(c.Cache.Retention)))
 	}
 	c.Replay.TokenMicros *= float64(w.grain) / scaledBlock
-	c.Replay.LoadTokenMicros *= float64(w.grain) / scaledBlock
+	// A plan counts what the cache had, however slow the link to it.
+	c.Scheduler.LoadPolicy = config.LoadAlways
+	c.Replay.LoadTokenMicros = 0
+	c.Replay.LinkLatencyMicros = 0
 
 	c.Model.Groups = slices.Clone(c.Model.Groups)
 	seal, _ := client.SlotFor(0)

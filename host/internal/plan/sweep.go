@@ -99,11 +99,13 @@ func (s *sweep) needless(bytes int64) bool {
 func (s *sweep) replay(ctx context.Context, p point) (Hits, error) {
 	c := s.scaled.at(p)
 	layout := kv.NewLayout(c)
-	target, err := connector.NewTarget(c, layout, s.options.Discovery, s.options.Logger)
+	target, err := connector.NewTarget(c, layout.LargestChunkBytes(), s.options.Discovery, s.options.Logger)
 	if err != nil {
 		return Hits{}, err
 	}
-	run, err := replay.New(ctx, c, layout, target, replay.Options{Source: s.workload.source(), Concurrency: s.options.Concurrency, Logger: s.options.Logger})
+	run, err := replay.New(ctx, replay.Options{
+		Config: c, Layout: layout, Target: target, Source: s.workload.source(), Concurrency: s.options.Concurrency, Logger: s.options.Logger,
+	})
 	if err != nil {
 		return Hits{}, err
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/host/internal/core/blockpool"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 	"github.com/kvhost/kvhost/host/internal/replay/trace"
@@ -62,7 +61,7 @@ func (w *workload) tooLong() error {
 
 // read keeps the requests that a replay would run.
 func (w *workload) read(ctx context.Context, o Options) error {
-	scheduler := scheduler.New(o.Config, kv.NewLayout(o.Config), blockpool.Set{}, nil)
+	layout := kv.NewLayout(o.Config)
 	var firstRefusal error
 	for ids := 0; ctx.Err() == nil && (o.Limit == 0 || len(w.records)+w.skipped < o.Limit); {
 		r, err := o.Source.Next()
@@ -72,7 +71,7 @@ func (w *workload) read(ctx context.Context, o Options) error {
 			return err
 		}
 		r.OutputLength = max(r.OutputLength, 1)
-		if err := scheduler.Fits(sdk.Tokens(r.InputLength), sdk.Tokens(r.OutputLength)); err != nil {
+		if err := scheduler.Fits(o.Config.Scheduler, layout, sdk.Tokens(r.InputLength), sdk.Tokens(r.OutputLength)); err != nil {
 			if w.skipped++; w.skipped == 1 {
 				firstRefusal = fmt.Errorf("line %d: %w", r.Line, err)
 			}

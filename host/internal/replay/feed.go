@@ -15,7 +15,7 @@ import (
 type arrival struct {
 	request     *scheduler.Request
 	index, line int
-	// at is when it arrives on the virtual clock.
+	// at is when it arrives, from the start of the replay.
 	at time.Duration
 }
 
@@ -27,14 +27,14 @@ type feed struct {
 	readErr error
 }
 
-func (r *Replay) startFeed(ctx context.Context) *feed {
+func startFeed(ctx context.Context, o Options) *feed {
 	const ahead = 32
 	f := &feed{arrivals: make(chan *arrival, ahead)}
 	go func() {
 		defer close(f.arrivals)
 		var origin time.Duration
-		for index := 0; r.options.Limit == 0 || index < r.options.Limit; index++ {
-			record, err := r.options.Source.Next()
+		for index := 0; o.Limit == 0 || index < o.Limit; index++ {
+			record, err := o.Source.Next()
 			if err != nil {
 				if !errors.Is(err, io.EOF) {
 					f.readErr = err
@@ -46,8 +46,8 @@ func (r *Replay) startFeed(ctx context.Context) *feed {
 			}
 			// Prefill itself yields a token, so there is always one.
 			request := &scheduler.Request{PromptTokens: sdk.Tokens(record.InputLength), MaxTokens: sdk.Tokens(max(record.OutputLength, 1))}
-			if r.scheduler.Fits(request.PromptTokens, request.MaxTokens) == nil {
-				request.Sequence = r.layout.NewSequence(record.Tokens(int(request.MaxTokens)), kv.Scope{})
+			if scheduler.Fits(o.Config.Scheduler, o.Layout, request.PromptTokens, request.MaxTokens) == nil {
+				request.Sequence = o.Layout.NewSequence(record.Tokens(int(request.MaxTokens)), kv.Scope{})
 			}
 			select {
 			case f.arrivals <- &arrival{request: request, index: index, line: record.Line, at: max(record.Timestamp-origin, 0)}:

@@ -2,7 +2,6 @@ package replay
 
 import (
 	"cmp"
-	"context"
 
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -20,6 +19,7 @@ type Report struct {
 	LocalHitTokens    int64 `json:"local_hit_tokens"`
 	ExternalHitTokens int64 `json:"external_hit_tokens"`
 	ComputedTokens    int64 `json:"computed_tokens"`
+	OvertakenTokens   int64 `json:"overtaken_tokens"`
 	OutputTokens      int64 `json:"output_tokens"`
 
 	Connector           string           `json:"connector"`
@@ -52,6 +52,8 @@ type Report struct {
 	// WallStep is the time that the scheduler takes to plan and to complete a step.
 	WallStep    Latency `json:"wall_step_seconds"`
 	Interrupted bool    `json:"interrupted"`
+	// Live is set if the modelled times were taken on the wall clock, with a paced engine.
+	Live bool `json:"live"`
 }
 
 // GroupReport is the KV bytes of one cache group that crossed the window.
@@ -71,72 +73,60 @@ type Latency struct {
 // Sound reports whether the host kept its promise: no block was wrong or leaked.
 func (r *Report) Sound() bool { return r.WrongKVBlocks == 0 && r.LeakedBlocks == 0 }
 
-// finish stops the connector and takes stock. No request may be left.
-func (r *Replay) finish(ctx context.Context) *Report {
-	report := &Report{Connector: r.config.Connector.ID, ConnectorStats: map[string]map[string]int64{}}
-	if r.link != nil {
-		r.link.Sync(ctx)
-		r.link.Settle(ctx)
-		r.collectStats(ctx, report)
-		if err := r.link.Close(); err != nil {
-			r.options.Logger.Warn("the connector did not stop cleanly", "error", err)
-		}
-		report.PluginRestarts += int64(r.link.Restarts())
-		report.ContractViolations = r.link.Violations()
-	}
+func (r *Replay) report(t totals) *Report {
+	s := t.requests
+	c := t.connector
+	report := &Report{
+		Requests:    s.Requests,
+		Finished:    s.Finished,
+		Failed:      s.Failed,
+		Aborted:     s.Aborted,
+		Steps:       s.Steps,
+		Preemptions: s.Preemptions,
 
-	s := r.scheduler.Counts
-	report.Requests, report.Finished, report.Failed, report.Aborted = s.Requests, s.Finished, s.Failed, s.Aborted
-	report.Steps, report.Preemptions, report.OutputTokens = s.Steps, s.Preemptions, s.OutputTokens
-	report.PromptTokens, report.LocalHitTokens, report.ExternalHitTokens = s.PromptTokens, s.LocalHitTokens, s.ExternalHitTokens
-	report.ComputedTokens = s.PromptTokens - s.LocalHitTokens - s.ExternalHitTokens
+		PromptTokens:      s.PromptTokens,
+		LocalHitTokens:    s.LocalHitTokens,
+		ExternalHitTokens: s.ExternalHitTokens,
+		ComputedTokens:    s.PromptTokens - s.LocalHitTokens - s.ExternalHitTokens,
+		OvertakenTokens:   s.OvertakenTokens,
+		OutputTokens:      s.OutputTokens,
 
-	t := r.ledger.Counts
-	for i, g := range r.layout.Groups {
-		report.Groups = append(report.Groups, GroupReport{g.Kind, t.StoredBytes[i], t.LoadedBytes[i]})
-		report.StoredBytes += t.StoredBytes[i]
-		report.LoadedBytes += t.LoadedBytes[i]
-	}
-	report.LoadedBytesBySource = t.LoadedBytesBySource
-	report.LoadFailures, report.StoreFailures, report.LookupFailures = t.LoadFailures, t.StoreFailures, t.LookupFailures
-	report.RejectedChunks += t.Rejected
-	report.MissingChunks, report.DeclinedChunks, report.DroppedChunks = t.Evicted, t.Declined, t.Dropped
-	report.Timeouts, report.ConnectorRests = t.Timeouts, t.Rests
+		Connector:           r.options.Config.Connector.ID,
+		StoredBytes:         c.StoredBytes,
+		LoadedBytes:         c.LoadedBytes,
+		LoadedBytesBySource: c.LoadedBySource,
+		ConnectorStats:      map[string]map[string]int64{},
 
-	report.WrongKVBlocks, report.LeakedBlocks = r.engine.WrongBlocks, int64(r.pools.Held())
-	report.OutputDigest = r.outputs.String()
-	report.ModelledTTFT, report.ModelledSeconds = r.firstTokens.summary(), r.clock.Seconds()
-	report.WallStep = r.steps.summary()
-	return report
-}
+		LoadFailures:       c.LoadFailures,
+		StoreFailures:      c.StoreFailures,
+		LookupFailures:     c.LookupFailures,
+		RejectedChunks:     c.RejectedChunks,
+		MissingChunks:      c.MissingChunks,
+		DeclinedChunks:     c.DeclinedChunks,
+		DroppedChunks:      c.DroppedChunks,
+		Timeouts:           c.Timeouts,
+		ConnectorRests:     c.BreakerOpenings,
+		ContractViolations: c.ContractViolations,
+		PluginRestarts:     c.PluginRestarts,
 
-func (r *Replay) collectStats(ctx context.Context, report *Report) {
-	plugin := r.link.Plugin()
-	if plugin == nil {
-		return
+		WrongKVBlocks: t.wrongBlocks,
+		LeakedBlocks:  int64(t.leakedBlocks),
+		OutputDigest:  r.tally.outputs.String(),
+
+		ModelledTTFT:    r.tally.firstTokens.summary(),
+		ModelledSeconds: t.elapsed.Seconds(),
+		WallStep:        r.tally.steps.summary(),
+		Live:            r.options.Live,
 	}
-	// An interrupted run still gets its figures, if they come quickly.
-	timeout := plugin.Spec().JobTimeout
-	if ctx.Err() != nil {
-		timeout = plugin.Spec().LookupTimeout
+	for i, g := range r.options.Layout.Groups {
+		report.Groups = append(report.Groups, GroupReport{g.Kind, c.StoredByGroup[i], c.LoadedByGroup[i]})
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
-	defer cancel()
-	stats, err := plugin.Stats(ctx)
-	if err != nil {
-		r.options.Logger.Warn("the connector gave no statistics", "error", err)
-	}
-	for _, stat := range stats {
+	for _, stat := range c.Stats {
 		source := cmp.Or(stat.Source, report.Connector)
 		if report.ConnectorStats[source] == nil {
 			report.ConnectorStats[source] = map[string]int64{}
 		}
 		report.ConnectorStats[source][stat.Name] += stat.Value
-		switch stat.Name {
-		case sdk.StatRestarts:
-			report.PluginRestarts += stat.Value
-		case sdk.StatRejectedChunks:
-			report.RejectedChunks += stat.Value
-		}
 	}
+	return report
 }

@@ -8,8 +8,36 @@ import (
 	"math"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 )
+
+// tally sums up a replay's requests as they end.
+type tally struct {
+	options            Options
+	outputs            outputDigest
+	firstTokens, steps latencies
+	failures           int
+	lastProgress       time.Time
+}
+
+func newTally(o Options) *tally { return &tally{options: o, outputs: newOutputDigest()} }
+
+func (t *tally) ended(a *arrival, output []kv.Token, err error, counts scheduler.Counts) {
+	const failuresLogged, progressInterval = 5, 100 * time.Millisecond
+	t.outputs.add(a.index, output)
+	if err != nil && t.failures < failuresLogged {
+		t.failures++
+		t.options.Logger.Warn("a request failed", "line", a.line, "error", err)
+	}
+	if t.options.Progress != nil && time.Since(t.lastProgress) >= progressInterval {
+		t.lastProgress = time.Now()
+		t.options.Progress(Progress{
+			Requests: int(counts.Requests), Finished: int(counts.Finished + counts.Failed + counts.Aborted),
+			PromptTokens: counts.PromptTokens, HitTokens: counts.LocalHitTokens + counts.ExternalHitTokens,
+		})
+	}
+}
 
 // outputDigest hashes every request's output in trace order, whatever the order in
 // which they end.
@@ -23,12 +51,10 @@ func newOutputDigest() outputDigest {
 	return outputDigest{all: sha256.New(), early: map[int][sha256.Size]byte{}}
 }
 
-func (d *outputDigest) add(index int, request *scheduler.Request) {
+func (d *outputDigest) add(index int, tokens []kv.Token) {
 	var output []byte
-	if request.Sequence != nil {
-		for _, token := range request.Output() {
-			output = binary.LittleEndian.AppendUint32(output, token)
-		}
+	for _, token := range tokens {
+		output = binary.LittleEndian.AppendUint32(output, token)
 	}
 	d.early[index] = sha256.Sum256(output)
 	for digest, ok := d.early[d.next]; ok; digest, ok = d.early[d.next] {

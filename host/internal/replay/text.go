@@ -34,6 +34,9 @@ func (r *Report) WriteText(w io.Writer) error {
 	for _, source := range []count{{r.LocalHitTokens, "local hits"}, {r.ExternalHitTokens, "external hits"}, {r.ComputedTokens, "computed"}} {
 		row("  "+source.what, "%*s  %6.2f%%", width, humanize.Comma(source.n), 100*float64(source.n)/float64(max(r.PromptTokens, 1)))
 	}
+	if r.OvertakenTokens > 0 {
+		row("    though stored", "%*s", width, humanize.Comma(r.OvertakenTokens))
+	}
 
 	row("KV moved", "%s stored, %s loaded", size(r.StoredBytes), size(r.LoadedBytes))
 	for i, g := range r.Groups {
@@ -55,8 +58,12 @@ func (r *Report) WriteText(w io.Writer) error {
 		count{r.LookupFailures, "failed lookups"}, count{r.LoadFailures, "failed loads"}, count{r.StoreFailures, "failed stores"},
 		count{r.RejectedChunks, "chunks rejected"}, count{r.DroppedChunks, "chunks not stored"}, count{r.Timeouts, "timeouts"},
 		count{r.ContractViolations, "bad replies"}, count{r.ConnectorRests, "rests"}, count{r.PluginRestarts, "restarts"}), "none"))
-	row("Time to first token", "mean %v, p50 %v, p99 %v (modelled)",
-		duration(r.ModelledTTFT.Mean), duration(r.ModelledTTFT.P50), duration(r.ModelledTTFT.P99))
+	clock := "modelled"
+	if r.Live {
+		clock = "measured, with a paced engine"
+	}
+	row("Time to first token", "mean %v, p50 %v, p99 %v (%s)",
+		duration(r.ModelledTTFT.Mean), duration(r.ModelledTTFT.P50), duration(r.ModelledTTFT.P99), clock)
 	row("Checks", "%d wrong blocks, %d leaked; output digest %.16s", r.WrongKVBlocks, r.LeakedBlocks, r.OutputDigest)
 	_, err := io.WriteString(w, text.String())
 	return err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
+	"github.com/kvhost/kvhost/sdk"
 )
 
 // job is one store or load of the engine's, which keeps its rows for it until it ends.
@@ -13,46 +14,65 @@ type job struct {
 	id      int64
 	started time.Time
 	chunks  []transfer.Chunk
-	ok      []bool
-	// A job that was never begun has neither of these.
-	load    *transfer.Load
-	storing bool
+	// accepted is for a store. A job that was never begun has no load and is not storing.
+	accepted []sdk.Outcome
+	storing  bool
+	load     *transfer.Load
 }
 
-func newJob(r request) *job {
-	j := &job{id: r.ID, started: time.Now(), chunks: make([]transfer.Chunk, len(r.Rows)), ok: make([]bool, len(r.Rows))}
+func (t *Tier) newJob(r request) *job {
+	j := &job{id: r.ID, started: time.Now(), chunks: make([]transfer.Chunk, len(r.Rows)), accepted: make([]sdk.Outcome, len(r.Rows))}
 	for i, key := range r.wrapped {
-		j.chunks[i] = transfer.Chunk{Key: key, Position: r.Positions[i], Blocks: []kv.Block{kv.NoBlock + 1 + kv.Block(r.Rows[i])}}
+		j.chunks[i] = transfer.Chunk{Key: key, Position: r.Positions[i], Bytes: t.rows.size, Blocks: []kv.Block{blockOf(r.Rows[i])}}
 	}
 	return j
 }
 
-func (b *Bridge) store(r request) *job {
-	j := newJob(r)
+func (t *Tier) store(r request) *job {
+	j := t.newJob(r)
+	j.storing = t.spec.Role.Stores()
 	for i := range j.chunks {
-		// A consumer's stores do nothing, which is no failure.
-		j.chunks[i].Accepted, j.ok[i] = &j.ok[i], !b.spec.Role.Stores()
+		j.chunks[i].Accepted = &j.accepted[i]
+		if !j.storing {
+			j.accepted[i] = sdk.Declined // A consumer's stores do nothing, which is no failure.
+		}
 	}
-	if j.storing = b.spec.Role.Stores(); j.storing {
-		b.ledger.Store(r.Chain, slices.Clone(j.chunks))
+	if j.storing {
+		t.tracker.Store(r.Chain, slices.Clone(j.chunks))
 	}
 	return j
 }
 
-func (b *Bridge) load(r request) *job {
-	j := newJob(r)
-	if len(j.chunks) > 0 && b.ledger.CanLoad() {
-		j.load = b.ledger.Load(j.chunks)
-		j.ok = j.load.Verified
+// load starts a load, which the tracker ends at the job timeout at the latest.
+func (t *Tier) load(r request) *job {
+	j := t.newJob(r)
+	for i, key := range r.wrapped {
+		j.chunks[i].Source = t.sources[key]
+	}
+	if len(j.chunks) > 0 && t.tracker.CanLoad() {
+		j.load = t.tracker.StartLoad(j.chunks, transfer.LoadOptions{})
 	}
 	return j
 }
 
 // ended reports whether a job has its outcome and no copy touches its rows.
-func (b *Bridge) ended(j *job) bool {
+func (t *Tier) ended(j *job) bool {
 	if j.load == nil {
-		return !j.storing || !slices.ContainsFunc(j.chunks, func(c transfer.Chunk) bool { return b.ledger.Storing(c.Key) })
+		return !j.storing || !slices.ContainsFunc(j.chunks, func(c transfer.Chunk) bool { return t.tracker.Storing(c.Key) })
 	}
-	// A load that fails is Done at once, while copies that it began may still run.
-	return j.load.Done && !slices.ContainsFunc(j.chunks, func(c transfer.Chunk) bool { return b.rows.Holders(c.Blocks[0]) > 0 })
+	// A load that is given up is Done at once, while copies that it began may still run.
+	return j.load.Done() && !slices.ContainsFunc(j.chunks, func(c transfer.Chunk) bool { return t.rows.pins[c.Blocks[0]] > 0 })
+}
+
+// outcomes says which chunks were loaded, or accepted.
+func (j *job) outcomes() []bool {
+	ok := make([]bool, len(j.chunks))
+	for i := range ok {
+		if j.load != nil {
+			ok[i] = j.load.States[i] == transfer.Verified
+		} else {
+			ok[i] = j.accepted[i] != sdk.Failed
+		}
+	}
+	return ok
 }

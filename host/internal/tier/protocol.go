@@ -1,6 +1,9 @@
 package tier
 
-import "github.com/kvhost/kvhost/sdk"
+import (
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/sdk"
+)
 
 // The engine writes a Hello and then each step's list of requests, and reads reports,
 // all as JSON Lines. The other end is integrations/vllm, which ships with this binary.
@@ -16,6 +19,9 @@ type Hello struct {
 	// OnHub, if given, takes a snapshot's path for the Hub commit that it holds. It serves where there is no model.revision.
 	OnHub    *Source `json:"on_hub"`
 	RowBytes int     `json:"row_bytes"`
+	// ChunkTokens is how many tokens a position stands for. Without it, and until the
+	// engine has reported its steps, every hit is offered.
+	ChunkTokens sdk.Tokens `json:"chunk_tokens"`
 	// Segments hold the rows, back to back.
 	Segments []Segment `json:"segments"`
 }
@@ -35,7 +41,7 @@ type Segment struct {
 }
 
 type request struct {
-	// Op is lookup, withdraw, store, load or ping.
+	// Op is lookup, withdraw, store, load, step or ping.
 	Op string `json:"op"`
 	// ID names a lookup or a job; the two are counted apart.
 	ID int64 `json:"id"`
@@ -44,6 +50,9 @@ type request struct {
 	Keys      [][]byte     `json:"keys"`
 	Positions []sdk.Chunks `json:"positions"`
 	Rows      []int        `json:"rows"`
+	// A step took Seconds, and computed the tokens [from, to) of each of its Prefills.
+	Prefills [][2]sdk.Tokens `json:"prefills"`
+	Seconds  float64         `json:"seconds"`
 
 	// wrapped are Keys as the connector knows them.
 	wrapped []sdk.Key
@@ -55,7 +64,7 @@ type report struct {
 	Lookups []answer `json:"lookups,omitempty"`
 	// Jobs have ended, and will not touch their rows again.
 	Jobs []answer `json:"jobs,omitempty"`
-	// Status says that the bridge is ready, and then answers each ping.
+	// Status says that the tier is ready, and then answers each ping.
 	Status *status `json:"status,omitempty"`
 }
 
@@ -69,7 +78,23 @@ type answer struct {
 type status struct {
 	Up bool `json:"up"`
 	// Counts are since this process started.
-	Counts map[string]int64 `json:"counts"`
+	Counts counts `json:"counts"`
 	// Stats are the connector's own, as of the ping before.
 	Stats []sdk.Stat `json:"stats,omitempty"`
+	// Sources and PrefillRate, in tokens a second, are what has been measured.
+	Sources     []source `json:"sources,omitempty"`
+	PrefillRate float64  `json:"prefill_rate"`
+}
+
+type counts struct {
+	connector.Counters
+	// OvertakenTokens were answered as misses, because computing them was quicker.
+	OvertakenTokens int64 `json:"overtaken_tokens"`
+}
+
+type source struct {
+	Name           string  `json:"name"`
+	Latency        float64 `json:"latency_seconds"`
+	BytesPerSecond float64 `json:"bytes_per_second"`
+	PaysOff        bool    `json:"pays_off"`
 }

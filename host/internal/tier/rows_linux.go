@@ -10,13 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mapRows maps the segments back to back, after an inaccessible row for kv.NoBlock.
+// mapRows maps the segments back to back.
 // It closes their descriptors, so that no connector inherits a way to the rows.
 func mapRows(hello Hello) ([]byte, error) {
 	if hello.RowBytes <= 0 || hello.RowBytes%os.Getpagesize() != 0 {
 		return nil, fmt.Errorf("a row of %d bytes is not a whole number of pages", hello.RowBytes)
 	}
-	size := hello.RowBytes
+	size := 0
 	for _, segment := range hello.Segments {
 		size += segment.Bytes
 	}
@@ -24,7 +24,7 @@ func mapRows(hello Hello) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reserving room for the rows: %w", err)
 	}
-	rest := pool[hello.RowBytes:]
+	rest := pool
 	for _, segment := range hello.Segments {
 		_, err := unix.MmapPtr(segment.FD, segment.Offset, unsafe.Pointer(unsafe.SliceData(rest)), uintptr(segment.Bytes),
 			unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
@@ -33,7 +33,7 @@ func mapRows(hello Hello) ([]byte, error) {
 		}
 		rest = rest[segment.Bytes:]
 	}
-	go prefault(pool[hello.RowBytes:])
+	go prefault(pool)
 	return pool, nil
 }
 

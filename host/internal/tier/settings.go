@@ -5,11 +5,10 @@ import (
 	"fmt"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/sdk"
 )
 
-// Configure fits a configuration to the engine: one group whose block and chunk
-// are a row, under keys that cover the engine's identity.
+// Configure fits a configuration to the engine: the model's name takes in
+// the engine's identity, and the connector gets a tier's defaults.
 func (h Hello) Configure(c config.Config) (config.Config, error) {
 	identity, revision := h.identify(c.Model)
 	if revision == "" && c.Model.Revision == "" {
@@ -17,13 +16,6 @@ func (h Hello) Configure(c config.Config) (config.Config, error) {
 			"set it to any text, and change that whenever the weights change")
 	}
 	c.Model.Name = fmt.Sprintf("%q %q %q", c.Model.Name, identity, revision)
-	c.Model.Groups = []config.Group{{Kind: sdk.Full, BlockTokens: 1, BytesPerToken: h.RowBytes}}
-	c.Cache.BlockTokens, c.Cache.ChunkTokens, c.Cache.Blocks = 1, 1, 0
-	for _, segment := range h.Segments {
-		c.Cache.Blocks += sdk.Blocks(segment.Bytes)
-	}
-	c.Cache.Blocks /= sdk.Blocks(max(h.RowBytes, 1))
-
 	var err error
 	c.Connector, err = c.Connector.AsTier()
 	return c, err

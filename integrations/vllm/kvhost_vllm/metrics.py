@@ -21,7 +21,10 @@ _COUNTERS = {
     "contract_violations": "Replies that broke the connector contract.",
     "plugin_restarts": "Times that the connector's process was restarted.",
     "restarts": "Times that kvhost itself was restarted.",
+    "overtaken_tokens": "Tokens left to vLLM to compute, because that was quicker than loading them.",
 }
+# kvhost's names for the counters that have another here.
+_RENAMED = {"missing_chunks": "evicted_chunks"}
 
 
 def definitions() -> dict[str, OffloadingMetricMetadata]:
@@ -42,7 +45,7 @@ class Metrics:
         stats = self._stats()
         stats.set_gauge(_PREFIX + "up", int(status["up"]))
         for name, total in status["counts"].items():
-            stats.increase_counter(_PREFIX + name, total - self._totals.get(name, 0))
+            stats.increase_counter(_PREFIX + _RENAMED.get(name, name), total - self._totals.get(name, 0))
         self._totals = status["counts"]
         for stat in status.get("stats", ()):
             stats.set_gauge(_PREFIX + "connector_stat", stat["Value"], (stat["Source"], stat["Name"]))

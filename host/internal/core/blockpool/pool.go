@@ -1,5 +1,5 @@
 // Package blockpool owns the state of one group's blocks: who holds them, which are
-// cached under which fingerprint, and which is reused next.
+// cached under which hash, and which is reused next.
 package blockpool
 
 import (
@@ -10,27 +10,33 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// Pool hands out blocks. A block that nobody holds is free; if it was published
+// Pool hands out blocks. A block that nobody holds is free; if it was cached
 // it can still be found until it is allocated again, least recently used first.
 type Pool struct {
 	blocks []block
 	queue  queue
 	// buckets is the prefix index. Chaining through the blocks themselves costs a
 	// fraction of a map, and the index changes for every block computed.
-	buckets   []kv.Block
-	free      sdk.Blocks
-	discarded []kv.Block
+	buckets []kv.Block
+	free    sdk.Blocks
+	// onlyPinned counts the blocks that transfers hold and no request does.
+	onlyPinned sdk.Blocks
+	discarded  []kv.Block
 	// leads is room for Prefetch.
 	leads []kv.Block
 }
 
 type block struct {
-	fingerprint  kv.BlockHash
-	holders      int32
+	hash         kv.BlockHash
+	refCount     int32
 	place        uint32 // in the queue, while it is free
 	nextInBucket kv.Block
-	published    bool
+	// pins is the part of refCount that belongs to transfers.
+	pins   uint16
+	cached bool
 }
+
+func (b *block) isOnlyPinned() bool { return b.pins > 0 && b.refCount == int32(b.pins) }
 
 // New returns a pool of n free blocks.
 func New(n sdk.Blocks) *Pool {
@@ -45,19 +51,25 @@ func New(n sdk.Blocks) *Pool {
 // Free returns how many blocks nobody holds.
 func (p *Pool) Free() sdk.Blocks { return p.free }
 
+// OnlyPinned returns how many blocks would be free if no transfer held any.
+func (p *Pool) OnlyPinned() sdk.Blocks { return p.onlyPinned }
+
+// InUse reports whether a request holds a block.
+func (p *Pool) InUse(b kv.Block) bool { return p.blocks[b].refCount > int32(p.blocks[b].pins) }
+
 // Held returns how many blocks somebody holds.
 func (p *Pool) Held() sdk.Blocks { return sdk.Blocks(len(p.blocks)-1) - p.free }
 
-// Holders returns how many times a block is held.
-func (p *Pool) Holders(b kv.Block) int { return int(p.blocks[b].holders) }
+// RefCount returns how many times a block is held.
+func (p *Pool) RefCount(b kv.Block) int { return int(p.blocks[b].refCount) }
 
-// Private reports whether a block's one holder is the only one who can ever see it.
-func (p *Pool) Private(b kv.Block) bool { return p.blocks[b].holders == 1 && !p.blocks[b].published }
+// Private reports whether a block is held once, and nobody else can ever see it.
+func (p *Pool) Private(b kv.Block) bool { return p.blocks[b].refCount == 1 && !p.blocks[b].cached }
 
 // Allocate appends n private blocks. The caller has checked that they are free.
 func (p *Pool) Allocate(into []kv.Block, n sdk.Blocks) []kv.Block {
 	if n > p.free {
-		panic("pool: allocating more than is free")
+		panic("blockpool: allocating more than is free")
 	}
 	first := len(into)
 	for range n {
@@ -65,43 +77,56 @@ func (p *Pool) Allocate(into []kv.Block, n sdk.Blocks) []kv.Block {
 	}
 	taken := into[first:]
 	p.prefetchBlocks(taken)
-	p.Prefetch(len(taken), func(i int) kv.BlockHash { return p.blocks[taken[i]].fingerprint })
+	p.Prefetch(len(taken), func(i int) kv.BlockHash { return p.blocks[taken[i]].hash })
 	for _, b := range taken {
-		p.blocks[b].holders = 1
-		p.unpublish(b)
+		p.blocks[b].refCount = 1
+		p.evict(b)
 	}
 	p.free -= n
 	return into
 }
 
-// Hold adds a holder to each block. Like Release, it passes over kv.NoBlock.
-func (p *Pool) Hold(blocks ...kv.Block) {
+// Hold adds a request's reference to each block. Like Release, Pin and Unpin, it
+// passes over kv.NoBlock.
+func (p *Pool) Hold(blocks ...kv.Block) { p.reference(blocks, 0) }
+
+// Release drops a request's reference to each block.
+func (p *Pool) Release(blocks ...kv.Block) { p.dereference(blocks, 0) }
+
+// Pin adds a transfer's reference to each block.
+func (p *Pool) Pin(blocks ...kv.Block) { p.reference(blocks, 1) }
+
+// Unpin drops a transfer's reference to each block.
+func (p *Pool) Unpin(blocks ...kv.Block) { p.dereference(blocks, 1) }
+
+func (p *Pool) reference(blocks []kv.Block, pins uint16) {
 	for _, b := range blocks {
 		if b == kv.NoBlock {
 			continue
 		}
 		held := &p.blocks[b]
-		if held.holders++; held.holders == 1 {
+		if held.refCount == 0 {
 			*p.queue.at(held.place) = kv.NoBlock
 			p.free--
 		}
+		p.setCounts(held, held.refCount+1, held.pins+pins)
 	}
 }
 
-// Release drops one holder of each block, last first, so that a prefix's tail is
-// reused before its head.
-func (p *Pool) Release(blocks ...kv.Block) {
+// dereference goes last block first, so that a prefix's end is reused before its start.
+func (p *Pool) dereference(blocks []kv.Block, pins uint16) {
 	p.prefetchBlocks(blocks)
 	for _, b := range slices.Backward(blocks) {
 		if b == kv.NoBlock {
 			continue
 		}
 		released := &p.blocks[b]
-		switch released.holders--; {
-		case released.holders < 0:
-			panic("pool: releasing a free block")
-		case released.holders > 0:
-		case released.published:
+		p.setCounts(released, released.refCount-1, released.pins-pins)
+		switch {
+		case released.refCount < int32(released.pins):
+			panic("blockpool: releasing a block that is not held")
+		case released.refCount > 0:
+		case released.cached:
 			p.pushBack(b)
 			p.free++
 		default:
@@ -112,36 +137,53 @@ func (p *Pool) Release(blocks ...kv.Block) {
 	}
 }
 
-// TakeDiscarded appends the blocks that were freed unpublished since the last call.
-func (p *Pool) TakeDiscarded(into []kv.Block) []kv.Block {
-	into, p.discarded = append(into, p.discarded...), p.discarded[:0]
-	return into
-}
-
-// Publish lets others find a held block, whose bytes must be final. If another
-// block already has the fingerprint, that one stays.
-func (p *Pool) Publish(b kv.Block, fingerprint kv.BlockHash) {
-	if published := &p.blocks[b]; !published.published && p.Find(fingerprint) == kv.NoBlock {
-		bucket := p.bucket(fingerprint)
-		published.fingerprint, published.published, published.nextInBucket, *bucket = fingerprint, true, *bucket, b
+func (p *Pool) setCounts(b *block, refCount int32, pins uint16) {
+	if b.isOnlyPinned() {
+		p.onlyPinned--
+	}
+	b.refCount = refCount
+	b.pins = pins
+	if b.isOnlyPinned() {
+		p.onlyPinned++
 	}
 }
 
-// Find returns the block published under a fingerprint, or kv.NoBlock.
-func (p *Pool) Find(fingerprint kv.BlockHash) kv.Block {
-	b := *p.bucket(fingerprint)
-	for b != kv.NoBlock && p.blocks[b].fingerprint != fingerprint {
+// TakeDiscarded appends the blocks that were freed uncached since the last call.
+func (p *Pool) TakeDiscarded(into []kv.Block) []kv.Block {
+	into = append(into, p.discarded...)
+	p.discarded = p.discarded[:0]
+	return into
+}
+
+// Cache lets others find a held block, whose bytes must be final. If another
+// block already has the hash, that one stays.
+func (p *Pool) Cache(b kv.Block, hash kv.BlockHash) {
+	entry := &p.blocks[b]
+	if entry.cached || p.Find(hash) != kv.NoBlock {
+		return
+	}
+	bucket := p.bucket(hash)
+	entry.hash = hash
+	entry.cached = true
+	entry.nextInBucket = *bucket
+	*bucket = b
+}
+
+// Find returns the block cached under a hash, or kv.NoBlock.
+func (p *Pool) Find(hash kv.BlockHash) kv.Block {
+	b := *p.bucket(hash)
+	for b != kv.NoBlock && p.blocks[b].hash != hash {
 		b = p.blocks[b].nextInBucket
 	}
 	return b
 }
 
 // Prefetch reads the parts of the index that n blockHashes lead to. No read waits
-// for another, so their cache misses overlap, which those of Find and Publish cannot.
-func (p *Pool) Prefetch(n int, fingerprint func(i int) kv.BlockHash) {
+// for another, so their cache misses overlap, which those of Find and Cache cannot.
+func (p *Pool) Prefetch(n int, hash func(i int) kv.BlockHash) {
 	leads := slices.Grow(p.leads[:0], n)[:n]
 	for i := range leads {
-		leads[i] = kv.Block(fingerprint(i).Low & uint64(len(p.buckets)-1))
+		leads[i] = kv.Block(hash(i).Low & uint64(len(p.buckets)-1))
 	}
 	for i, bucket := range leads {
 		leads[i] = p.buckets[bucket]
@@ -156,49 +198,31 @@ func (p *Pool) Prefetch(n int, fingerprint func(i int) kv.BlockHash) {
 //go:noinline
 func (p *Pool) prefetchBlocks(blocks []kv.Block) (ignored int32) {
 	for _, b := range blocks {
-		ignored += p.blocks[b].holders
+		ignored += p.blocks[b].refCount
 	}
 	return ignored
 }
 
-// UnpublishAll empties the prefix index.
-func (p *Pool) UnpublishAll() {
+// ResetPrefixCache empties the prefix index.
+func (p *Pool) ResetPrefixCache() {
 	clear(p.buckets)
 	for i := range p.blocks {
-		p.blocks[i].published = false
+		p.blocks[i].cached = false
 	}
 }
 
-func (p *Pool) unpublish(b kv.Block) {
-	if !p.blocks[b].published {
+func (p *Pool) evict(b kv.Block) {
+	if !p.blocks[b].cached {
 		return
 	}
-	link := p.bucket(p.blocks[b].fingerprint)
+	link := p.bucket(p.blocks[b].hash)
 	for *link != b {
 		link = &p.blocks[*link].nextInBucket
 	}
-	*link, p.blocks[b].published = p.blocks[b].nextInBucket, false
+	*link = p.blocks[b].nextInBucket
+	p.blocks[b].cached = false
 }
 
-func (p *Pool) bucket(fingerprint kv.BlockHash) *kv.Block {
-	return &p.buckets[fingerprint.Low&uint64(len(p.buckets)-1)]
-}
-
-// Set is the pools of all groups, by group.
-type Set []*Pool
-
-// NewSet returns a free pool for each group of a layout.
-func NewSet(layout *kv.Layout) (set Set) {
-	for _, g := range layout.Groups {
-		set = append(set, New(g.PoolBlocks))
-	}
-	return set
-}
-
-// Held returns how many blocks of all pools somebody holds.
-func (s Set) Held() (held sdk.Blocks) {
-	for _, p := range s {
-		held += p.Held()
-	}
-	return held
+func (p *Pool) bucket(hash kv.BlockHash) *kv.Block {
+	return &p.buckets[hash.Low&uint64(len(p.buckets)-1)]
 }

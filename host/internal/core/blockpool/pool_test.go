@@ -17,7 +17,7 @@ func TestBlocksAreReusedBlankFirstThenOldestFirst(t *testing.T) {
 		p := blockpool.New(sdk.Blocks(size))
 		free := []kv.Block{1, 2, 3, 4, 5, 6}[:size]
 		var held []kv.Block
-		published := map[kv.Block]bool{}
+		cached := map[kv.Block]bool{}
 		name := func(b kv.Block) kv.BlockHash { return kv.BlockHash{High: uint64(b)} } // all in one bucket
 		take := func(t *rapid.T, from *[]kv.Block) kv.Block {
 			if len(*from) == 0 {
@@ -35,13 +35,13 @@ func TestBlocksAreReusedBlankFirstThenOldestFirst(t *testing.T) {
 					t.Fatalf("allocated %v from %v", got, free)
 				}
 				for _, b := range free[:n] {
-					delete(published, b)
+					delete(cached, b)
 				}
 				held, free = append(held, free[:n]...), free[n:]
 			},
 			"release": func(t *rapid.T) {
 				b := take(t, &held)
-				if p.Release(b); published[b] {
+				if p.Release(b); cached[b] {
 					free = append(free, b)
 				} else {
 					free = slices.Insert(free, 0, b)
@@ -51,14 +51,14 @@ func TestBlocksAreReusedBlankFirstThenOldestFirst(t *testing.T) {
 				b := take(t, &free)
 				for range rapid.IntRange(1, 20).Draw(t, "times") {
 					p.Hold(b)
-					p.Publish(b, name(b))
+					p.Cache(b, name(b))
 					p.Release(b)
 				}
-				free, published[b] = append(free, b), true
+				free, cached[b] = append(free, b), true
 			},
 			"": func(t *rapid.T) {
 				for _, b := range slices.Concat(free, held) {
-					if found := p.Find(name(b)) == b; found != published[b] || int(p.Free()) != len(free) {
+					if found := p.Find(name(b)) == b; found != cached[b] || int(p.Free()) != len(free) {
 						t.Fatalf("block %d is found: %v; %d are free, want %d", b, found, p.Free(), len(free))
 					}
 				}

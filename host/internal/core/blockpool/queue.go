@@ -25,7 +25,10 @@ func (p *Pool) pushBack(b kv.Block) {
 	p.queue.back++
 }
 
-func (p *Pool) put(b kv.Block, place uint32) { *p.queue.at(place), p.blocks[b].place = b, place }
+func (p *Pool) put(b kv.Block, place uint32) {
+	*p.queue.at(place) = b
+	p.blocks[b].place = place
+}
 
 func (p *Pool) popFront() (b kv.Block) {
 	for q := &p.queue; b == kv.NoBlock; q.front++ {

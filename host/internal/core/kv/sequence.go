@@ -132,9 +132,21 @@ func (s *Sequence) Key(group int, end sdk.Tokens) sdk.Key {
 	return sdk.Key(fields(append(buffer[:0], prefix[:]...)).text("key").number(group).digest())
 }
 
-// WrapKey names a chunk that another engine has hashed and named itself.
-func (l *Layout) WrapKey(name string) sdk.Key {
-	return sdk.Key(fields(l.root[:]).text("wrapped").text(name).digest())
+// RowKeys names the chunks of another engine, which hashes and names them itself.
+type RowKeys struct{ root digest }
+
+// NewRowKeys returns the keys for rows of one length.
+func NewRowKeys(namespace, model, revision string, rowBytes int) RowKeys {
+	// Version 1 of the keys describes a row as a chunk of one token.
+	return RowKeys{rootDigest(config.Config{
+		Model: config.Model{Name: model, Revision: revision, Groups: []config.Group{{Kind: sdk.Full, BlockTokens: 1, BytesPerToken: rowBytes}}},
+		Cache: config.Cache{Namespace: namespace, BlockTokens: 1, ChunkTokens: 1},
+	})}
+}
+
+// Key wraps the engine's name for a chunk.
+func (k RowKeys) Key(name string) sdk.Key {
+	return sdk.Key(fields(k.root[:]).text("wrapped").text(name).digest())
 }
 
 type digest [sha256.Size]byte

@@ -3,110 +3,210 @@ package scheduler
 import (
 	"slices"
 
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/sdk"
 )
 
-func (s *Scheduler) batchHasRoom() bool { return s.budget > 0 && len(s.running) < s.limits.MaxNumSeqs }
-
-// admitLoaded starts the requests that hold their hit. One that finds no blocks
-// does not keep the others waiting.
-func (s *Scheduler) admitLoaded() {
-	for _, r := range slices.Clone(s.holding) {
-		if r.State == Loaded && s.batchHasRoom() && s.schedule(r) {
-			s.holding = without(s.holding, r)
-			s.start(r)
-		}
-	}
+// noRoom remembers the request that last found too few blocks, until some are released.
+type noRoom struct {
+	request  *Request
+	releases int64
 }
 
-// admitWaiting takes requests in order. It passes over one that waits for the
-// connector, but not one that waits for blocks, which would then starve.
-func (s *Scheduler) admitWaiting() {
-	for i := 0; i < min(len(s.waiting), s.limits.MaxNumSeqs) && s.batchHasRoom(); {
-		r := s.waiting[i]
-		if !s.lookedUp(r) || s.prefixIsLoading(r) {
-			i++
-			continue
-		}
-		if r == s.stuck && len(s.running) > 0 || !s.admit(r) {
-			s.stuck = r
-			return
-		}
+// batchHasRoom reports whether another request could join the step.
+func (s *Scheduler) batchHasRoom() bool {
+	places := s.limits.MaxNumSeqs - len(s.running)
+	if s.plan.keepsPlace {
+		places--
 	}
-}
-
-// prefixIsLoading reports whether another request is loading a part of this one's
-// prefix. In a moment it will be a local hit.
-func (s *Scheduler) prefixIsLoading(r *Request) bool {
-	for _, other := range s.holding {
-		if other.State == Loading {
-			first := other.loading[0]
-			end := s.layout.ChunkEnd(first.Position)
-			if end < r.Sequence.Len() && r.Sequence.Key(first.Group, end) == first.Key {
-				return true
-			}
-		}
+	if s.plan.budget > 0 && places > 0 {
+		return true
 	}
+	// The request whose place is kept does not contend with itself.
+	s.plan.contended = s.plan.contended || s.plan.budget == 0 || !s.plan.keepsPlace || len(s.running) > 0
 	return false
 }
 
-// admit takes a request's hit and starts it, or its load, if it can then finish.
-func (s *Scheduler) admit(r *Request) bool {
-	local := s.localHit(r)
-	hit := local
-	if r.lookup.chunks != nil && s.ledger.CanLoad() {
-		hit = s.bestHit(r)
+// scheduleHolding starts the requests that have their blocks reserved. One that
+// waits for its load, or for a copy's blocks, does not keep the others waiting.
+func (s *Scheduler) scheduleHolding() {
+	for _, r := range slices.Clone(s.holding) {
+		if !s.batchHasRoom() {
+			return
+		}
+		if !s.waitsForLoad(r) {
+			s.schedule(r)
+		}
 	}
-	loads := hit.position > local.position
-	if !loads {
-		hit.position = local.position
-	}
-	tables := s.cached(r, hit.position)
-	if loads && len(s.holding) >= s.limits.MaxNumSeqs || !s.canFinish(r, tables) {
-		return false
-	}
+}
 
+// scheduleWaiting admits requests in order. It passes over one that waits for the
+// connector, but not one that waits for blocks, which would then starve.
+func (s *Scheduler) scheduleWaiting() {
+	loadsAreFull := false
+	lookingUp := 0
+	for i := 0; i < len(s.waiting) && s.batchHasRoom(); {
+		r := s.waiting[i]
+		// Only the front of the queue is looked up: later answers would be stale when used.
+		if lookingUp >= s.limits.MaxNumSeqs && s.needsLookup(r) || s.waitsForLookup(r) {
+			lookingUp++
+			i++
+			continue
+		}
+		if r.isFollowing() || loadsAreFull && r.lookup.offersMore && s.waitsForTurn(r) {
+			i++
+			continue
+		}
+		if s.noRoom == (noRoom{r, s.cache.Releases()}) && len(s.running) > 0 {
+			s.plan.contended = true
+			return
+		}
+
+		hit := s.findHit(r)
+		if r.isFollowing() {
+			i++
+			continue
+		}
+		if hit.needsLoad() && !s.mayLoadMore(r) {
+			loadsAreFull = true
+			if s.waitsForTurn(r) {
+				i++
+				continue
+			}
+			hit = s.findHit(r) // It may have given up on loading.
+		}
+		if !s.canFinish(r, hit.tables) {
+			s.noRoom = noRoom{r, s.cache.Releases()}
+			s.plan.contended = true
+			return
+		}
+		if !s.admit(r, hit) {
+			return
+		}
+		if !s.waitsForLoad(r) {
+			s.schedule(r)
+		}
+	}
+}
+
+// admit reserves a request's blocks and takes its hit, or starts loading that. It
+// fails only while a copy, which will soon end, pins blocks that the load needs.
+func (s *Scheduler) admit(r *Request, hit hit) bool {
+	if hit.needsLoad() {
+		if !s.startLoad(r, hit) {
+			return false
+		}
+		r.State = Loading
+		r.tables = make([]kv.Table, len(s.layout.Groups))
+	} else {
+		s.cache.Hold(hit.tables)
+		r.State = Loaded
+		r.tables = hit.tables
+		r.computed = hit.Position
+	}
 	s.waiting = without(s.waiting, r)
-	s.hold(tables)
-	r.tables, r.retained = tables, s.retain(r, hit.sharedPrefix)
-	if r.loadedTo == 0 {
-		r.unaided = local.position
-	}
-	if loads {
-		r.State, s.holding = Loading, append(s.holding, r)
-		s.Counts.LoadedTokens += int64(hit.position - local.position)
-		s.startLoad(r, hit)
-		return true
-	}
-	if r.computed = hit.position; !s.schedule(r) {
-		panic("sched: no blocks for an admitted request")
-	}
-	s.start(r)
+	s.holding = append(s.holding, r)
+	r.retention = s.cache.Retain(r.PromptTokens, r.lastPosition(), hit.SharedPrefix)
 	return true
 }
 
-// reserved returns the blocks of a group that admitted requests still need before
-// they have caught up with their sequences.
-func (s *Scheduler) reserved(group int) (blocks sdk.Blocks) {
+// canFinish reports whether a request that starts from tables can compute its
+// whole sequence, and still leave what earlier ones need for theirs.
+func (s *Scheduler) canFinish(r *Request, tables []kv.Table) bool {
+	for group, table := range tables {
+		need := s.layout.Groups[group].Peak(r.Sequence.Len())
+		for _, block := range table.Blocks {
+			if s.cache.InUse(group, block) {
+				need--
+			}
+		}
+		if need > s.unreserved(group) {
+			return false
+		}
+	}
+	return true
+}
+
+// unreserved returns the blocks of a group that are left once every admitted request
+// has caught up with its sequence.
+func (s *Scheduler) unreserved(group int) sdk.Blocks {
+	blocks := s.cache.Available(group)
 	for _, queue := range [][]*Request{s.holding, s.running} {
 		for _, r := range queue {
-			if r.State != Running || r.Sequence.Len()-r.computed > 1 {
-				blocks += max(s.layout.Groups[group].Peak(r.Sequence.Len())-sdk.Blocks(len(r.tables[group].Blocks)), 0)
+			if r.State == Running && r.isDecoding() {
+				continue
 			}
+			held := len(r.tables[group].Blocks)
+			if r.load != nil {
+				held += len(r.load.tables[group].Blocks)
+			}
+			blocks -= max(s.layout.Groups[group].Peak(r.Sequence.Len())-sdk.Blocks(held), 0)
 		}
 	}
 	return blocks
 }
 
-// start moves a request that has just been scheduled into the batch.
-func (s *Scheduler) start(r *Request) {
-	r.State, s.running = Running, append(s.running, r)
-	if r.ran {
+// mayLoadMore keeps a slow connector from filling the pools with requests that only
+// wait. Beside the longest of them, they may reserve half of what is left.
+func (s *Scheduler) mayLoadMore(r *Request) bool {
+	if len(s.holding) >= s.limits.MaxNumSeqs {
+		return false
+	}
+	for _, g := range s.layout.Groups {
+		total := g.Peak(r.Sequence.Len())
+		longest := total
+		for _, other := range s.holding {
+			if other.State == Loading {
+				total += g.Peak(other.Sequence.Len())
+				longest = max(longest, g.Peak(other.Sequence.Len()))
+			}
+		}
+		if total-longest > (g.PoolBlocks-longest)/2 {
+			return false
+		}
+	}
+	return true
+}
+
+// Prefetch does beside a running step what Schedule does for the front of the queue:
+// it starts lookups, and loads whose answers have come.
+func (s *Scheduler) Prefetch() {
+	s.prefetch()
+	// A load may have taken one of these blocks, so the engine must not touch them.
+	s.cache.TakeDiscarded(make([][]kv.Block, len(s.layout.Groups)))
+}
+
+// prefetch starts a load ahead of its request's turn only if there are blocks for
+// every request up to that one, hits or no hits.
+func (s *Scheduler) prefetch() {
+	if !s.connected {
 		return
 	}
-	r.ran, r.ExternalHit = true, max(min(r.computed, r.loadedTo)-r.unaided, 0)
-	r.LocalHit = r.computed - r.ExternalHit
-	s.Counts.PromptTokens += int64(r.PromptTokens)
-	s.Counts.LocalHitTokens += int64(r.LocalHit)
-	s.Counts.ExternalHitTokens += int64(r.ExternalHit)
+	fits := s.noRoom.request == nil
+	for i := 0; i < min(len(s.waiting), s.limits.MaxNumSeqs); i++ {
+		r := s.waiting[i]
+		if !s.lookedUp(r) || !fits || !r.lookup.hasNews() && !r.lookup.offersMore || r.isFollowing() {
+			continue
+		}
+		fits = s.allFit(s.waiting[:i+1]) && s.mayLoadMore(r)
+		if !fits {
+			continue
+		}
+		if hit := s.findHit(r); hit.needsLoad() && s.admit(r, hit) {
+			i--
+		}
+	}
+}
+
+func (s *Scheduler) allFit(requests []*Request) bool {
+	for group, g := range s.layout.Groups {
+		blocks := s.unreserved(group)
+		for _, r := range requests {
+			blocks -= g.Peak(r.Sequence.Len())
+		}
+		if blocks < 0 {
+			return false
+		}
+	}
+	return true
 }

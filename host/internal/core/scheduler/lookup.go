@@ -1,51 +1,78 @@
 package scheduler
 
 import (
+	"time"
+
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// lookup is what a request has asked the connector. Each query has one row of keys,
-// a key for each group, for each position.
+// lookup is what a request has asked the connector. Its keys come in rows: one row
+// for each position, with a key for each group.
 type lookup struct {
 	// chunks has a row for each of the whole chunks, and then one for the request's
 	// own tail. It covers what is cached locally too, to learn what needs storing,
 	// and ignores retention, since others kept other boundaries.
-	chunks *transfer.Query
+	chunks *transfer.Lookup
 	whole  sdk.Chunks
 	// tails probes for another prompt's tail at each of tailEnds.
-	tails    *transfer.Query
+	tails    *transfer.Lookup
 	tailEnds []sdk.Tokens
+	// local is the local hit when the lookup started.
+	local   sdk.Tokens
+	started time.Time
 	// ready is set once no answer is worth waiting for.
 	ready bool
+
+	// considered counts the answers that findHit has seen, and offersMore is set if
+	// they went beyond the local hit.
+	considered int
+	offersMore bool
 }
 
-// lookAhead starts the lookups at the front of the queue, to overlap this step.
-func (s *Scheduler) lookAhead() {
-	for _, r := range s.waiting[:min(len(s.waiting), s.limits.MaxNumSeqs)] {
-		s.lookedUp(r)
-	}
+func (k *lookup) answers() int { return k.chunks.Answered() + k.tails.Answered() }
+
+// hasNews reports whether answers have come since findHit last ran.
+func (k *lookup) hasNews() bool { return k.answers() > k.considered }
+
+func (s *Scheduler) forgetLookups(r *Request) {
+	s.tracker.Withdraw(r.lookup.chunks)
+	s.tracker.Withdraw(r.lookup.tails)
+	r.lookup = lookup{}
 }
 
-// lookedUp moves a request's lookup along, and reports whether it may be admitted.
+// lookedUp moves a request's lookup along, and reports whether it has all the
+// answers that could give it a longer hit.
 func (s *Scheduler) lookedUp(r *Request) bool {
 	k := &r.lookup
-	if k.ready || !s.connected || r.failedLoads >= loadAttempts {
+	if k.ready || !s.connected {
 		return true
 	}
 	if k.chunks == nil {
-		s.askChunks(r)
-		k.ready = s.localHit(r).position >= s.longestExternalHit(r)
+		s.lookUpChunks(r)
+		k.local = s.cache.LongestHit(r.Sequence, 0, nil).Position
+		if k.local >= s.longestPossibleHit(r) || !r.mayLoad() {
+			k.ready = true
+			return true
+		}
 	}
-	if !k.ready && k.chunks.Done() && k.tails == nil && s.layout.KeepsTails {
-		s.askTails(r)
+	if !k.chunks.Done() && !s.missesBeyondLocal(r) {
+		return false
 	}
-	k.ready = k.ready || k.chunks.Done() && k.tails.Done()
+	if k.tails == nil && s.layout.KeepsTails {
+		s.lookUpTails(r)
+	}
+	k.ready = k.tails.Done()
 	return k.ready
 }
 
-func (s *Scheduler) longestExternalHit(r *Request) sdk.Tokens {
+// needsLookup reports whether a request has yet to ask for keys that it could load.
+func (s *Scheduler) needsLookup(r *Request) bool {
+	return r.lookup.chunks == nil && r.mayLoad() && s.longestPossibleHit(r) > 0
+}
+
+func (s *Scheduler) longestPossibleHit(r *Request) sdk.Tokens {
 	longest := kv.RoundDown(r.Sequence.Len()-1, s.layout.HitAlignment)
 	if s.layout.KeepsTails {
 		return longest
@@ -53,46 +80,68 @@ func (s *Scheduler) longestExternalHit(r *Request) sdk.Tokens {
 	return min(longest, kv.RoundDown(r.Sequence.Len(), s.layout.ChunkTokens))
 }
 
-func (s *Scheduler) askChunks(r *Request) {
+// missesBeyondLocal reports whether the answers so far already end the hit: they
+// reach a chunk of full attention that neither the connector nor the prefix cache has.
+func (s *Scheduler) missesBeyondLocal(r *Request) bool {
+	k := &r.lookup
+	groups := len(s.layout.Groups)
+	for i := int(s.layout.WholeChunks(k.local)) * groups; k.chunks.Hit(i) || k.chunks.Miss(i); i++ {
+		g := &s.layout.Groups[i%groups]
+		end := s.layout.ChunkEnd(sdk.Chunks(i / groups))
+		if k.chunks.Miss(i) && g.Kind == sdk.Full && end <= r.Sequence.Len() && s.cache.Find(r.Sequence, i%groups, g.Covering(end)-1) == kv.NoBlock {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Scheduler) lookUpChunks(r *Request) {
 	whole := s.layout.WholeChunks(r.Sequence.Len())
-	keys := make([]sdk.Chunk, 0, int(whole+1)*len(s.pools))
+	keys := make([]sdk.Chunk, 0, int(whole+1)*len(s.layout.Groups))
 	for chunk := range whole {
 		keys = s.appendRow(keys, r, s.layout.ChunkEnd(chunk))
 	}
-	if tail := s.tail(r); tail != 0 {
+	if tail := s.layout.Tail(r.PromptTokens); tail != 0 {
 		keys = s.appendRow(keys, r, tail)
 	}
 	var hint uint64
 	if !r.hinted {
-		hint, r.hinted = r.chain, true
+		hint = r.chain
+		r.hinted = true
 	}
-	r.lookup.chunks, r.lookup.whole = s.ledger.Ask(keys, hint), whole
+	r.lookup.chunks = s.tracker.StartLookup(keys, hint)
+	r.lookup.whole = whole
+	r.lookup.started = s.tracker.Now()
 }
 
-// askTails probes the positions past the hit, within the first missing chunk.
-func (s *Scheduler) askTails(r *Request) {
+// lookUpTails probes the positions past the hit, within the first missing chunk.
+func (s *Scheduler) lookUpTails(r *Request) {
 	var keys []sdk.Chunk
-	grid := s.layout.HitAlignment
-	for end := s.bestHit(r).position + grid; end < r.Sequence.Len() && end%s.layout.ChunkTokens != 0; end += grid {
-		keys, r.lookup.tailEnds = s.appendRow(keys, r, end), append(r.lookup.tailEnds, end)
+	alignment := s.layout.HitAlignment
+	end := s.externalHit(r, anySource).Position + alignment
+	for ; end < r.Sequence.Len() && end%s.layout.ChunkTokens != 0; end += alignment {
+		keys = s.appendRow(keys, r, end)
+		r.lookup.tailEnds = append(r.lookup.tailEnds, end)
 	}
-	r.lookup.tails = s.ledger.Ask(keys, 0)
+	r.lookup.tails = s.tracker.StartLookup(keys, 0)
 }
 
 func (s *Scheduler) appendRow(keys []sdk.Chunk, r *Request, end sdk.Tokens) []sdk.Chunk {
-	for group := range s.pools {
+	for group := range s.layout.Groups {
 		keys = append(keys, sdk.Chunk{Key: r.Sequence.Key(group, end), Group: group, Position: s.layout.ChunkOf(end)})
 	}
 	return keys
 }
 
-func (s *Scheduler) connectorHas(r *Request, group int, chunk sdk.Chunks) bool {
-	return chunk < r.lookup.whole && r.lookup.chunks.Hit(int(chunk)*len(s.pools)+group)
+// index returns where a row has a group's key.
+func (s *Scheduler) index(row sdk.Chunks, group int) int {
+	return int(row)*len(s.layout.Groups) + group
 }
 
-func (s *Scheduler) allHit(query *transfer.Query, row int) bool {
-	for group := range s.pools {
-		if !query.Hit(row*len(s.pools) + group) {
+// wholeRow reports whether an answer holds for every group's key in a row.
+func (s *Scheduler) wholeRow(row sdk.Chunks, answer func(int) bool) bool {
+	for group := range s.layout.Groups {
+		if !answer(s.index(row, group)) {
 			return false
 		}
 	}

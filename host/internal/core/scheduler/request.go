@@ -2,21 +2,23 @@ package scheduler
 
 import (
 	"errors"
+	"time"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/kvcache"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// State is where a request is in its life.
+// State is where a request is in its life. The package core has the diagram.
 type State uint8
 
 // A request holds blocks while Loading, Loaded and Running.
 const (
 	Waiting State = iota // queued, new or preempted
-	Loading              // its hit is being loaded
+	Loading              // vLLM's WAITING_FOR_REMOTE_KVS: its hit is being loaded
 	Loaded               // holds its hit, and waits for a place in the batch
-	Running
+	Running              // in the batch; a load may still be racing it
 	Finished
 	Failed
 	Aborted
@@ -43,32 +45,43 @@ type Request struct {
 	// MaxLoad, if set, bounds the tokens that a load adds to the local hit, and
 	// MaxOffload the leading tokens that are stored.
 	MaxLoad, MaxOffload *sdk.Tokens
-	State               State
+	// Arrived is when it is added, unless it is set before.
+	Arrived time.Time
+	State   State
 	// Err says why the request Failed.
 	Err error
-	// LocalHit and ExternalHit are the prompt tokens that it did not compute,
-	// as of the first time that it ran.
+	// LocalHit and ExternalHit are the prompt tokens that it did not compute. They
+	// are final with its first token.
 	LocalHit, ExternalHit sdk.Tokens
 
-	chain    uint64
-	hinted   bool
-	ran      bool
-	tables   []kv.Table
-	computed sdk.Tokens
-	retained retention
+	// chain names the request to the connector, in hints and stores.
+	chain  uint64
+	hinted bool
+
+	tables    []kv.Table
+	computed  sdk.Tokens
+	retention kvcache.Retention
+	// furthest is the most that computed has been after a step, preemptions or not.
+	furthest sdk.Tokens
+	counted  bool
 
 	lookup lookup
-	load   *transfer.Load
-	// loading matches the load's chunks.
-	loading []plannedChunk
-	// unaided is the hit that the prefix cache gave before the request's own loads
-	// added to it, and loadedTo the furthest that those have verified.
-	unaided, loadedTo sdk.Tokens
-	failedLoads       int
+	load   *load
+	// follows is another request's load, which is bringing this one's hit.
+	follows *transfer.Load
+	// failedLoads counts those that ended short of their hit.
+	failedLoads int
+	// localBeforeLoad is the local hit before the request's own loads added to it, and
+	// loadedTo the furthest that those have verified.
+	localBeforeLoad, loadedTo sdk.Tokens
+	// offeredHit is the longest hit that the connector has offered.
+	offeredHit sdk.Tokens
 
-	// offered counts the chunks that have been considered for storing.
-	offered     sdk.Chunks
-	offeredTail bool
+	wait wait
+
+	// storedChunks counts the chunks that have been considered for storing.
+	storedChunks sdk.Chunks
+	storedTail   bool
 }
 
 // Output returns the tokens generated so far.
@@ -76,3 +89,6 @@ func (r *Request) Output() []kv.Token { return r.Sequence.Tokens[r.PromptTokens:
 
 // lastPosition is how many tokens will ever be computed: the last output is not.
 func (r *Request) lastPosition() sdk.Tokens { return r.PromptTokens + r.MaxTokens - 1 }
+
+// isDecoding reports whether a running request has just its newest token to compute.
+func (r *Request) isDecoding() bool { return r.Sequence.Len()-r.computed <= 1 }

@@ -1,45 +1,48 @@
-// Package scheduler is the scheduler: continuous batching with chunked prefill, a
-// prefix cache, preemption by recompute, and hits loaded from a connector.
+// Package scheduler decides what runs in each step: continuous batching with chunked
+// prefill, a token budget, preemption by recompute, and whether a hit in the connector
+// is loaded or computed. The package core walks through a step.
 //
-// It is pure: it starts no goroutine, reads no clock and does no I/O. Its owner
-// alternates Schedule and Complete, calls Add and Abort between steps, and carries
-// out the ledger's orders.
+// It is pure: it starts no goroutine and does no I/O, and its time is the tracker's.
 package scheduler
 
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kvhost/kvhost/config"
-	"github.com/kvhost/kvhost/host/internal/core/blockpool"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/kvcache"
+	"github.com/kvhost/kvhost/host/internal/core/speed"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// Counts is what has happened so far. Each request's prompt is counted once, when
-// it first runs.
-type Counts struct {
-	Requests, Finished, Failed, Aborted, Steps, Preemptions int64
-	PromptTokens, LocalHitTokens, ExternalHitTokens         int64
-	OutputTokens                                            int64
-	// LoadedTokens is what all loads set out to save, repeated and failed ones too.
-	LoadedTokens int64
+// Options describes the engine to the scheduler.
+type Options struct {
+	// FixedSplits is for engines whose rounding depends on how a prompt is split into steps.
+	FixedSplits bool
+	// Speed is what has been measured of the engine; the scheduler goes on measuring.
+	// It is nil for an engine that takes no time, which no load can race: that waits
+	// for loads as under load_policy: always.
+	Speed *speed.Engine
 }
 
-// Scheduler decides what runs in each step.
+// Scheduler holds the requests that have not ended.
 type Scheduler struct {
 	Counts Counts
-	// FixedSplits is for engines whose rounding depends on how a prompt is split
-	// into steps. It is set before the first request is added.
-	FixedSplits bool
 
-	limits config.Scheduler
-	layout *kv.Layout
-	pools  blockpool.Set
-	ledger *transfer.Ledger
-	// connected is set if there is a connector, and offers if it takes stores.
-	connected, offers, promptOnly bool
+	limits      config.Scheduler
+	fixedSplits bool
+	layout      *kv.Layout
+	cache       *kvcache.Manager
+	tracker     *transfer.Tracker
+	speed       *speed.Engine
+	// connected is set if there is a connector, stores if it takes stores, and races
+	// if its loads are raced against computing.
+	connected, stores, races bool
+	promptOnly               bool
+	jobTimeout               time.Duration
 
 	// waiting requests hold no blocks; holding ones are Loading or Loaded. They
 	// queue apart, so that one without blocks never stands in the way of one with.
@@ -49,46 +52,74 @@ type Scheduler struct {
 	step      kv.Step
 	scheduled []*Request // matches step.Work
 	retired   []kv.Work
-	budget    sdk.Tokens
-	// stuck is the request that last found no room, until something frees blocks.
-	stuck *Request
+	plan      plan
+	// noRoom spares the head of the queue from being tried again in every step.
+	noRoom noRoom
+	// arrivals is room for forecasts.
+	arrivals []time.Duration
+}
+
+// plan is the state of one Schedule, and what it leaves for the next.
+type plan struct {
+	at     time.Time
+	budget sdk.Tokens
+	// deferred requests could have run, but wait for the connector. racers are those
+	// of them that would gain from compute that nobody else needs.
+	deferred, racers []*Request
+	// keepsPlace is set if a place in the batch is kept for a deferred request.
+	keepsPlace bool
+	// contended is set if a request was left waiting for budget, a place or blocks.
+	contended bool
 }
 
 // New returns an idle scheduler.
-func New(c config.Config, layout *kv.Layout, pools blockpool.Set, transfers *transfer.Ledger) *Scheduler {
+func New(c config.Config, layout *kv.Layout, cache *kvcache.Manager, tracker *transfer.Tracker, options Options) *Scheduler {
 	return &Scheduler{
-		limits: c.Scheduler, layout: layout, pools: pools, ledger: transfers,
-		connected:  c.Connector.Enabled(),
-		offers:     c.Connector.Enabled() && c.Connector.Role.Stores(),
-		promptOnly: c.Cache.OffloadPromptOnly,
-		step:       kv.Step{Discarded: make([][]kv.Block, len(pools))},
+		limits:      c.Scheduler,
+		fixedSplits: options.FixedSplits,
+		layout:      layout,
+		cache:       cache,
+		tracker:     tracker,
+		speed:       options.Speed,
+		connected:   c.Connector.Enabled(),
+		stores:      c.Connector.Enabled() && c.Connector.Role.Stores(),
+		races:       c.Connector.Enabled() && options.Speed != nil && c.Scheduler.LoadPolicy != config.LoadAlways,
+		promptOnly:  c.Cache.OffloadPromptOnly,
+		jobTimeout:  c.Connector.JobTimeout,
+		step:        kv.Step{Discarded: make([][]kv.Block, len(layout.Groups))},
 	}
 }
 
-// Fits returns an ErrTooLong that names the limit, if a request of this size could
-// never run. It reads only settings, so any goroutine may call it.
-func (s *Scheduler) Fits(prompt, output sdk.Tokens) error {
-	if prompt+output > s.limits.MaxModelLen {
+// Races reports whether loads are raced against computing.
+func (s *Scheduler) Races() bool { return s.races }
+
+// Fits returns an ErrTooLong that names the limit, if a request of this size could never run.
+func Fits(limits config.Scheduler, layout *kv.Layout, prompt, output sdk.Tokens) error {
+	if prompt+output > limits.MaxModelLen {
 		return fmt.Errorf("%w: %d prompt and %d output tokens exceed scheduler.max_model_len, %d",
-			ErrTooLong, prompt, output, s.limits.MaxModelLen)
+			ErrTooLong, prompt, output, limits.MaxModelLen)
 	}
-	for _, g := range s.layout.Groups {
+	for _, g := range layout.Groups {
 		if need := g.Peak(prompt + output - 1); need > g.PoolBlocks {
-			mend := "raise cache.blocks"
+			fix := "raise cache.blocks"
 			if g.Kind == sdk.SlidingWindow {
-				mend += ", or lower scheduler.max_num_batched_tokens"
+				fix += ", or lower scheduler.max_num_batched_tokens"
 			}
-			return fmt.Errorf("%w: it needs %d %s blocks and there are %d; %s", ErrTooLong, need, g.Kind, g.PoolBlocks, mend)
+			return fmt.Errorf("%w: it needs %d %s blocks and there are %d; %s", ErrTooLong, need, g.Kind, g.PoolBlocks, fix)
 		}
 	}
 	return nil
 }
 
-// Add queues a request, or fails it if it can never fit; such a request needs no Sequence.
+// Add queues a request, or fails it if it can never fit; such a request needs no
+// Sequence. Like Prefetch, it may be called while a step runs.
 func (s *Scheduler) Add(r *Request) {
 	s.Counts.Requests++
 	r.chain = uint64(s.Counts.Requests)
-	if err := s.Fits(r.PromptTokens, r.MaxTokens); err != nil {
+	if r.Arrived.IsZero() {
+		r.Arrived = s.tracker.Now()
+	}
+	if err := Fits(s.limits, s.layout, r.PromptTokens, r.MaxTokens); err != nil {
 		s.Fail(r, err)
 		return
 	}
@@ -125,9 +156,7 @@ func (s *Scheduler) Reset() {
 		r.loadedTo = 0
 		s.requeue(r)
 	}
-	for _, p := range s.pools {
-		p.UnpublishAll()
-	}
+	s.cache.ResetPrefixCache()
 }
 
 // Queues returns how many requests wait for a place, hold a hit that is being or
@@ -146,152 +175,49 @@ func (s *Scheduler) TakeEnded() []*Request {
 	return ended
 }
 
-// Schedule plans a step. If the step has work, Complete or Retract must follow. If
-// it has none, nothing changes before the next event or the ledger's next deadline.
-func (s *Scheduler) Schedule() *kv.Step {
-	s.step.Work, s.scheduled, s.budget = s.step.Work[:0], s.scheduled[:0], s.limits.MaxNumBatchedTokens
-
-	s.collectLoads()
-	// A step that is short of blocks admits nobody, unless nobody is left running.
-	if roomy := s.continueRunning(); roomy || len(s.running) == 0 {
-		s.admitLoaded()
-		s.admitWaiting()
-	}
-	s.lookAhead()
-
-	s.step.Retired, s.retired = s.retired, nil
-	for group, p := range s.pools {
-		s.step.Discarded[group] = p.TakeDiscarded(s.step.Discarded[group][:0])
-	}
-	return &s.step
-}
-
-// continueRunning schedules the batch in order of admission, and reports whether
-// there were blocks for all of it.
-func (s *Scheduler) continueRunning() (roomy bool) {
-	roomy = true
-	for i := 0; i < len(s.running) && s.budget > 0; i++ {
-		for r := s.running[i]; !s.schedule(r); {
-			roomy = false
-			// Stores are best effort, and a copy gives its blocks back in a moment.
-			if s.ledger.ShedStores(); s.schedule(r) {
-				break
-			}
-			if s.ledger.Copying() {
-				return false
-			}
-			victim := s.running[len(s.running)-1]
-			if s.preempt(victim); victim == r {
-				return false
-			}
-		}
-	}
-	return roomy
-}
-
-// schedule gives a request its share of the step, if there are blocks for it.
-func (s *Scheduler) schedule(r *Request) bool {
-	to := r.retained.nextSnapshot(r.computed, min(r.Sequence.Len(), r.computed+s.budget))
-	if s.FixedSplits {
-		to = min(to, s.nextSplit(r))
-	}
-	if !s.grow(r, to) {
-		return false
-	}
-	s.budget -= to - r.computed
-	s.scheduled = append(s.scheduled, r)
-	s.step.Work = append(s.step.Work, kv.Work{Sequence: r.Sequence, Tables: r.tables, From: r.computed, To: to, Snapshot: r.retained.isSnapshot(to)})
-	return true
-}
-
-// nextSplit returns the next position at which a repeat of the prompt could resume:
-// the end of a chunk, or the last block before its final token. If every step ends
-// there, the same steps follow whichever cache served how much.
-func (s *Scheduler) nextSplit(r *Request) sdk.Tokens {
-	split := s.layout.ChunkEnd(s.layout.WholeChunks(r.computed))
-	if last := kv.RoundDown(r.PromptTokens-1, s.layout.HitAlignment); r.computed < last {
-		return min(split, last)
-	}
-	return split
-}
-
-// Complete takes the step's results: for each work that samples, the token at its
-// index. Only now is its KV computed, and so only now is it published or stored.
-// It returns the requests that gained a token, in a slice that is reused.
-func (s *Scheduler) Complete(tokens []kv.Token) (sampled []*Request) {
-	s.Counts.Steps++
-	sampled = s.scheduled[:0]
-	for i, r := range s.scheduled {
-		work := &s.step.Work[i]
-		r.computed = work.To
-		s.publish(r, work.From)
-		s.offer(r)
-		s.trim(r)
-		if work.To-work.From > 1 {
-			s.stuck = nil // It may find what was just published.
-		}
-		if work.Samples() {
-			s.Counts.OutputTokens++
-			sampled = append(sampled, r)
-			if r.Sequence.Append(tokens[i]); r.computed == r.lastPosition() {
-				s.end(r, Finished)
-			}
-		}
-	}
-	return sampled
-}
-
-// Retract stands in for Complete when the engine has lost the step and all that it
-// held. The batch goes back to the queue, and resumes from the prefix cache.
-func (s *Scheduler) Retract() {
-	for len(s.running) > 0 {
-		s.requeue(s.running[len(s.running)-1])
-	}
-}
-
-func (s *Scheduler) preempt(r *Request) {
-	s.Counts.Preemptions++
-	s.requeue(r)
-}
-
 // requeue sends a request back to the front of the queue with nothing: no blocks,
 // no reservation, and no memory of what the connector said.
 func (s *Scheduler) requeue(r *Request) {
-	s.detach(r)
-	r.State, s.waiting = Waiting, slices.Insert(s.waiting, 0, r)
+	s.forgetLookups(r)
+	s.backToQueue(r)
+}
+
+func (s *Scheduler) backToQueue(r *Request) {
+	s.free(r)
+	r.State = Waiting
+	s.waiting = slices.Insert(s.waiting, 0, r)
 }
 
 func (s *Scheduler) end(r *Request, state State) {
-	s.detach(r)
-	r.State, s.ended = state, append(s.ended, r)
-	switch state {
-	case Finished:
-		s.Counts.Finished++
-	case Aborted:
-		s.Counts.Aborted++
-	default:
-		s.Counts.Failed++
-	}
+	s.forgetLookups(r)
+	s.free(r)
+	r.State = state
+	s.ended = append(s.ended, r)
+	s.countEnd(r)
 }
 
-// detach is the one path on which a request gives back all that it holds.
-func (s *Scheduler) detach(r *Request) {
+// free is the one path on which a request leaves its queue and gives back its blocks.
+func (s *Scheduler) free(r *Request) {
 	switch r.State {
 	case Waiting:
 		s.waiting = without(s.waiting, r)
 	case Running:
 		s.running = without(s.running, r)
-		s.retired = append(s.retired, kv.Work{Sequence: r.Sequence, Tables: r.tables, To: r.computed})
+		s.retire(r)
 	default:
 		s.holding = without(s.holding, r)
 	}
-	if r.load != nil {
-		s.ledger.Abandon(r.load)
-	}
-	s.ledger.Withdraw(r.lookup.chunks)
-	s.ledger.Withdraw(r.lookup.tails)
-	s.release(r.tables)
-	r.tables, r.computed, r.load, r.lookup, s.stuck = nil, 0, nil, lookup{}, nil
+	s.abandonLoad(r)
+	s.cache.Free(r.tables)
+	r.tables = nil
+	r.computed = 0
+	r.follows = nil
+	s.noRoom = noRoom{}
+}
+
+// retire tells the engine to let go of what it holds of a running request.
+func (s *Scheduler) retire(r *Request) {
+	s.retired = append(s.retired, kv.Work{Sequence: r.Sequence, Tables: r.tables, To: r.computed})
 }
 
 // without removes r, cheaply if it is near the front of a long queue.

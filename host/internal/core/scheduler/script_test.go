@@ -14,7 +14,6 @@ import (
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
-	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -22,14 +21,17 @@ import (
 // must end with no wrong output, and with nothing held once its requests have ended.
 //
 //	host [KEY=VALUE...]   start a host with empty pools, on the same store; by default
-//	                      blocks=64 (of 4 tokens) chunk=8 seqs=4 budget=64 groups=full
+//	                      blocks=64 (of 4 tokens) chunk=8 seqs=4 budget=64 groups=full;
+//	                      pace=STEP+TOKEN gives the engine a time, so that loads race it
 //	add NAME PROMPT [out=1] [salt=] [adapter=] [load=] [offload=]    PROMPT is like x:16+y:4
 //	abort NAME..., finish NAME
 //	reset, pause, resume  empty the prefix cache; stop and start using the connector
 //	schedule, flush, complete    the parts of a step; complete flushes too
 //	retract               the engine loses the step, instead of completing it
-//	step [N]              all three
-//	reply ID [FAULT] [at=CHUNK]  the connector ends a call; see the faults in world_test.go
+//	step [N]              all three; with a pace, complete moves the clock
+//	reply OP CHUNK [FAULT] [at=CHUNK]   the connector ends its oldest such call with
+//	                      that chunk; see the faults in process_test.go
+//	beside                what the scheduler does while a step runs
 //	copy                  the host's pending copies end
 //	settle                an honest connector does all that it is asked, silently
 //	run [FAULT...]        step until all requests end; every call meets the faults
@@ -80,6 +82,12 @@ func (s *script) number(text string) int {
 	return n
 }
 
+func (s *script) duration(text string) time.Duration {
+	d, err := time.ParseDuration(text)
+	s.check(err)
+	return d
+}
+
 func (s *script) execute(words []string) {
 	var args []string
 	options := map[string]string{}
@@ -104,16 +112,22 @@ func (s *script) execute(words []string) {
 	case "reset":
 		s.scheduler.Reset()
 	case "pause":
-		s.ledger.Pause()
+		s.tracker.Pause()
 	case "resume":
-		s.ledger.Resume()
+		s.tracker.Resume()
 	case "schedule":
 		s.showSchedule()
 	case "flush":
-		s.showFlush()
+		s.session.Pump()
 	case "complete":
+		if len(s.step.Work) > 0 {
+			s.tick(s.stepTime(s.step))
+		}
 		s.complete(s.step)
-		s.showFlush()
+		s.session.Pump()
+	case "beside":
+		s.scheduler.Prefetch()
+		s.session.Pump()
 	case "retract":
 		s.scheduler.Retract()
 	case "step":
@@ -123,26 +137,21 @@ func (s *script) execute(words []string) {
 			}
 		}
 	case "reply":
-		s.replyTo(transfer.ID(s.number(args[0])), fault(append(args, "")[1]), options["at"])
-		s.showFlush()
+		s.replyTo(args[0], args[1], fault(append(args, "")[2]), options["at"])
+		s.session.Pump()
 	case "copy":
-		for len(s.copies) > 0 {
-			s.copy(0)
-		}
-		s.showFlush()
+		s.Wait()
+		s.session.Pump()
 	case "settle":
-		s.settle()
+		s.silently(s.settle)
 	case "run":
-		s.runWith(args)
+		s.silently(func() { s.runWith(args) })
 	case "tick":
-		d, err := time.ParseDuration(args[0])
-		s.check(err)
-		s.tick(d)
-		s.showFlush()
+		s.tick(s.duration(args[0]))
 	case "crash":
 		s.crash()
 	case "up":
-		s.ledger.Up()
+		s.up()
 	case "evict":
 		maps.DeleteFunc(s.store, func(key sdk.Key, _ []byte) bool { return slices.Contains(args, s.chunkNames[key]) })
 	case "status":
@@ -155,7 +164,7 @@ func (s *script) execute(words []string) {
 }
 
 func (s *script) host(options map[string]string) {
-	c, share, store := smallConfig(), 100.0, map[sdk.Key][]byte{}
+	c, store := smallConfig(), map[sdk.Key][]byte{}
 	if s.world != nil {
 		s.check(s.auditEnd())
 		store = s.store
@@ -182,8 +191,9 @@ func (s *script) host(options map[string]string) {
 			s.check(c.Connector.Role.UnmarshalText([]byte(value)))
 		case "window": // "narrow" holds one chunk each way
 			c.Connector.Window, c.Model.Groups[0].BytesPerToken = 0, 400
-		case "share":
-			share = float64(s.number(value)) / 100
+		case "pace":
+			step, token, _ := strings.Cut(value, "+")
+			c.Replay = config.Replay{StepMicros: float64(s.duration(step).Microseconds()), TokenMicros: float64(s.duration(token).Microseconds())}
 		case "groups", "splits":
 		default:
 			s.t.Fatalf("unknown setting %q", key)
@@ -201,8 +211,8 @@ func (s *script) host(options map[string]string) {
 			c.Model.Groups = append(c.Model.Groups, g)
 		}
 	}
-	s.world, s.names = newWorld(c, share, store), nil
-	s.scheduler.FixedSplits = options["splits"] == "fixed"
+	s.world, s.names = newWorld(c, options["splits"] == "fixed", store), nil
+	s.watch = s.show
 }
 
 func (s *script) addNamed(name, segments string, options map[string]string) {
@@ -231,14 +241,15 @@ func (s *script) addNamed(name, segments string, options map[string]string) {
 	}
 }
 
-func (s *script) replyTo(id transfer.ID, f fault, at string) {
-	i := slices.IndexFunc(s.calls, func(call transfer.Order) bool { return call.ID == id })
+func (s *script) replyTo(op, chunk string, f fault, at string) {
+	i := slices.IndexFunc(s.calls(), func(c *call) bool {
+		return c.Op.String() == op && slices.Contains(strings.Fields(s.describe(c.Chunks)), chunk)
+	})
 	if i < 0 {
-		s.ledger.Replied(id, nil, nil)
-		return
+		s.t.Fatalf("no %s of %s is open, after:\n%s", op, chunk, &s.output)
 	}
-	chunks := s.calls[i].Chunks
-	s.reply(i, func(n int) fault {
+	chunks := s.calls()[i].Chunks
+	s.process.reply(s.calls()[i], func(n int) fault {
 		if at != "" && s.chunkNames[chunks[n].Key] != at {
 			return honest
 		}
@@ -249,24 +260,24 @@ func (s *script) replyTo(id transfer.ID, f fault, at string) {
 // runWith takes faults like lookup:hit and load:error.
 func (s *script) runWith(faults []string) {
 	calls := map[string]int{}
-	for steps := 0; s.scheduler.Unfinished() > 0 || !s.ledger.Idle(); steps++ {
+	for steps := 0; s.scheduler.Unfinished() > 0 || !s.tracker.Idle(); steps++ {
 		if steps == 1000 {
 			s.t.Fatalf("the requests never end, after:\n%s", &s.output)
 		}
 		s.complete(s.schedule())
-		for s.flush(); len(s.calls)+len(s.copies) > 0; s.flush() {
+		for s.session.Pump(); len(s.calls())+len(s.copies) > 0; s.session.Pump() {
 			if len(s.copies) > 0 {
 				s.copy(0)
 				continue
 			}
-			op, f := s.calls[0].Op.String(), honest
+			op, f := s.calls()[0].Op.String(), honest
 			for _, candidate := range faults {
 				if rest, ok := strings.CutPrefix(candidate, op+":"); ok {
 					f = fault(rest)
 					calls[candidate]++
 				}
 			}
-			s.reply(0, func(int) fault { return f })
+			s.process.reply(s.calls()[0], func(int) fault { return f })
 		}
 		s.tick(time.Millisecond)
 	}
@@ -287,23 +298,21 @@ func (s *script) showSchedule() {
 	}
 }
 
-func (s *script) showFlush() {
-	orders := s.flush()
-	for _, hint := range orders.Hints {
-		s.say("hint %s", s.names[hint.ID-1])
-	}
-	for _, call := range orders.Calls {
-		s.say("%v #%d %s", call.Op, call.ID, s.describe(call.Chunks))
-	}
-	for _, id := range orders.Cancels {
-		s.say("cancel #%d", id)
-	}
-	for _, order := range orders.Copies {
-		s.say("copy for %v #%d %s", order.Op, order.ID, s.describe(order.Chunks))
+func (s *script) show(what string, chain uint64, chunks []sdk.Chunk) {
+	if what == "hint" {
+		s.say("hint %s", s.names[chain-1])
+	} else {
+		s.say("%s %s", what, s.describe(chunks))
 	}
 }
 
-func (s *script) describe(chunks []transfer.Chunk) string {
+func (s *script) silently(do func()) {
+	s.watch = func(string, uint64, []sdk.Chunk) {}
+	do()
+	s.watch = s.show
+}
+
+func (s *script) describe(chunks []sdk.Chunk) string {
 	var names []string
 	for _, chunk := range chunks {
 		name, ok := s.chunkNames[chunk.Key]
@@ -329,11 +338,11 @@ func (s *script) status() {
 		}
 		s.say("%s", line)
 	}
-	l, line := s.ledger.Counts, fmt.Sprintf("%d blocks held", s.pools.Held())
+	l, line := s.tracker.Counts, fmt.Sprintf("%d blocks held", s.cache.Held())
 	counts := map[string]int64{
 		"prompt tokens": s.scheduler.Counts.PromptTokens, "preemptions": s.scheduler.Counts.Preemptions,
 		"load failures": l.LoadFailures, "store failures": l.StoreFailures, "rejected": l.Rejected, "evicted": l.Evicted,
-		"dropped": l.Dropped, "timeouts": l.Timeouts, "stray replies": l.StrayReplies, "rests": l.Rests,
+		"dropped": l.Dropped, "timeouts": l.Timeouts, "overtaken": s.scheduler.Counts.OvertakenTokens, "breaker openings": l.BreakerOpenings,
 	}
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		if counts[name] > 0 {
@@ -344,15 +353,15 @@ func (s *script) status() {
 }
 
 func (s *script) stored() {
-	var chunks []transfer.Chunk
+	var chunks []sdk.Chunk
 	for key := range s.store {
-		chunks = append(chunks, transfer.Chunk{Key: key})
+		chunks = append(chunks, sdk.Chunk{Key: key})
 	}
-	order := func(chunk transfer.Chunk) string {
+	order := func(chunk sdk.Chunk) string {
 		request, rest, _ := strings.Cut(s.chunkNames[chunk.Key], ":")
 		end, group, _ := strings.Cut(rest, "/")
 		return fmt.Sprintf("%s %1s %5s", request, group, end)
 	}
-	slices.SortFunc(chunks, func(a, b transfer.Chunk) int { return strings.Compare(order(a), order(b)) })
+	slices.SortFunc(chunks, func(a, b sdk.Chunk) int { return strings.Compare(order(a), order(b)) })
 	s.say("stored [%s]", s.describe(chunks))
 }

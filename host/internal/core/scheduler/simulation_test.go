@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -12,7 +13,6 @@ import (
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
-	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
@@ -23,17 +23,20 @@ var (
 )
 
 func TestSimulation(t *testing.T) {
-	seen := map[string]int64{}
+	seen := map[string]int64{"races won": 0}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		w, err := simulate(seed)
+		if err == nil {
+			err = simulateRaces(seed, seen)
+		}
 		if err != nil {
 			t.Fatalf("seed %d: %v\nreplay it with: go test ./host/internal/core/scheduler -run Simulation -seed %[1]d -seeds 1", seed, err)
 		}
-		s, l := w.scheduler.Counts, w.ledger.Counts
+		s, l := w.scheduler.Counts, w.tracker.Counts
 		for name, n := range map[string]int64{
 			"finished": s.Finished, "aborted": s.Aborted, "failed": s.Failed, "preemptions": s.Preemptions,
 			"local hits": s.LocalHitTokens, "external hits": s.ExternalHitTokens, "load failures": l.LoadFailures,
-			"rejected": l.Rejected, "dropped": l.Dropped, "timeouts": l.Timeouts, "stray replies": l.StrayReplies, "rests": l.Rests,
+			"rejected": l.Rejected, "dropped": l.Dropped, "timeouts": l.Timeouts, "overtaken": s.OvertakenTokens, "breaker openings": l.BreakerOpenings,
 		} {
 			seen[name] += n
 		}
@@ -73,6 +76,9 @@ func randomConfig(random *rand.Rand) config.Config {
 	c.Scheduler.MaxNumSeqs, c.Scheduler.MaxNumBatchedTokens = 1+random.IntN(5), pick[sdk.Tokens](random, 3, 7, 16, 64)
 	c.Scheduler.LoadFailurePolicy = pick(random, config.Recompute, config.Recompute, config.Fail)
 	c.Connector.Window = pick[sdk.Size](random, 0, 32<<10)
+	if random.IntN(3) > 0 {
+		c.Replay = config.Replay{StepMicros: pick[float64](random, 0, 100, 10_000), TokenMicros: pick[float64](random, 10, 1000, 50_000)}
+	}
 	return c
 }
 
@@ -94,27 +100,19 @@ type simulation struct {
 	random *rand.Rand
 	// trouble is the chance of each kind of misbehaviour.
 	trouble float64
-	down    bool
-	// overdue holds when each cancelled call gets its process killed.
-	overdue map[transfer.ID]time.Time
-	// hung calls never get a reply.
-	hung map[transfer.ID]bool
 }
 
 // simulate runs two hosts in turn on one store, so that the second has much to load.
 func simulate(seed uint64) (w *world, err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v", cause)
-		}
-	}()
+	defer recoverAs(&err)
 	random := rand.New(rand.NewPCG(seed, 0))
 	c, store := randomConfig(random), map[sdk.Key][]byte{}
 	var history []*scheduler.Request
 	for _, trouble := range []float64{pick(random, 0, 0.1), pick(random, 0, 0.05, 0.2, 0.6)} {
-		w = newWorld(c, pick(random, 0.1, 0.5, 100), store)
-		w.scheduler.FixedSplits = random.IntN(3) == 0
-		s := simulation{world: w, random: random, trouble: trouble, overdue: map[transfer.ID]time.Time{}, hung: map[transfer.ID]bool{}}
+		w = newWorld(c, random.IntN(3) == 0, store)
+		w.concurrency = pick(random, 1, 2, 4, 16)
+		w.crash()
+		s := simulation{world: w, random: random, trouble: trouble}
 		if err := s.run(history); err != nil {
 			return w, err
 		}
@@ -137,7 +135,7 @@ func (s *simulation) run(history []*scheduler.Request) error {
 		if err := s.step(); err != nil {
 			return err
 		}
-		if len(s.requests) == arrivals && s.scheduler.Unfinished() == 0 && s.ledger.Idle() {
+		if len(s.requests) == arrivals && s.scheduler.Unfinished() == 0 && s.tracker.Idle() {
 			return s.auditEnd()
 		}
 	}
@@ -147,11 +145,22 @@ func (s *simulation) run(history []*scheduler.Request) error {
 func (s *simulation) chance(weight float64) bool { return s.random.Float64() < s.trouble*weight }
 
 func (s *simulation) step() error {
+	preemptions := s.scheduler.Counts.Preemptions
 	step := s.schedule()
-	if len(step.Work) == 0 && s.scheduler.Unfinished() > 0 && s.ledger.Idle() {
+	if len(step.Work) == 0 && s.scheduler.Unfinished() > 0 && s.tracker.Idle() {
 		return errors.New("requests wait, with no event or deadline to wake them")
 	}
+	if preemptions == s.scheduler.Counts.Preemptions {
+		if err := s.auditPromptness(step); err != nil {
+			return err
+		}
+	}
 	s.talk()
+	if len(step.Work) > 0 {
+		s.tick(s.stepTime(step))
+		s.scheduler.Prefetch()
+		s.talk()
+	}
 	if s.chance(0.05) {
 		s.scheduler.Retract()
 	} else {
@@ -159,54 +168,92 @@ func (s *simulation) step() error {
 	}
 	s.talk()
 	elapsed := time.Millisecond
-	if len(step.Work) == 0 && len(s.hung) > 0 || s.chance(0.05) {
+	if len(step.Work) == 0 && slices.ContainsFunc(s.calls(), func(c *call) bool { return c.hangs }) || s.chance(0.05) {
 		elapsed = pick(s.random, lookupTimeout, jobTimeout/3)
 	}
 	s.tick(elapsed)
 	return s.audit()
 }
 
-// talk plays the link, and a connector that is late, wrong, repetitive or dead.
+// talk plays a connector that is late, wrong or dead, and copies that take a while.
 func (s *simulation) talk() {
-	orders := s.flush()
-	for _, id := range orders.Cancels {
-		s.overdue[id] = s.now.Add(2 * time.Second)
-	}
-	for _, call := range orders.Calls {
-		if s.chance(0.1) {
-			s.hung[call.ID] = true
-		}
-	}
+	s.session.Pump()
 	for len(s.copies) > 0 && s.random.IntN(3) > 0 {
 		s.copy(s.random.IntN(len(s.copies)))
 	}
 	kill := s.chance(0.01)
-	for i := len(s.calls) - 1; i >= 0; i-- {
-		call := s.calls[i]
-		if deadline, cancelled := s.overdue[call.ID]; cancelled && s.now.After(deadline) {
+	for _, c := range slices.Backward(slices.Clone(s.calls())) {
+		c.hangs = c.hangs || c.sent.Equal(s.now) && s.chance(0.05)
+		if !c.cancelled.IsZero() && s.now.After(c.cancelled.Add(cancelGrace)) {
 			kill = true
 		}
-		if s.hung[call.ID] || s.random.IntN(3) == 0 {
-			continue
-		}
-		s.reply(i, s.faults(call))
-		if s.chance(0.3) {
-			s.ledger.Replied(pick(s.random, call.ID, call.ID+1000), make([]sdk.Result, len(call.Chunks)), nil)
+		if !c.hangs && s.random.IntN(3) > 0 {
+			s.process.reply(c, s.faults(c))
 		}
 	}
 	switch {
-	case s.down && s.random.IntN(3) == 0:
-		s.down = false
-		s.ledger.Up()
-	case !s.down && kill:
-		s.down = true
+	case s.process == nil && s.random.IntN(3) == 0:
+		s.up()
+	case s.process != nil && kill:
 		s.crash()
-		clear(s.hung)
+	}
+	s.session.Pump()
+}
+
+// simulateRaces sends stored prompts, one at a time, over a link whose speed, stalls
+// and faults change at random. None may take much longer than with no connector.
+func simulateRaces(seed uint64, seen map[string]int64) (err error) {
+	defer recoverAs(&err)
+	random := rand.New(rand.NewPCG(seed, 3))
+	c, fixedSplits := randomConfig(random), random.IntN(3) == 0
+	c.Replay = config.Replay{StepMicros: pick[float64](random, 0, 100, 10_000), TokenMicros: pick[float64](random, 10, 1000, 50_000)}
+	c.Scheduler.LoadFailurePolicy = config.Recompute
+	c.Cache.Blocks *= 3
+	tokens := sdk.Tokens(2 + random.IntN(120))
+	prompts := [][]kv.Token{distinctPrompt(0, tokens), distinctPrompt(1, tokens), distinctPrompt(2, tokens)}
+	store, cold, err := warm(c, fixedSplits, prompts...)
+	if err != nil {
+		return err
+	}
+	host := newTimed(newWorld(c, fixedSplits, store), link{})
+	host.concurrency = pick(random, 1, 2, 4, 16)
+	host.crash()
+	s := simulation{world: host.world, random: random}
+	scaled := func(d time.Duration) time.Duration {
+		return time.Duration(float64(d) * pick(random, 0, 0, 0.01, 0.1, 0.5, 1, 2, 30) * (0.5 + random.Float64()))
+	}
+	step := time.Duration(c.Replay.StepMicros+c.Replay.TokenMicros) * time.Microsecond
+	for i, prompt := range prompts {
+		if i == 0 || random.IntN(2) == 0 {
+			s.trouble = pick(random, 0, 0, 0.1, 0.5)
+			host.link = link{
+				latency: scaled(cold / 4), lookupLatency: scaled(cold / 20), perToken: scaled(cold / time.Duration(tokens)), queues: random.IntN(2) == 0,
+				hangs: func(*call) bool { return s.chance(0.3) }, faults: s.faults, crashes: s.chance(0.1),
+			}
+		}
+		host.pass(30*time.Millisecond + scaled(cold))
+		_, took, err := host.serve(prompt)
+		if err != nil {
+			return err
+		}
+		if took > cold*115/100+2*step {
+			return fmt.Errorf("prompt %d took %v, and %v with no connector; a step is %v", i, took, cold, step)
+		}
+		if took < cold*3/4 && host.scheduler.Counts.OvertakenTokens > 0 {
+			seen["races won"]++
+		}
+	}
+	return host.drain()
+}
+
+func recoverAs(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 	}
 }
 
 // faults spoils a call from some chunk on, or not at all. Loads suffer most.
-func (s *simulation) faults(call transfer.Order) func(int) fault {
+func (s *simulation) faults(call *call) func(int) fault {
 	kind, first, last := honest, s.random.IntN(len(call.Chunks)), len(call.Chunks)
 	switch {
 	case call.Op == client.OpLoad && s.chance(2):
@@ -228,7 +275,7 @@ func TestColdHostHitsThePromptEnd(t *testing.T) {
 	for seed := range uint64(1000) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		c, store := randomConfig(random), map[sdk.Key][]byte{}
-		c.Cache.Blocks = 200
+		c.Cache.Blocks, c.Replay = 200, config.Replay{}
 		var prompt []kv.Token
 		for range 1 + random.IntN(150) {
 			prompt = append(prompt, random.Uint32())
@@ -236,7 +283,7 @@ func TestColdHostHitsThePromptEnd(t *testing.T) {
 		var again *scheduler.Request
 		var w *world
 		for range 2 {
-			w = newWorld(c, 100, store)
+			w = newWorld(c, false, store)
 			again = w.add(prompt, 2, kv.Scope{})
 			if err := errors.Join(w.run(), w.auditEnd()); err != nil {
 				t.Fatalf("seed %d: %v", seed, err)
@@ -269,7 +316,7 @@ func TestEachTurnHitsTheLastTail(t *testing.T) {
 			for range 1 + random.IntN(60) {
 				history = append(history, random.Uint32())
 			}
-			w := newWorld(c, 100, store)
+			w := newWorld(c, false, store)
 			r := w.add(history, sdk.Tokens(1+random.IntN(9)), kv.Scope{})
 			if err := errors.Join(w.run(), w.auditEnd()); err != nil || r.ExternalHit != want {
 				t.Fatalf("seed %d, turn %d: hit %d of %d tokens, want %d; error: %v", seed, turn, r.ExternalHit, r.PromptTokens, want, err)

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -8,83 +9,174 @@ import (
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
-// job is one call, from the moment that it takes slots until it gives them back.
-type job struct {
-	Order
-	stage    stage
-	deadline time.Time
-	// askAgain is when a postponed lookup is sent.
-	askAgain time.Time
-	// A load job carries load.Chunks[offset:], and keeps their results while it copies.
-	load    *Load
-	offset  int
-	results []sdk.Result
+// ID names a job. It is never reused.
+type ID uint64
+
+// Job is a call to make, or the copy between memory and the window that goes with it.
+type Job struct {
+	ID     ID
+	Op     client.Op
+	Chain  uint64
+	Chunks []Chunk
 }
 
+// job is one call, from the moment that it takes slots until it gives them back.
+type job struct {
+	Job
+	stage    stage
+	sentAt   time.Time
+	deadline time.Time
+
+	// A lookup's keys match its chunks. If it is postponed, it is sent at askAgain.
+	keys     []*pendingKey
+	askAgain time.Time
+
+	// A load's indices say where in load.Chunks its chunks are. While it copies, it
+	// keeps the connector's results, and which of its chunks the copy has.
+	load    *Load
+	indices []int
+	results []sdk.Result
+	copied  []int
+
+	// flight is a load's or a store's part in measuring its source.
+	flight flight
+}
+
+// A store is copying, staged and then sent. A load is sent and then copying.
 type stage uint8
 
 const (
-	copying   stage = iota // the host is copying, and holds the blocks
-	ready                  // the next Flush sends it
+	copying   stage = iota // the host is copying, and pins the blocks
+	staged                 // a store is in the window, and waits for its turn
 	sent                   // the connector has the slots
 	cancelled              // it still has them, but nobody waits
 	postponed              // a lookup that was answered "pending"
 )
 
-func (l *Ledger) open(op client.Op, chunks []Chunk) *job {
-	l.lastID++
-	j := &job{Order: Order{ID: l.lastID, Op: op, Chunks: chunks}}
-	l.jobs = append(l.jobs, j)
+// isOpen reports whether the connector owes a reply.
+func (j *job) isOpen() bool { return j.stage == sent || j.stage == cancelled }
+
+func (j *job) hasDeadline() bool { return j.stage == sent || j.stage == postponed }
+
+func (t *Tracker) newJob(op client.Op, chunks []Chunk) *job {
+	t.lastID++
+	j := &job{Job: Job{ID: t.lastID, Op: op, Chunks: chunks}}
+	t.jobs = append(t.jobs, j)
 	return j
 }
 
-// send puts a job into the next batch.
-func (l *Ledger) send(j *job) {
-	j.stage = ready
-	l.orders.Calls = append(l.orders.Calls, j.Order)
+// send puts a call into the next batch.
+func (t *Tracker) send(j *job, deadline time.Time) {
+	j.stage = sent
+	j.sentAt = t.now
+	j.deadline = deadline
+	t.batch.Calls = append(t.batch.Calls, j.Job)
 }
 
-func (l *Ledger) cancel(j *job) {
+func (t *Tracker) jobDeadline() time.Time { return t.now.Add(t.config.JobTimeout) }
+
+func (t *Tracker) cancel(j *job) {
 	j.stage = cancelled
-	l.orders.Cancels = append(l.orders.Cancels, j.ID)
+	j.flight.cutShort(t.now)
+	t.batch.Cancels = append(t.batch.Cancels, j.ID)
 }
 
-func (l *Ledger) find(id ID) *job {
-	if i, ok := slices.BinarySearchFunc(l.jobs, id, func(j *job, id ID) int { return int(j.ID - id) }); ok {
-		return l.jobs[i]
+func (t *Tracker) find(id ID) *job {
+	i, found := slices.BinarySearchFunc(t.jobs, id, func(j *job, id ID) int { return cmp.Compare(j.ID, id) })
+	if !found {
+		return nil
 	}
-	return nil
+	return t.jobs[i]
 }
 
-func (l *Ledger) remove(j *job) {
-	l.jobs = slices.DeleteFunc(l.jobs, func(other *job) bool { return other == j })
+func (t *Tracker) count(op client.Op, stage stage) int {
+	n := 0
+	for _, j := range t.jobs {
+		if j.Op == op && j.stage == stage {
+			n++
+		}
+	}
+	return n
+}
+
+// hasTurn reports whether the connector can start another job for a source, or
+// another store. If leaveOne is set, these may not be all that it runs, so that
+// something quicker never waits behind them.
+func (t *Tracker) hasTurn(from *source, leaveOne bool) bool {
+	all := 0
+	own := 0
+	for _, j := range t.jobs {
+		if j.isOpen() && j.flight.source != nil {
+			all++
+			if j.flight.source == from {
+				own++
+			}
+		}
+	}
+	if leaveOne && t.concurrency > 2 && t.config.FixedJobs == 0 && own >= t.concurrency-1 {
+		return false
+	}
+	return all < t.concurrency
+}
+
+func (t *Tracker) remove(j *job) {
+	t.jobs = slices.DeleteFunc(t.jobs, func(other *job) bool { return other == j })
 }
 
 // close is the one path on which a job's slots come back.
-func (l *Ledger) close(j *job) {
-	l.remove(j)
+func (t *Tracker) close(j *job) {
+	t.remove(j)
+	j.flight.land(t.now, 0)
 	for _, chunk := range j.Chunks {
 		switch j.Op {
 		case client.OpLoad:
-			l.loads.slots.release(chunk.Slot)
+			t.loads.slots.release(chunk.Slot)
 		case client.OpStore:
-			l.stores.slots.release(chunk.Slot)
-			delete(l.stores.keys, chunk.Key)
+			t.stores.slots.release(chunk.Slot)
+			delete(t.stores.keys, chunk.Key)
 		}
 	}
 }
 
-func (l *Ledger) payload(chunk Chunk) int {
-	return len(chunk.Blocks) * l.layout.Groups[chunk.Group].BlockBytes
-}
-
-func (l *Ledger) hold(chunk Chunk)    { l.pools[chunk.Group].Hold(chunk.Blocks...) }
-func (l *Ledger) release(chunk Chunk) { l.pools[chunk.Group].Release(chunk.Blocks...) }
-
-func (l *Ledger) releaseCopied(j *job) {
+func (t *Tracker) unpinCopied(j *job) {
 	for i, chunk := range slices.Backward(j.Chunks) {
-		if j.Op == client.OpStore || j.results[i].Outcome == sdk.Loaded {
-			l.release(chunk)
+		if _, copied := slices.BinarySearch(j.copied, i); copied || j.Op == client.OpStore {
+			t.pinner.Unpin(chunk.Group, chunk.Blocks)
 		}
 	}
+}
+
+// Delete drops keys at the connector. A store of one of them waits until that has ended.
+func (t *Tracker) Delete(chunks []Chunk) {
+	if !t.up || len(chunks) == 0 {
+		return
+	}
+	keys := make([]Chunk, len(chunks))
+	for i, chunk := range chunks {
+		keys[i] = Chunk{Key: chunk.Key, Group: chunk.Group, Position: chunk.Position}
+	}
+	t.send(t.newJob(client.OpDelete, keys), t.jobDeadline())
+}
+
+// beingDeleted reports whether an open delete has one of the chunks' keys.
+func (t *Tracker) beingDeleted(chunks []Chunk) bool {
+	for _, j := range t.jobs {
+		if j.Op != client.OpDelete {
+			continue
+		}
+		for _, deleted := range j.Chunks {
+			if slices.ContainsFunc(chunks, func(chunk Chunk) bool { return chunk.Key == deleted.Key }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func totalBytes(chunks []Chunk) int {
+	bytes := 0
+	for _, chunk := range chunks {
+		bytes += chunk.Bytes
+	}
+	return bytes
 }

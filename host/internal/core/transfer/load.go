@@ -1,153 +1,374 @@
 package transfer
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
+	"github.com/kvhost/kvhost/sdk/supervise"
+)
+
+const mostProbeChunks = 4
+
+// ChunkState is what has become of one chunk of a load.
+type ChunkState uint8
+
+// A chunk is Wanted until it reaches one of the other states, and then stays in that.
+const (
+	Wanted   ChunkState = iota
+	Verified            // its bytes are in its blocks, and matched their seal
+	Lost                // the connector no longer has it, or has it damaged
+	Dropped             // it was given up on; the connector may still have it
 )
 
 // Load brings chunks into blocks that only their requester can see. The requester
-// holds those blocks until the load is Done or abandoned; from then on nothing
-// writes to them but a copy under way, which holds them itself.
+// holds a chunk's blocks while it is Wanted. From then on nothing writes to them but
+// a copy under way, which pins them itself.
 type Load struct {
+	// Chunks are sent in order, and States matches them.
 	Chunks []Chunk
-	// Verified says which chunks arrived and matched their seals.
-	Verified []bool
-	Done     bool
+	States []ChunkState
 	// Faulted is set if something went wrong, as opposed to a chunk having been
 	// evicted since the lookup.
 	Faulted bool
+	// GivenUp is set if the tracker dropped chunks, after a failed call or at the deadline.
+	GivenUp bool
 
-	next    int // the first chunk without a slot
-	running int // jobs
+	options  LoadOptions
+	deadline time.Time
+	// next is the first chunk that has not been sent or passed over.
+	next    int
+	started bool
+	// wanted counts the Wanted chunks, and wantedBytes their bytes.
+	wanted      int
+	wantedBytes int
+	// verified lists the chunks that TakeVerified has not returned yet.
+	verified []int
+}
+
+// LoadOptions says how a load's requester is going to wait for it.
+type LoadOptions struct {
+	// Interval is for a requester that uses chunks as they come. Jobs are sized to
+	// arrive about that often, and the load has no deadline but those of its jobs.
+	// With 0, jobs are large, and the whole load is given up after the job timeout.
+	Interval time.Duration
+}
+
+func newLoad(chunks []Chunk) *Load {
+	return &Load{Chunks: chunks, States: make([]ChunkState, len(chunks)), wanted: len(chunks), wantedBytes: totalBytes(chunks)}
+}
+
+// Done reports whether no chunk is Wanted any more.
+func (l *Load) Done() bool { return l.wanted == 0 }
+
+// Started reports whether any of it has been sent.
+func (l *Load) Started() bool { return l.started }
+
+// TakeVerified returns the indices of the chunks verified since the last call.
+func (l *Load) TakeVerified() []int {
+	verified := l.verified
+	l.verified = nil
+	return verified
+}
+
+func (l *Load) hasUnsent() bool {
+	for l.next < len(l.Chunks) && l.States[l.next] != Wanted {
+		l.next++
+	}
+	return l.next < len(l.Chunks)
 }
 
 type loads struct {
-	waiting []*Load
+	// active are those that are not Done, oldest first.
+	active  []*Load
 	slots   slots
-	breaker breaker
+	breaker supervise.Breaker
 }
 
-// CanLoad reports whether lookups and loads are worth starting.
-func (l *Ledger) CanLoad() bool {
-	return l.up && !l.paused && l.config.Role.Loads() && !l.lookups.breaker.resting(l.now) && !l.loads.breaker.resting(l.now)
-}
-
-// Load starts a load, which streams through the window in the order of its chunks.
-// The caller has checked CanLoad.
-func (l *Ledger) Load(chunks []Chunk) *Load {
-	load := &Load{Chunks: chunks, Verified: make([]bool, len(chunks))}
-	l.loads.waiting = append(l.loads.waiting, load)
+// StartLoad takes over at least one chunk. The caller has checked CanLoad.
+func (t *Tracker) StartLoad(chunks []Chunk, options LoadOptions) *Load {
+	load := newLoad(chunks)
+	load.options = options
+	if options.Interval == 0 {
+		load.deadline = t.jobDeadline()
+	}
+	t.loads.active = append(t.loads.active, load)
 	return load
 }
 
-// Abandon ends a load whose requester is gone.
-func (l *Ledger) Abandon(load *Load) { l.finishLoad(load, false) }
+// Probe measures the source of some chunks by loading a few of them into nothing,
+// unless it is busy or was probed a moment ago. It is how a source that was judged too
+// slow to use gets another chance, without a request waiting for it.
+func (t *Tracker) Probe(chunks []Chunk) {
+	const interval = time.Second
+	from := t.source(chunks[0].Source)
+	if !t.CanLoad() || from.openJobs > 0 || t.now.Before(from.nextProbe) {
+		return
+	}
+	from.nextProbe = t.now.Add(interval)
+	chunks = slices.Clone(chunks[:min(len(chunks), max(t.concurrency-1, 1), mostProbeChunks)])
+	for i := range chunks {
+		chunks[i].Blocks = []kv.Block{kv.NoBlock}
+	}
+	t.StartLoad(chunks, LoadOptions{})
+}
 
-func (l *Ledger) flushLoads() {
-	for len(l.loads.waiting) > 0 {
-		load := l.loads.waiting[0]
-		chunks := l.assignSlots(&l.loads.slots, load.Chunks[load.next:])
-		if len(chunks) == 0 {
-			return
+// Shared returns a load that has little else to bring but some of these chunks, so
+// that waiting for it is better than loading them twice; nil if there is none.
+func (t *Tracker) Shared(chunks []Chunk) *Load {
+	if len(t.loads.active) == 0 {
+		return nil
+	}
+	keys := make(map[sdk.Key]bool, len(chunks))
+	for _, chunk := range chunks {
+		keys[chunk.Key] = true
+	}
+	for _, load := range t.loads.active {
+		shared := 0
+		for i, chunk := range load.Chunks {
+			if load.States[i] == Wanted && keys[chunk.Key] && slices.Max(chunk.Blocks) != kv.NoBlock {
+				shared += chunk.Bytes
+			}
 		}
-		j := l.open(client.OpLoad, chunks)
-		j.load, j.offset = load, load.next
-		l.send(j)
-		load.running++
-		if load.next += len(chunks); load.next == len(load.Chunks) {
-			l.stopWaiting(load)
+		if 2*shared >= load.wantedBytes {
+			return load
+		}
+	}
+	return nil
+}
+
+// Drop gives up on one chunk, whose blocks the requester may then release. A job
+// that carries it goes on until CancelUnwanted, and so still measures its source.
+func (t *Tracker) Drop(load *Load, i int) { t.settle(load, i, Dropped) }
+
+// Abandon drops every chunk of a load, and cancels its jobs.
+func (t *Tracker) Abandon(load *Load) {
+	for i := range load.Chunks {
+		t.Drop(load, i)
+	}
+	t.cancelWhere(func(j *job) bool { return j.load == load })
+}
+
+// AbandonLoads abandons them all, probes too.
+func (t *Tracker) AbandonLoads() {
+	for len(t.loads.active) > 0 {
+		t.Abandon(t.loads.active[0])
+	}
+}
+
+// CancelUnwanted cancels the jobs whose chunks have all been dropped.
+func (t *Tracker) CancelUnwanted() {
+	t.cancelWhere(func(j *job) bool {
+		return !slices.ContainsFunc(j.indices, func(i int) bool { return j.load.States[i] == Wanted })
+	})
+}
+
+func (t *Tracker) cancelWhere(matches func(*job) bool) {
+	for _, j := range t.jobs {
+		if j.Op == client.OpLoad && j.stage == sent && matches(j) {
+			t.cancel(j)
 		}
 	}
 }
 
-func (l *Ledger) loadEnded(j *job, results []sdk.Result, err error) {
-	if err != nil || j.stage == cancelled || j.load.Done {
-		if err != nil {
-			l.fail(j, err)
+func (t *Tracker) expireLoads() {
+	for i := len(t.loads.active) - 1; i >= 0; i-- {
+		load := t.loads.active[i]
+		if !load.deadline.IsZero() && !t.now.Before(load.deadline) {
+			load.GivenUp = true
+			t.Abandon(load)
 		}
-		l.close(j)
+	}
+}
+
+// settle is the one path on which a chunk stops being Wanted.
+func (t *Tracker) settle(load *Load, i int, state ChunkState) {
+	if load.States[i] != Wanted {
 		return
 	}
-	j.stage, j.results = copying, results
-	scatter := Order{ID: j.ID, Op: client.OpLoad}
-	for i, chunk := range j.Chunks {
-		if results[i].Outcome == sdk.Loaded {
-			l.hold(chunk)
+	load.States[i] = state
+	load.wanted--
+	load.wantedBytes -= load.Chunks[i].Bytes
+	if state == Verified {
+		load.verified = append(load.verified, i)
+	}
+	if load.Done() {
+		t.loads.active = slices.DeleteFunc(t.loads.active, func(other *Load) bool { return other == load })
+	}
+}
+
+// flushLoads gives each turn to the load with the least left, so that a short one
+// never waits for a long one.
+func (t *Tracker) flushLoads() {
+	for {
+		var shortest *Load
+		for _, load := range t.loads.active {
+			if !load.hasUnsent() || shortest != nil && shortest.wantedBytes <= load.wantedBytes {
+				continue
+			}
+			from := t.source(load.Chunks[load.next].Source)
+			if t.hasTurn(from, len(t.sources) > 1) && t.loadJobBytes(load, from) > 0 {
+				shortest = load
+			}
+		}
+		if shortest == nil || !t.sendLoadJob(shortest) {
+			return
+		}
+	}
+}
+
+// loadJobBytes sizes a load's next job, or returns 0 if that should wait. Jobs that
+// share a link end together, so a raced load keeps only one round of them open.
+func (t *Tracker) loadJobBytes(load *Load, from *source) int {
+	const oneChunk = 1
+	if load.options.Interval == 0 {
+		return t.bulkJobBytes(from)
+	}
+	round := t.roundBytes(from, load.options.Interval)
+	if from.bandwidth == 0 {
+		round = load.wantedBytes / 8
+	}
+	switch {
+	case from.openJobs == 0 && load.wantedBytes > round:
+		return oneChunk // By itself, it shows the source's latency.
+	case from.openJobs >= 2 && from.openBytes >= round:
+		return 0
+	}
+	return max(t.jobBytes(round), oneChunk)
+}
+
+// sendLoadJob sends a load's next chunks from one source, if the window has room.
+func (t *Tracker) sendLoadJob(load *Load) bool {
+	name := load.Chunks[load.next].Source
+	from := t.source(name)
+	size := jobSize{limit: t.loadJobBytes(load, from)}
+	var indices []int
+	for load.hasUnsent() {
+		chunk := &load.Chunks[load.next]
+		if chunk.Source != name || !size.fits(*chunk) || !t.loads.slots.assign(chunk) {
+			break
+		}
+		size.add(*chunk)
+		indices = append(indices, load.next)
+		load.next++
+	}
+	if len(indices) == 0 {
+		return false
+	}
+
+	// Whatever the load's order, a call lists each group's chunks by position.
+	slices.SortFunc(indices, func(a, b int) int {
+		return cmp.Or(cmp.Compare(load.Chunks[a].Group, load.Chunks[b].Group), cmp.Compare(load.Chunks[a].Position, load.Chunks[b].Position))
+	})
+	chunks := make([]Chunk, len(indices))
+	for n, i := range indices {
+		chunks[n] = load.Chunks[i]
+	}
+	j := t.newJob(client.OpLoad, chunks)
+	j.load = load
+	j.indices = indices
+	j.flight = from.takeOff(t.now, size.bytes)
+	load.started = true
+	t.send(j, t.jobDeadline())
+	return true
+}
+
+func (t *Tracker) loadEnded(j *job, results []sdk.Result, err error) {
+	if j.stage == cancelled {
+		t.close(j)
+		return
+	}
+	if err != nil {
+		t.loadFailed(j)
+		t.close(j)
+		return
+	}
+	scatter := Job{ID: j.ID, Op: client.OpLoad}
+	delivered := 0
+	for n, chunk := range j.Chunks {
+		if results[n].Outcome != sdk.Loaded {
+			continue
+		}
+		delivered += chunk.Bytes
+		if j.load.States[j.indices[n]] == Wanted {
+			t.pinner.Pin(chunk.Group, chunk.Blocks)
+			j.copied = append(j.copied, n)
 			scatter.Chunks = append(scatter.Chunks, chunk)
 		}
 	}
-	l.orders.Copies = append(l.orders.Copies, scatter)
+	j.flight.land(t.now, delivered)
+	j.stage = copying
+	j.results = results
+	t.batch.Copies = append(t.batch.Copies, scatter)
 }
 
-func (l *Ledger) scattered(j *job, verified []bool) {
+// loadFailed follows a call that failed as a whole. The rest of its load is not
+// sent, since the connector is unlikely to do better with that.
+func (t *Tracker) loadFailed(j *job) {
+	load := j.load
+	if !load.Done() {
+		load.GivenUp = true
+		t.fault(load)
+	}
+	for _, i := range j.indices {
+		t.Drop(load, i)
+	}
+	for i := load.next; i < len(load.Chunks); i++ {
+		t.Drop(load, i)
+	}
+}
+
+// fault counts a load once, so that one damaged prompt cannot open the circuit breaker.
+func (t *Tracker) fault(load *Load) {
+	if !load.Faulted {
+		load.Faulted = true
+		t.Counts.LoadFailures++
+		t.record(&t.loads.breaker, false)
+	}
+}
+
+// loadCopied settles a job's chunks. A gap does not end the load: the chunks on
+// both sides of it are still of use, and damaged ones must all be found.
+func (t *Tracker) loadCopied(j *job, verified []bool) {
+	load := j.load
 	var rejected []Chunk
-	load, faulted, whole := j.load, false, true
-	for i, chunk := range j.Chunks {
-		result, ok := j.results[i], false
+	for k, n := range j.copied {
+		if verified[k] {
+			t.countLoaded(j.Chunks[n], j.results[n].Source)
+			t.settle(load, j.indices[n], Verified)
+			continue
+		}
+		rejected = append(rejected, j.Chunks[n])
+		t.fault(load)
+		t.settle(load, j.indices[n], Lost)
+	}
+	for n, result := range j.results {
 		if result.Outcome == sdk.Loaded {
-			ok, verified = verified[0], verified[1:]
+			continue
 		}
-		switch {
-		case ok:
-			l.countLoaded(chunk, result.Source)
-		case result.Outcome == sdk.Missing:
-			l.Counts.Evicted++
-		case result.Outcome == sdk.Loaded:
-			rejected = append(rejected, Chunk{Key: chunk.Key, Group: chunk.Group, Position: chunk.Position})
-			fallthrough
-		default:
-			faulted = true
+		if result.Outcome == sdk.Missing {
+			t.Counts.Evicted++
+		} else {
+			t.fault(load)
 		}
-		load.Verified[j.offset+i], whole = ok && !load.Done, whole && ok
+		t.settle(load, j.indices[n], Lost)
 	}
-	l.close(j)
-	l.record(&l.loads.breaker, !faulted)
-	if len(rejected) > 0 {
-		// Deleted at the source, so that the next store heals the key.
-		l.Counts.Rejected += int64(len(rejected))
-		l.send(l.open(client.OpDelete, rejected))
+	t.close(j)
+	if !load.Faulted {
+		t.record(&t.loads.breaker, true)
 	}
-	if load.Done {
-		return
-	}
-	if !whole {
-		// Nothing after a gap is of use, but jobs before it may still be running.
-		load.next, load.Faulted = len(load.Chunks), load.Faulted || faulted
-		l.stopWaiting(load)
-	}
-	if load.running--; load.running == 0 && load.next == len(load.Chunks) {
-		l.finishLoad(load, false)
-	}
+	// Deleted at the source, so that the next store heals the key.
+	t.Counts.Rejected += int64(len(rejected))
+	t.Delete(rejected)
 }
 
-func (l *Ledger) countLoaded(chunk Chunk, source string) {
-	const mostSources = 256 // The names are the connector's, so they are bounded here.
-	bytes, bySource := int64(l.payload(chunk)), l.Counts.LoadedBytesBySource
-	l.Counts.LoadedBytes[chunk.Group] += bytes
+func (t *Tracker) countLoaded(chunk Chunk, source string) {
+	bySource := t.Counts.LoadedBytesBySource
+	t.Counts.LoadedBytes[chunk.Group] += int64(chunk.Bytes)
 	if source != "" && (len(bySource) < mostSources || bySource[source] > 0) {
-		bySource[source] += bytes
-	}
-}
-
-func (l *Ledger) finishLoad(load *Load, faulted bool) {
-	if load.Done {
-		return
-	}
-	load.Done, load.Faulted = true, load.Faulted || faulted
-	if load.Faulted {
-		l.Counts.LoadFailures++
-	}
-	l.stopWaiting(load)
-}
-
-func (l *Ledger) stopWaiting(load *Load) {
-	l.loads.waiting = slices.DeleteFunc(l.loads.waiting, func(other *Load) bool { return other == load })
-}
-
-func (l *Ledger) failWaitingLoads() {
-	for len(l.loads.waiting) > 0 {
-		l.finishLoad(l.loads.waiting[0], true)
+		bySource[source] += int64(chunk.Bytes)
 	}
 }

@@ -1,202 +1,315 @@
 package transfer
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
+	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
-// pendingDelay is the pause before a key that was pending is asked for again.
-const pendingDelay = 2 * time.Millisecond
+// Keys go to the connector in slices, the heads of all prompts first, and each slice
+// has the lookup timeout to itself. Slices grow while they are answered quickly. So a
+// store that is slow for each key still answers a long prompt, and one that hangs
+// part of the way leaves a prefix.
+const (
+	leastSliceKeys = 64
+	mostSliceKeys  = 4096
+	openSlices     = 4
+	// pendingDelay is the pause before a key that was pending is asked for again.
+	pendingDelay = 2 * time.Millisecond
+)
 
-// Query is one request's interest in a list of keys. A nil Query has no hits.
-type Query struct {
-	chunks     []sdk.Chunk
-	hits       []bool
+// Lookup is one request's interest in a list of keys. A nil Lookup has no answers.
+type Lookup struct {
+	chunks []sdk.Chunk
+	// answers are sdk.Hit, sdk.Miss, or neither while there is none.
+	answers    []sdk.Result
 	unanswered int
+	// givenUp is set once no more of its keys will be sent.
+	givenUp   bool
+	withdrawn bool
 	// chain, if not 0, makes the keys an eviction hint too.
 	chain uint64
 }
 
 // Done reports whether every key has an answer, or has been given up on.
-func (q *Query) Done() bool { return q == nil || q.unanswered == 0 }
+func (l *Lookup) Done() bool { return l == nil || l.unanswered == 0 || l.givenUp }
+
+// Answered returns how many keys have an answer. Late ones count, even after Done.
+func (l *Lookup) Answered() int {
+	if l == nil {
+		return 0
+	}
+	return len(l.chunks) - l.unanswered
+}
 
 // Hit reports whether the connector said that it has the i-th key.
-func (q *Query) Hit(i int) bool { return q != nil && i < len(q.hits) && q.hits[i] }
+func (l *Lookup) Hit(i int) bool { return l.answer(i).Outcome == sdk.Hit }
 
-// Forget withdraws the hits on keys that could not be loaded after all.
-func (q *Query) Forget(keys map[sdk.Key]bool) {
-	for i := 0; q != nil && i < len(q.chunks); i++ {
-		q.hits[i] = q.hits[i] && !keys[q.chunks[i].Key]
+// Miss reports whether it said that it lacks the key. Without an answer, a key is neither.
+func (l *Lookup) Miss(i int) bool { return l.answer(i).Outcome == sdk.Miss }
+
+// Source returns where the connector said that a hit is; empty if it did not say.
+func (l *Lookup) Source(i int) string { return l.answer(i).Source }
+
+func (l *Lookup) answer(i int) sdk.Result {
+	if l == nil || i >= len(l.answers) {
+		return sdk.Result{}
+	}
+	return l.answers[i]
+}
+
+// Forget turns the hits on keys that could not be loaded after all into misses.
+func (l *Lookup) Forget(keys map[sdk.Key]bool) {
+	if l == nil {
+		return
+	}
+	for i, chunk := range l.chunks {
+		if keys[chunk.Key] && l.Hit(i) {
+			l.answers[i] = sdk.Result{Outcome: sdk.Miss}
+		}
 	}
 }
 
 type lookups struct {
-	// questions holds only keys without an answer. An answer goes to those who
-	// waited for it and is not kept, so a newer request never gets a stale miss.
-	questions map[sdk.Key]*question
-	unsent    []*question
+	// pending holds only keys without an answer. An answer goes to those who waited
+	// for it and is not kept, so a newer request never gets a stale miss.
+	pending map[sdk.Key]*pendingKey
+	unsent  []*pendingKey
 	// missed holds who was told "miss", so that a request that waits long in the
 	// queue still learns of what this host stores meanwhile.
-	missed  map[sdk.Key][]asker
-	hints   []*Query
-	breaker breaker
+	missed    map[sdk.Key][]waiter
+	hints     []*Lookup
+	sliceKeys int
+	// latency is how long a slice has lately taken.
+	latency time.Duration
+	breaker supervise.Breaker
 }
 
-type question struct {
-	chunk  sdk.Chunk
-	askers []asker
-	// generation is the call whose answer counts; 0 until the question is sent.
-	generation ID
+// pendingKey is one generation of the question for a key. Once all its waiters have
+// left, the next to ask starts another, which the old answer cannot reach.
+type pendingKey struct {
+	chunk   sdk.Chunk
+	waiters []waiter
 }
 
-type asker struct {
-	query *Query
-	index int
+type waiter struct {
+	lookup *Lookup
+	index  int
 }
 
-// Ask starts a lookup, sharing keys that others already wait for. With a chain id,
-// the keys also go to the connector as that request's eviction hint.
-func (l *Ledger) Ask(chunks []sdk.Chunk, chain uint64) *Query {
-	query := &Query{chunks: chunks, hits: make([]bool, len(chunks)), chain: chain}
-	if l.up && chain != 0 && len(chunks) > 0 {
-		l.lookups.hints = append(l.lookups.hints, query)
+// CanLoad reports whether lookups and loads are worth starting.
+func (t *Tracker) CanLoad() bool {
+	return t.up && !t.paused && t.config.Role.Loads() && !t.lookups.breaker.IsOpen(t.now) && !t.loads.breaker.IsOpen(t.now)
+}
+
+// LookupLatency returns how long the connector has lately taken to answer.
+func (t *Tracker) LookupLatency() time.Duration { return t.lookups.latency }
+
+// StartLookup asks for keys, head first, sharing those that others already wait for.
+// With a chain id, they also go to the connector as that request's eviction hint.
+// The caller must Withdraw the lookup.
+func (t *Tracker) StartLookup(chunks []sdk.Chunk, chain uint64) *Lookup {
+	lookup := &Lookup{chunks: chunks, answers: make([]sdk.Result, len(chunks)), unanswered: len(chunks), chain: chain}
+	if t.up && chain != 0 && len(chunks) > 0 {
+		t.lookups.hints = append(t.lookups.hints, lookup)
 	}
-	if !l.CanLoad() {
-		return query
+	if !t.CanLoad() {
+		lookup.givenUp = true
+		return lookup
 	}
-	query.unanswered = len(chunks)
 	for i, chunk := range chunks {
-		q := l.lookups.questions[chunk.Key]
-		if q == nil {
-			q = &question{chunk: chunk}
-			l.lookups.questions[chunk.Key], l.lookups.unsent = q, append(l.lookups.unsent, q)
+		key := t.lookups.pending[chunk.Key]
+		if key == nil {
+			key = &pendingKey{chunk: chunk}
+			t.lookups.pending[chunk.Key] = key
+			t.lookups.unsent = append(t.lookups.unsent, key)
 		}
-		q.askers = append(q.askers, asker{query, i})
+		key.waiters = append(key.waiters, waiter{lookup, i})
 	}
-	return query
+	return lookup
 }
 
-// Withdraw ends a request's interest. Keys that nobody else waits for are not
-// sent, and if they have been, their answers are dropped.
-func (l *Ledger) Withdraw(query *Query) {
-	l.lookups.hints = slices.DeleteFunc(l.lookups.hints, func(hint *Query) bool { return hint == query })
-	if query == nil {
+// Withdraw ends a request's interest. Keys that nobody else waits for are not sent,
+// and if they have been, their answers are dropped.
+func (t *Tracker) Withdraw(lookup *Lookup) {
+	if lookup == nil {
 		return
 	}
-	query.unanswered = 0
-	own := func(a asker) bool { return a.query == query }
-	for _, chunk := range query.chunks {
-		if q := l.lookups.questions[chunk.Key]; q != nil {
-			if q.askers = slices.DeleteFunc(q.askers, own); len(q.askers) == 0 {
-				delete(l.lookups.questions, chunk.Key)
+	t.lookups.hints = slices.DeleteFunc(t.lookups.hints, func(hint *Lookup) bool { return hint == lookup })
+	lookup.withdrawn = true
+	lookup.givenUp = true
+	own := func(w waiter) bool { return w.lookup == lookup }
+	for i, chunk := range lookup.chunks {
+		if lookup.Miss(i) {
+			t.lookups.missed[chunk.Key] = slices.DeleteFunc(t.lookups.missed[chunk.Key], own)
+			if len(t.lookups.missed[chunk.Key]) == 0 {
+				delete(t.lookups.missed, chunk.Key)
+			}
+		} else if key := t.lookups.pending[chunk.Key]; key != nil {
+			key.waiters = slices.DeleteFunc(key.waiters, own)
+			if len(key.waiters) == 0 {
+				t.retire(key)
 			}
 		}
-		if others := slices.DeleteFunc(l.lookups.missed[chunk.Key], own); len(others) > 0 {
-			l.lookups.missed[chunk.Key] = others
-		} else {
-			delete(l.lookups.missed, chunk.Key)
+	}
+}
+
+// retire lets nobody else join a generation.
+func (t *Tracker) retire(key *pendingKey) {
+	if t.lookups.pending[key.chunk.Key] == key {
+		delete(t.lookups.pending, key.chunk.Key)
+	}
+}
+
+// markStored turns the misses on a key into hits, and answers those who wait for it.
+func (t *Tracker) markStored(key sdk.Key) {
+	hit := sdk.Result{Outcome: sdk.Hit}
+	for _, w := range t.lookups.missed[key] {
+		w.lookup.answers[w.index] = hit
+	}
+	delete(t.lookups.missed, key)
+	if pending := t.lookups.pending[key]; pending != nil {
+		t.answer(pending, hit)
+	}
+}
+
+func (t *Tracker) flushLookups() {
+	for _, lookup := range t.lookups.hints {
+		t.batch.Hints = append(t.batch.Hints, sdk.Chain{ID: lookup.chain, Chunks: lookup.chunks})
+	}
+	t.lookups.hints = nil
+
+	for {
+		i := slices.IndexFunc(t.jobs, func(j *job) bool { return j.stage == postponed && !t.now.Before(j.askAgain) })
+		if i < 0 {
+			break
 		}
+		j := t.jobs[i]
+		t.close(j)
+		t.sendSlice(t.awaited(j.keys), j.deadline)
 	}
-}
 
-// stored turns the misses on a key into hits.
-func (l *Ledger) stored(key sdk.Key) {
-	for _, a := range l.lookups.missed[key] {
-		a.query.hits[a.index] = true
-	}
-	delete(l.lookups.missed, key)
-}
-
-func (l *Ledger) flushLookups() {
-	for _, query := range l.lookups.hints {
-		l.orders.Hints = append(l.orders.Hints, sdk.Chain{ID: query.chain, Chunks: query.chunks})
-	}
-	l.lookups.hints = nil
-
-	l.sendQuestions(l.lookups.unsent, time.Time{})
-	l.lookups.unsent = nil
-	for _, j := range slices.Clone(l.jobs) {
-		if j.stage == postponed && !l.now.Before(j.askAgain) {
-			l.close(j)
-			l.sendQuestions(l.openQuestions(j), j.deadline)
-		}
-	}
-}
-
-// sendQuestions starts a lookup, whose deadline is zero unless it asks again.
-func (l *Ledger) sendQuestions(questions []*question, deadline time.Time) {
-	questions = slices.DeleteFunc(questions, func(q *question) bool { return len(q.askers) == 0 })
-	if len(questions) == 0 {
+	if len(t.lookups.unsent) == 0 {
 		return
 	}
-	j := l.open(client.OpLookup, make([]Chunk, len(questions)))
-	for i, q := range questions {
-		q.generation, j.Chunks[i] = j.ID, Chunk{Key: q.chunk.Key, Group: q.chunk.Group, Position: q.chunk.Position}
+	unsent := t.awaited(t.lookups.unsent)
+	if len(unsent) > t.lookups.sliceKeys {
+		slices.SortStableFunc(unsent, func(a, b *pendingKey) int { return cmp.Compare(a.waiters[0].index, b.waiters[0].index) })
 	}
-	j.deadline = deadline
-	l.send(j)
+	for len(unsent) > 0 && t.count(client.OpLookup, sent) < openSlices {
+		n := min(len(unsent), t.lookups.sliceKeys)
+		t.sendSlice(unsent[:n:n], t.now.Add(t.config.LookupTimeout))
+		unsent = unsent[n:]
+	}
+	t.lookups.unsent = unsent
 }
 
-// current returns the question that a call's answer for a key would settle.
-func (l *Ledger) current(j *job, key sdk.Key) *question {
-	if q := l.lookups.questions[key]; q != nil && q.generation == j.ID {
-		return q
-	}
-	return nil
-}
-
-func (l *Ledger) openQuestions(j *job) (open []*question) {
-	for _, chunk := range j.Chunks {
-		if q := l.current(j, chunk.Key); q != nil {
-			open = append(open, q)
+// awaited takes over a list of keys, and returns those that somebody still waits for.
+func (t *Tracker) awaited(keys []*pendingKey) []*pendingKey {
+	return slices.DeleteFunc(keys, func(key *pendingKey) bool {
+		if slices.ContainsFunc(key.waiters, func(w waiter) bool { return !w.lookup.givenUp }) {
+			return false
 		}
-	}
-	return open
+		t.retire(key)
+		return true
+	})
 }
 
-func (l *Ledger) lookupEnded(j *job, results []sdk.Result, err error) {
-	if err != nil || j.stage == cancelled {
-		l.fail(j, err)
-		l.close(j)
+func (t *Tracker) sendSlice(keys []*pendingKey, deadline time.Time) {
+	if len(keys) == 0 {
 		return
 	}
-	pending := false
-	for i, chunk := range j.Chunks {
-		switch q := l.current(j, chunk.Key); {
-		case q == nil:
-		case results[i].Outcome == sdk.Pending:
-			pending = true
-		default:
-			l.answer(q, results[i].Outcome == sdk.Hit)
-		}
+	chunks := make([]Chunk, len(keys))
+	for i, key := range keys {
+		chunks[i] = Chunk{Key: key.chunk.Key, Group: key.chunk.Group, Position: key.chunk.Position}
 	}
-	if pending {
-		j.stage, j.askAgain = postponed, l.now.Add(pendingDelay)
+	j := t.newJob(client.OpLookup, chunks)
+	j.keys = keys
+	t.send(j, deadline)
+}
+
+// lookupEnded takes the answers of a cancelled call too: they are true, and a request
+// that is computing may still save something.
+func (t *Tracker) lookupEnded(j *job, results []sdk.Result, err error) {
+	if err != nil {
+		if j.stage != cancelled {
+			t.lookupFailed(j)
+		}
+		t.close(j)
 		return
 	}
-	l.record(&l.lookups.breaker, true)
-	l.close(j)
-}
-
-func (l *Ledger) answer(q *question, hit bool) {
-	for _, a := range q.askers {
-		a.query.hits[a.index] = hit
-		a.query.unanswered--
-	}
-	if !hit {
-		l.lookups.missed[q.chunk.Key] = append(q.askers, l.lookups.missed[q.chunk.Key]...)
-	}
-	q.askers = nil
-	delete(l.lookups.questions, q.chunk.Key)
-}
-
-func (l *Ledger) missAll(questions []*question) {
-	for _, q := range questions {
-		if len(q.askers) > 0 {
-			l.answer(q, false)
+	postpone := false
+	for i, key := range j.keys {
+		if results[i].Outcome != sdk.Pending {
+			t.answer(key, results[i])
+		} else if len(key.waiters) > 0 {
+			postpone = true
 		}
+	}
+	if j.stage == sent && postpone {
+		j.stage = postponed
+		j.askAgain = t.now.Add(pendingDelay)
+		return
+	}
+	if j.stage == sent {
+		t.measureLookup(j)
+		t.record(&t.lookups.breaker, true)
+	}
+	t.close(j)
+}
+
+func (t *Tracker) answer(key *pendingKey, result sdk.Result) {
+	if result.Outcome != sdk.Hit {
+		result = sdk.Result{Outcome: sdk.Miss}
+	}
+	for _, w := range key.waiters {
+		if w.lookup.withdrawn {
+			continue
+		}
+		w.lookup.answers[w.index] = result
+		w.lookup.unanswered--
+		if result.Outcome == sdk.Miss {
+			t.lookups.missed[key.chunk.Key] = append(t.lookups.missed[key.chunk.Key], w)
+		}
+	}
+	key.waiters = nil
+	t.retire(key)
+}
+
+// lookupFailed gives up on every lookup that waits for one of a call's keys.
+func (t *Tracker) lookupFailed(j *job) {
+	t.Counts.LookupFailures++
+	t.record(&t.lookups.breaker, false)
+	t.measureLookup(j)
+	t.giveUp(j.keys)
+}
+
+func (t *Tracker) giveUpUnsentKeys() {
+	t.giveUp(t.lookups.unsent)
+	t.lookups.unsent = nil
+}
+
+func (t *Tracker) giveUp(keys []*pendingKey) {
+	for _, key := range keys {
+		for _, w := range key.waiters {
+			w.lookup.givenUp = true
+		}
+		t.retire(key)
+	}
+}
+
+// measureLookup sizes slices so that the open ones together take half the timeout.
+func (t *Tracker) measureLookup(j *job) {
+	took := t.now.Sub(j.sentAt)
+	t.lookups.latency = min(took, (t.lookups.latency+took)/2)
+	switch aim := t.config.LookupTimeout / (2 * openSlices); {
+	case took > aim:
+		t.lookups.sliceKeys = max(t.lookups.sliceKeys/2, leastSliceKeys)
+	case took <= aim/2 && len(j.keys) >= t.lookups.sliceKeys:
+		t.lookups.sliceKeys = min(2*t.lookups.sliceKeys, mostSliceKeys)
 	}
 }

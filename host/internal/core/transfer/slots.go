@@ -1,11 +1,8 @@
 package transfer
 
 import (
-	"cmp"
 	"slices"
-	"time"
 
-	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
@@ -20,9 +17,9 @@ func (s Slot) Of(window []byte) []byte { return window[s.Offset:s.end():s.end()]
 const pageBytes = 4096
 
 // MinWindowBytes returns the smallest window that lets one store and one load of
-// a layout's largest chunk run at once.
-func MinWindowBytes(layout *kv.Layout) int {
-	length, _ := client.SlotFor(layout.LargestChunkBytes())
+// a chunk of this size run at once.
+func MinWindowBytes(chunkBytes int) int {
+	length, _ := client.SlotFor(chunkBytes)
 	return 2 * roundUp(length, pageBytes)
 }
 
@@ -31,11 +28,7 @@ func MinWindowBytes(layout *kv.Layout) int {
 type slots struct {
 	free       []Slot // by offset, none adjacent
 	size, used int
-	// deadline ends the wait for a slot. It is set when none is free, until one is.
-	deadline time.Time
 }
-
-func (s *slots) overdue(now time.Time) bool { return !s.deadline.IsZero() && !now.Before(s.deadline) }
 
 // splitWindow gives stores and loads a half each, so that neither can crowd out
 // the other, not even by fragments.
@@ -44,26 +37,11 @@ func splitWindow(bytes int) (stores, loads slots) {
 	return slots{free: []Slot{{0, half}}, size: half}, slots{free: []Slot{{half, half}}, size: half}
 }
 
-// fillsJob reports whether that many chunks and bytes are enough for one job. A job
-// takes only a part of the range, so that copies overlap with calls.
-func (s *slots) fillsJob(chunks, bytes int) bool {
-	const jobChunks, jobBytes = 1024, 32 << 20
-	return chunks >= jobChunks || bytes >= min(s.size/4, jobBytes)
-}
-
-// assignSlots gives slots to the chunks of one job, from the front, and returns them.
-func (l *Ledger) assignSlots(from *slots, chunks []Chunk) []Chunk {
-	n := 0
-	for bytes := 0; n < len(chunks) && !from.fillsJob(n, bytes); n++ {
-		slot, ok := from.take(client.SlotFor(l.payload(chunks[n])))
-		if !ok {
-			from.deadline = cmp.Or(from.deadline, l.now.Add(l.config.JobTimeout))
-			break
-		}
-		chunks[n].Slot = slot
-		bytes += slot.Length
-	}
-	return chunks[:n:n]
+// assign gives a chunk a slot, if there is room.
+func (s *slots) assign(chunk *Chunk) bool {
+	slot, ok := s.take(client.SlotFor(chunk.Bytes))
+	chunk.Slot = slot
+	return ok
 }
 
 // Slots take up whole cache lines, so that no sliver is left between neighbours.
@@ -90,7 +68,7 @@ func (s *slots) take(length, alignment int) (Slot, bool) {
 
 func (s *slots) release(slot Slot) {
 	slot.Length = roundUp(slot.Length, cacheLine)
-	s.used, s.deadline = s.used-slot.Length, time.Time{}
+	s.used -= slot.Length
 	from, _ := slices.BinarySearchFunc(s.free, slot.Offset, func(gap Slot, offset int) int { return gap.Offset - offset })
 	to := from
 	if to < len(s.free) && s.free[to].Offset == slot.end() {

@@ -1,138 +1,251 @@
 package transfer
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
+	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
+// mostStagedJobs bounds the stores that are in the window and not yet sent. Tiny
+// chunks could otherwise queue up more work than a slow connector ever finishes.
+const mostStagedJobs = 64
+
 type stores struct {
-	waiting []waitingStore
-	// waitingBlocks counts, by group, the blocks that waiting stores hold.
-	waitingBlocks []int
+	// waiting stores have no slots yet, and pin their blocks.
+	waiting      []*waitingStore
+	waitingBytes int
 	// keys are those that wait or are in a job.
 	keys    map[sdk.Key]bool
 	slots   slots
-	breaker breaker
+	speed   source
+	breaker supervise.Breaker
 }
 
 type waitingStore struct {
 	chain  uint64
 	chunks []Chunk
+	// lookup, while it is not nil, is finding out which chunks the connector lacks.
+	lookup *Lookup
 }
 
-// Store offers chunks whose blocks hold computed KV, and takes over the slice. The
-// ledger holds the blocks until it has copied them or dropped the store, so their
+// Store sends chunks whose blocks hold computed KV, and takes over the slice. The
+// tracker pins the blocks until it has copied them or dropped the store, so their
 // request is free to end.
-func (l *Ledger) Store(chain uint64, chunks []Chunk) {
-	if !l.up || l.paused || l.stores.breaker.resting(l.now) {
-		l.Counts.Dropped += int64(len(chunks))
+func (t *Tracker) Store(chain uint64, chunks []Chunk) { t.queueStore(chain, chunks) }
+
+// StoreIfAbsent is Store for chunks that the connector may well have. It looks them
+// up first, and drops them if there is no answer: that is not a miss.
+func (t *Tracker) StoreIfAbsent(chain uint64, chunks []Chunk) {
+	store := t.queueStore(chain, chunks)
+	if store == nil || !t.config.Role.Loads() {
 		return
 	}
-	chunks = slices.DeleteFunc(chunks, func(chunk Chunk) bool { return l.stores.keys[chunk.Key] })
+	keys := make([]sdk.Chunk, len(store.chunks))
+	for i, chunk := range store.chunks {
+		keys[i] = sdk.Chunk{Key: chunk.Key, Group: chunk.Group, Position: chunk.Position}
+	}
+	store.lookup = t.StartLookup(keys, 0)
+}
+
+func (t *Tracker) queueStore(chain uint64, chunks []Chunk) *waitingStore {
+	if !t.up || t.paused || t.stores.breaker.IsOpen(t.now) {
+		t.Counts.Dropped += int64(len(chunks))
+		return nil
+	}
+	chunks = slices.DeleteFunc(chunks, func(chunk Chunk) bool { return t.stores.keys[chunk.Key] })
 	if len(chunks) == 0 {
-		return
+		return nil
 	}
 	for _, chunk := range chunks {
-		l.hold(chunk)
-		l.stores.keys[chunk.Key] = true
-		l.stores.waitingBlocks[chunk.Group] += len(chunk.Blocks)
+		t.pinner.Pin(chunk.Group, chunk.Blocks)
+		t.stores.keys[chunk.Key] = true
+		t.stores.waitingBytes += chunk.Bytes
 	}
-	l.stores.waiting = append(l.stores.waiting, waitingStore{chain, chunks})
+	store := &waitingStore{chain: chain, chunks: chunks}
+	t.stores.waiting = append(t.stores.waiting, store)
+	return store
 }
 
 // Storing reports whether a store of a key waits or runs.
-func (l *Ledger) Storing(key sdk.Key) bool { return l.stores.keys[key] }
+func (t *Tracker) Storing(key sdk.Key) bool { return t.stores.keys[key] }
 
-// ShedStores drops the stores that wait for a slot, to free their blocks.
-func (l *Ledger) ShedStores() {
-	for len(l.stores.waiting) > 0 {
-		l.dropNewestStore()
+// DropStore drops the newest waiting chunk that matches, to free its blocks, and
+// reports whether there was one. A prompt's end goes first: it is no use without its start.
+func (t *Tracker) DropStore(matches func(Chunk) bool) bool {
+	for _, store := range slices.Backward(t.stores.waiting) {
+		for i, chunk := range slices.Backward(store.chunks) {
+			if matches(chunk) {
+				store.chunks = slices.Delete(store.chunks, i, i+1)
+				t.discard(chunk)
+				t.Counts.Dropped++
+				t.removeEmptyStores()
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func anyChunk(Chunk) bool { return true }
+
+// dropAllStores drops those that have not been sent.
+func (t *Tracker) dropAllStores() {
+	for len(t.stores.waiting) > 0 {
+		t.DropStore(anyChunk)
+	}
+	for _, j := range slices.Clone(t.jobs) {
+		if j.stage == staged {
+			t.Counts.Dropped += int64(len(j.Chunks))
+			t.close(j)
+		}
 	}
 }
 
-func (l *Ledger) flushStores() {
-	for len(l.stores.waiting) > 0 {
-		first := &l.stores.waiting[0]
-		chunks := l.assignSlots(&l.stores.slots, first.chunks)
-		if len(chunks) == 0 {
+// discard lets go of a waiting chunk that will not be stored.
+func (t *Tracker) discard(chunk Chunk) {
+	t.pinner.Unpin(chunk.Group, chunk.Blocks)
+	t.stores.waitingBytes -= chunk.Bytes
+	delete(t.stores.keys, chunk.Key)
+}
+
+func (t *Tracker) removeEmptyStores() {
+	t.stores.waiting = slices.DeleteFunc(t.stores.waiting, func(store *waitingStore) bool {
+		if len(store.chunks) > 0 {
+			return false
+		}
+		t.Withdraw(store.lookup)
+		return true
+	})
+}
+
+func (t *Tracker) flushStores() {
+	for _, store := range t.stores.waiting {
+		if store.lookup != nil && store.lookup.Done() {
+			t.keepAbsent(store)
+		}
+	}
+	for _, store := range t.stores.waiting {
+		if store.lookup == nil && !t.beingDeleted(store.chunks) && !t.startCopies(store) {
 			break
 		}
-		j := l.open(client.OpStore, chunks)
-		j.Chain = first.chain
-		l.orders.Copies = append(l.orders.Copies, j.Order)
-		for _, chunk := range chunks {
-			l.stores.waitingBlocks[chunk.Group] -= len(chunk.Blocks)
-		}
-		if first.chunks = first.chunks[len(chunks):]; len(first.chunks) == 0 {
-			l.stores.waiting = slices.Delete(l.stores.waiting, 0, 1)
-		}
 	}
-	for group, g := range l.layout.Groups {
-		for float64(l.stores.waitingBlocks[group]) > l.config.StoreShare*float64(g.PoolBlocks) {
-			l.dropNewestStore()
+	t.removeEmptyStores()
+	for limit := t.config.MaxWaitingStoreBytes; limit > 0 && t.stores.waitingBytes > limit; {
+		t.DropStore(anyChunk)
+	}
+
+	for _, j := range t.jobs {
+		if j.stage != staged {
+			continue
 		}
+		if !t.hasTurn(&t.stores.speed, true) {
+			break
+		}
+		j.flight = t.stores.speed.takeOff(t.now, totalBytes(j.Chunks))
+		t.send(j, t.jobDeadline())
 	}
 }
 
-// join adds a copied store to the call before it, if that is an unsent store of the
-// same request and the two make no more than one job. It saves a round trip.
-func (l *Ledger) join(j *job) bool {
-	if j.Chain == 0 || len(l.orders.Calls) == 0 {
-		return false
+// keepAbsent leaves a store with the chunks that its lookup missed.
+func (t *Tracker) keepAbsent(store *waitingStore) {
+	outcomes := map[sdk.Key]sdk.Outcome{}
+	for i, chunk := range store.lookup.chunks {
+		outcomes[chunk.Key] = store.lookup.answers[i].Outcome
 	}
-	last := &l.orders.Calls[len(l.orders.Calls)-1]
-	if last.Chain != j.Chain {
-		return false
+	t.Withdraw(store.lookup)
+	store.lookup = nil
+	for i, chunk := range slices.Backward(store.chunks) {
+		if outcomes[chunk.Key] == sdk.Miss {
+			continue
+		}
+		if outcomes[chunk.Key] != sdk.Hit {
+			t.Counts.Dropped++
+		}
+		store.chunks = slices.Delete(store.chunks, i, i+1)
+		t.discard(chunk)
 	}
-	chunks, bytes := slices.Concat(last.Chunks, j.Chunks), 0
-	for _, chunk := range chunks {
-		bytes += chunk.Slot.Length
+}
+
+// startCopies moves a store's chunks into the window, and reports whether all had room.
+func (t *Tracker) startCopies(store *waitingStore) bool {
+	for len(store.chunks) > 0 {
+		if t.count(client.OpStore, staged)+t.count(client.OpStore, copying) >= mostStagedJobs {
+			return false
+		}
+		size := jobSize{limit: t.bulkJobBytes(&t.stores.speed)}
+		for size.chunks < len(store.chunks) && size.fits(store.chunks[size.chunks]) && t.stores.slots.assign(&store.chunks[size.chunks]) {
+			size.add(store.chunks[size.chunks])
+		}
+		if size.chunks == 0 {
+			return false
+		}
+		j := t.newJob(client.OpStore, store.chunks[:size.chunks:size.chunks])
+		j.Chain = store.chain
+		t.batch.Copies = append(t.batch.Copies, j.Job)
+		t.stores.waitingBytes -= size.bytes
+		store.chunks = store.chunks[size.chunks:]
 	}
-	if l.stores.slots.fillsJob(len(chunks), bytes) {
-		return false
-	}
-	last.Chunks, l.find(last.ID).Chunks = chunks, chunks
-	l.remove(j)
 	return true
 }
 
-// dropNewestStore drops one chunk. Tails go first: they are no use without heads.
-func (l *Ledger) dropNewestStore() {
-	last := &l.stores.waiting[len(l.stores.waiting)-1]
-	chunk := last.chunks[len(last.chunks)-1]
-	if last.chunks = last.chunks[:len(last.chunks)-1]; len(last.chunks) == 0 {
-		l.stores.waiting = l.stores.waiting[:len(l.stores.waiting)-1]
+// storeCopied stages a store. If an earlier one of the same request is still staged,
+// and the two make no more than one job, they are joined to save a round trip.
+func (t *Tracker) storeCopied(j *job) {
+	j.stage = staged
+	if t.paused {
+		t.dropAllStores()
+		return
 	}
-	l.release(chunk)
-	delete(l.stores.keys, chunk.Key)
-	l.stores.waitingBlocks[chunk.Group] -= len(chunk.Blocks)
-	l.Counts.Dropped++
+	for _, earlier := range slices.Backward(t.jobs) {
+		if earlier.ID >= j.ID || earlier.stage != staged || earlier.Chain != j.Chain || j.Chain == 0 {
+			continue
+		}
+		joined := slices.Concat(earlier.Chunks, j.Chunks)
+		if len(joined) <= mostJobChunks && totalBytes(joined) <= t.bulkJobBytes(&t.stores.speed) {
+			earlier.Chunks = joined
+			t.remove(j)
+		}
+		return
+	}
 }
 
-func (l *Ledger) storeEnded(j *job, results []sdk.Result, err error) {
-	defer l.close(j)
+func (t *Tracker) storeEnded(j *job, results []sdk.Result, err error) {
 	failed := err != nil
-	for i := 0; err == nil && i < len(j.Chunks); i++ {
+	for i, result := range results {
 		chunk := j.Chunks[i]
-		switch results[i].Outcome {
+		switch result.Outcome {
 		case sdk.Stored:
-			l.stored(chunk.Key)
-			l.Counts.StoredBytes[chunk.Group] += int64(l.payload(chunk))
+			t.markStored(chunk.Key)
+			t.Counts.StoredBytes[chunk.Group] += int64(chunk.Bytes)
 		case sdk.Declined:
-			l.Counts.Declined++
+			t.Counts.Declined++
 		default:
 			failed = true
 			continue
 		}
 		if chunk.Accepted != nil {
-			*chunk.Accepted = true
+			*chunk.Accepted = result.Outcome
 		}
 	}
-	if failed {
-		l.fail(j, err)
-	} else if j.stage != cancelled {
-		l.record(&l.stores.breaker, true)
+	switch {
+	case j.stage == cancelled: // It was counted when it timed out.
+	case failed:
+		t.storeFailed(err)
+	default:
+		j.flight.land(t.now, totalBytes(j.Chunks))
+		t.record(&t.stores.breaker, true)
+	}
+	t.close(j)
+}
+
+func (t *Tracker) storeFailed(err error) {
+	t.Counts.StoreFailures++
+	// A store that is full or refuses a size is working as it should.
+	t.record(&t.stores.breaker, errors.Is(err, sdk.ErrFull) || errors.Is(err, sdk.ErrTooLarge))
+	if t.stores.breaker.IsOpen(t.now) {
+		t.dropAllStores()
 	}
 }

@@ -1,9 +1,6 @@
 package synthetic
 
 import (
-	"context"
-	"sync/atomic"
-
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/engine"
 )
@@ -51,36 +48,3 @@ func appendBytes(tokens []kv.Token, text string) []kv.Token {
 	}
 	return tokens
 }
-
-// Writer is the engine as a server runs it: it writes letters that mean nothing,
-// but still depend on every KV byte.
-type Writer struct {
-	Engine      *Engine
-	wrongBlocks atomic.Int64
-}
-
-// logits are those of the candidates, from the one that the KV selects onwards.
-var logits = []float32{0, -1, -2, -3, -4, -5, -6, -7, -8, -9, -10, -11, -12, -13, -14, -15}
-
-// Release implements [engine.Engine].
-func (w *Writer) Release(step *kv.Step) {
-	w.Engine.Release(step)
-	w.wrongBlocks.Store(w.Engine.WrongBlocks)
-}
-
-// Run implements [engine.Engine].
-func (w *Writer) Run(_ context.Context, step *kv.Step, sampling []engine.Sampling) ([]kv.Token, error) {
-	const alphabet, meanReplyTokens = "abcdefghijklmnopqrstuvwxyz     ", 256
-	tokens := w.Engine.Run(step)
-	for i, state := range tokens {
-		choice := int(state) + sampling[i].Draw(logits, step.Work[i].To)
-		if tokens[i] = kv.Token(alphabet[choice%len(alphabet)]); choice%meanReplyTokens == 0 {
-			tokens[i] = endOfTurn
-		}
-	}
-	w.wrongBlocks.Store(w.Engine.WrongBlocks)
-	return tokens, nil
-}
-
-// Status implements [engine.Engine].
-func (w *Writer) Status() engine.Status { return engine.Status{WrongBlocks: w.wrongBlocks.Load()} }

@@ -69,7 +69,7 @@ func TestRefusals(t *testing.T) {
 	h.expect(h.post("/reset_prefix_cache?reset_external=maybe", ""), http.StatusBadRequest, "true or false")
 	h.expect(h.post("/reset_prefix_cache?external=true", ""), http.StatusBadRequest, "not supported")
 	h.expect(h.post("/reset_prefix_cache", `{"reset_external": true}`), http.StatusBadRequest, "no body")
-	if n := h.loop.Status().Requests.Requests; n != 0 {
+	if n := h.core.Status().Requests.Requests; n != 0 {
 		t.Errorf("%d refused requests reached the scheduler", n)
 	}
 }

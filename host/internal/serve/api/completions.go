@@ -29,7 +29,7 @@ func (s *Server) completions(api api) func(http.ResponseWriter, *http.Request) e
 		if err != nil {
 			return err
 		}
-		generation, err := s.loop.Submit(c.Request)
+		generation, err := s.core.Submit(c.Request)
 		if err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // gated is the synthetic engine, taking a step only when the test allows one.
 type gated struct {
-	*synthetic.Writer
+	*synthetic.Served
 	// steps gives each step its error. Closing it lets all run.
 	steps chan error
 }
@@ -38,7 +38,7 @@ func (g gated) Run(ctx context.Context, step *kv.Step, sampling []engine.Samplin
 		if err != nil {
 			return nil, err
 		}
-		return g.Writer.Run(ctx, step, sampling)
+		return g.Served.Run(ctx, step, sampling)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -69,7 +69,7 @@ func startGated(t *testing.T, change func(*config.Config)) *harness {
 	if err == nil {
 		h.Server, err = New(ctx, enginecore.Options{
 			Config: c, Layout: layout, Memory: memory, Target: connector.Target{Env: sdk.Env{Logger: hclog.NewNullLogger()}},
-			Engine: gated{&synthetic.Writer{Engine: synthetic.New(c.Model, layout, memory)}, h.steps}, Tokenizer: synthetic.Tokenizer{},
+			Engine: gated{&synthetic.Served{Engine: synthetic.New(c.Model, layout, memory)}, h.steps}, Tokenizer: synthetic.Tokenizer{},
 		})
 	}
 	if err != nil {
@@ -144,9 +144,9 @@ func (h *harness) complete(body string) response {
 // until waits for a condition, allowing steps meanwhile if stepping is set.
 func (h *harness) until(what string, stepping bool, condition func(enginecore.Status) bool) {
 	h.t.Helper()
-	for deadline := time.Now().Add(time.Minute); !condition(h.loop.Status()); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !condition(h.core.Status()); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			h.t.Fatalf("waited in vain until %s: %+v", what, h.loop.Status())
+			h.t.Fatalf("waited in vain until %s: %+v", what, h.core.Status())
 		}
 		if stepping {
 			select {

@@ -12,12 +12,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
-// metrics holds what is observed as it happens. The rest is read off the loop's
+// metrics holds what is observed as it happens. The rest is read off the core's
 // status at each scrape.
 type metrics struct {
 	registry *prometheus.Registry
@@ -33,7 +35,6 @@ type metrics struct {
 	successes, errors, chunks *prometheus.CounterVec
 	calls                     *prometheus.HistogramVec
 	tiers                     tierNames
-	reported                  reportedStats
 }
 
 func newMetrics(c config.Config) *metrics {
@@ -107,8 +108,8 @@ func (m *metrics) observeCall(op client.Op, took time.Duration, reply client.Rep
 	}
 }
 
-func (m *metrics) handler(l *enginecore.Loop, logger hclog.Logger) func(http.ResponseWriter, *http.Request) error {
-	m.model.MustRegister(scraper{m, l})
+func (m *metrics) handler(core *enginecore.Core, logger hclog.Logger) func(http.ResponseWriter, *http.Request) error {
+	m.model.MustRegister(scraper{m, core})
 	handler := promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, ErrorLog: logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	})
@@ -118,21 +119,25 @@ func (m *metrics) handler(l *enginecore.Loop, logger hclog.Logger) func(http.Res
 	}
 }
 
+// statsWait is how long a scrape or /status waits for the connector's own figures.
+const statsWait = time.Second
+
 // scraper is an unchecked collector, since connectors name figures of their own.
 type scraper struct {
 	*metrics
-	loop *enginecore.Loop
+	core *enginecore.Core
 }
 
 func (scraper) Describe(chan<- *prometheus.Desc) {}
 
 func (s scraper) Collect(out chan<- prometheus.Metric) {
-	status := s.loop.Status()
+	status := s.core.Status()
 	collectScheduler(samples{out: out}, status)
 	if s.connector != nil {
-		connector := samples{out, s.connector}
-		s.collectConnector(connector, status)
-		s.reported.collect(connector, status.Plugin)
+		snapshot := s.core.Connector(statsWait)
+		labelled := samples{out, s.connector}
+		s.collectConnector(labelled, status.Requests, snapshot)
+		collectSources(labelled, snapshot)
 	}
 }
 
@@ -161,33 +166,55 @@ func collectScheduler(out samples, s enginecore.Status) {
 	out.counter("kvhost_wrong_kv_blocks", "Blocks that the engine found wrong. Any is a bug in kvhost.", s.Engine.WrongBlocks)
 	out.counter("kvhost_engine_restarts", "Times that the engine was started again.", s.Engine.Restarts)
 	out.gauge("kvhost_held_blocks", "Blocks held by requests and copies.", float64(s.HeldBlocks))
+	out.gauge("kvhost_engine_step_seconds", "Measured fixed cost of a step.", s.StepTime.Seconds())
+	out.gauge("kvhost_engine_prefill_tokens_per_second", "Measured speed of prefill, for a prompt of 4,096 tokens.", s.PrefillRate)
 	out.gauge("kvhost_stalled_seconds", "How long there has been work that did not advance.", s.Stalled.Seconds())
 }
 
-func (m *metrics) collectConnector(out samples, s enginecore.Status) {
-	c, t, plain := s.Requests, s.Transfers, samples{out: out.out}
+func (m *metrics) collectConnector(out samples, c scheduler.Counts, s connector.Snapshot) {
+	plain := samples{out: out.out}
 	plain.counter("vllm:external_prefix_cache_queries", "Prompt tokens that the prefix cache lacked.", c.PromptTokens-c.LocalHitTokens)
 	plain.counter("vllm:external_prefix_cache_hits", "Prompt tokens loaded from the connector.", c.ExternalHitTokens)
 	plain.counter("vllm:kv_offload_load_bytes", "KV bytes loaded and verified.", s.LoadedBytes)
 	plain.counter("vllm:kv_offload_store_bytes", "KV bytes stored.", s.StoredBytes)
 
-	out.gauge("kvhost_connector_up", "Whether the connector is running.", oneIf(s.Plugin != nil))
-	out.gauge("kvhost_connector_resting", "Whether the connector is being rested after failures.", oneIf(s.Resting))
-	out.counter("kvhost_connector_restarts", "Times that the connector was started again.", s.Restarts)
-	out.counter("kvhost_connector_rejected_chunks", "Loaded chunks that failed their seal.", t.Rejected)
-	out.counter("kvhost_connector_dropped_chunks", "Chunks that the host gave up storing.", t.Dropped)
-	out.counter("kvhost_connector_timeouts", "Deadlines that the connector missed.", t.Timeouts)
-	out.counter("kvhost_connector_violations", "Replies that broke the contract.", s.Violations)
-	for op, n := range map[string]int64{"lookup": t.LookupFailures, "load": t.LoadFailures, "store": t.StoreFailures} {
+	out.gauge("kvhost_connector_up", "Whether the connector is running.", oneIf(s.Up))
+	out.gauge("kvhost_connector_resting", "Whether a circuit breaker keeps calls from the connector.", oneIf(s.BreakerOpen))
+	out.counter("kvhost_connector_restarts", "Times that the connector or a child of it was started again.", s.PluginRestarts)
+	out.counter("kvhost_connector_rejected_chunks", "Loaded chunks that failed their seal.", s.RejectedChunks)
+	out.counter("kvhost_connector_dropped_chunks", "Chunks that the host gave up storing.", s.DroppedChunks)
+	out.counter("kvhost_connector_timeouts", "Deadlines that the connector missed.", s.Timeouts)
+	out.counter("kvhost_connector_overtaken_tokens", "Prompt tokens that were computed although the connector had them.", c.OvertakenTokens)
+	out.counter("kvhost_connector_violations", "Replies that broke the contract.", s.ContractViolations)
+	for op, n := range map[string]int64{"lookup": s.LookupFailures, "load": s.LoadFailures, "store": s.StoreFailures} {
 		out.counter("kvhost_connector_failures", "Lookups, loads and stores that failed.", n, "op", op)
 	}
 	byTier := map[string]int64{"": s.LoadedBytes}
-	for source, n := range t.LoadedBytesBySource {
+	for source, n := range s.LoadedBySource {
 		byTier[m.tiers.label(source)] += n
 		byTier[""] -= n
 	}
 	for tier, n := range byTier {
 		out.counter("kvhost_connector_loaded_bytes", "KV bytes loaded and verified, by the tier that served them.", n, "tier", tier)
+	}
+}
+
+// collectSources gives what the host has measured of each tier, and what each says itself.
+func collectSources(out samples, s connector.Snapshot) {
+	for _, e := range s.Sources {
+		tier := []string{"tier", label(e.Source)}
+		out.gauge("kvhost_connector_latency_seconds", "Measured time of a small load.", e.Latency.Seconds(), tier...)
+		out.gauge("kvhost_connector_bandwidth_bytes_per_second", "Measured speed of loads.", e.BytesPerSecond, tier...)
+		out.gauge("kvhost_connector_backlog_bytes", "Bytes of loads that are under way.", float64(e.BacklogBytes), tier...)
+		out.gauge("kvhost_connector_pays_off", "Whether loading has lately been quicker than computing.", oneIf(e.PaysOff), tier...)
+	}
+	const help = "As the connector reports it."
+	for _, stat := range s.Stats {
+		if stat.Gauge {
+			out.gauge("kvhost_tier_"+stat.Name, help, float64(stat.Value), "tier", stat.Source)
+		} else {
+			out.counter("kvhost_tier_"+stat.Name, help, stat.Value, "tier", stat.Source)
+		}
 	}
 }
 

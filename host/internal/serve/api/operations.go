@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 )
@@ -35,7 +36,7 @@ func (s *Server) modelCard() object {
 	}
 }
 
-func (s *Server) ailment(status enginecore.Status) error {
+func (s *Server) unhealthy(status enginecore.Status) error {
 	switch {
 	case status.Engine.Down:
 		return engine.ErrDown
@@ -46,7 +47,7 @@ func (s *Server) ailment(status enginecore.Status) error {
 }
 
 func (s *Server) health(w http.ResponseWriter, _ *http.Request) error {
-	if err := s.ailment(s.loop.Status()); err != nil {
+	if err := s.unhealthy(s.core.Status()); err != nil {
 		return err
 	}
 	writeJSON(w, http.StatusOK, object{"status": "ok"})
@@ -71,37 +72,56 @@ func (s *Server) reset(w http.ResponseWriter, r *http.Request) error {
 			return refuse(http.StatusBadRequest, "invalid_value", "this route takes no body; use ?reset_external=true")
 		}
 	}
-	if err := s.loop.Reset(r.Context(), external); err != nil {
+	if err := s.core.Reset(r.Context(), external); err != nil {
 		return refuse(http.StatusServiceUnavailable, "reset_failed", "%v", err)
 	}
 	writeJSON(w, http.StatusOK, object{"success": true})
 	return nil
 }
 
-func (s *Server) status(w http.ResponseWriter, _ *http.Request) error {
-	status := s.loop.Status()
-	counts, transfers := status.Requests, status.Transfers
-	var connector object
-	if s.config.Connector.Enabled() {
-		connector = object{
-			"id": s.config.Connector.ID, "up": status.Plugin != nil, "resting": status.Resting, "plugin_restarts": status.Restarts,
-			"stored_bytes": status.StoredBytes, "loaded_bytes": status.LoadedBytes,
-			"load_failures": transfers.LoadFailures, "store_failures": transfers.StoreFailures, "lookup_failures": transfers.LookupFailures,
-			"rejected_chunks": transfers.Rejected, "timeouts": transfers.Timeouts,
-		}
-		if status.Plugin != nil {
-			connector["pid"] = status.Plugin.PID()
-		}
+// connectorStatus is the connector's part of /status.
+type connectorStatus struct {
+	ID          string `json:"id"`
+	Up          bool   `json:"up"`
+	PID         int    `json:"pid,omitempty"`
+	BreakerOpen bool   `json:"resting"`
+	connector.Counters
+	OvertakenTokens int64    `json:"overtaken_tokens"`
+	Sources         []object `json:"sources"`
+}
+
+func (s *Server) connectorStatus(overtaken int64) *connectorStatus {
+	if !s.config.Connector.Enabled() {
+		return nil
 	}
+	snapshot := s.core.Connector(statsWait)
+	status := &connectorStatus{
+		ID: s.config.Connector.ID, Up: snapshot.Up, PID: snapshot.PID, BreakerOpen: snapshot.BreakerOpen,
+		Counters: snapshot.Counters, OvertakenTokens: overtaken, Sources: []object{},
+	}
+	for _, e := range snapshot.Sources {
+		status.Sources = append(status.Sources, object{
+			"source": e.Source, "latency_seconds": e.Latency.Seconds(), "bytes_per_second": int64(e.BytesPerSecond),
+			"backlog_bytes": e.BacklogBytes, "pays_off": e.PaysOff,
+		})
+	}
+	return status
+}
+
+func (s *Server) status(w http.ResponseWriter, _ *http.Request) error {
+	status := s.core.Status()
+	counts := status.Requests
 	writeJSON(w, http.StatusOK, object{
-		"model": s.config.Model.Name, "engine": s.tokenizer.Describe().Name, "healthy": s.ailment(status) == nil,
+		"model": s.config.Model.Name, "engine": s.tokenizer.Describe().Name, "healthy": s.unhealthy(status) == nil,
 		"engine_pid": status.Engine.PID, "engine_restarts": status.Engine.Restarts,
 		"uptime_seconds": int64(time.Since(s.started).Seconds()),
 		"waiting":        status.Waiting + status.Holding, "running": status.Running,
 		"requests": counts.Requests, "finished": counts.Finished, "failed": counts.Failed, "aborted": counts.Aborted,
 		"prompt_tokens": counts.PromptTokens, "local_hit_tokens": counts.LocalHitTokens, "external_hit_tokens": counts.ExternalHitTokens,
 		"computed_tokens": counts.PromptTokens - counts.LocalHitTokens - counts.ExternalHitTokens, "output_tokens": counts.OutputTokens,
-		"held_blocks": status.HeldBlocks, "wrong_kv_blocks": status.Engine.WrongBlocks, "connector": connector,
+		"held_blocks": status.HeldBlocks, "wrong_kv_blocks": status.Engine.WrongBlocks,
+		"step_seconds": status.StepTime.Seconds(), "prefill_tokens_per_second": int64(status.PrefillRate),
+		"connector": s.connectorStatus(counts.OvertakenTokens),
 	})
 	return nil
 }

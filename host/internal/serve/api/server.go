@@ -1,4 +1,4 @@
-// Package api is the OpenAI-compatible HTTP face of a loop, with its health,
+// Package api is the OpenAI-compatible HTTP face of an engine core, with its health,
 // status and metrics.
 package api
 
@@ -24,8 +24,8 @@ const (
 	// clientTimeout is how long a client may take to send a request, or to accept
 	// the next part of an answer.
 	clientTimeout = time.Minute
-	// farewell is how long requests that were cut off get to say so.
-	farewell = 3 * time.Second
+	// cutOffGrace is how long requests that were cut off get to say so.
+	cutOffGrace = 3 * time.Second
 )
 
 // Server answers HTTP requests.
@@ -33,7 +33,7 @@ type Server struct {
 	config    config.Config
 	tokenizer engine.Tokenizer
 	logger    hclog.Logger
-	loop      *enginecore.Loop
+	core      *enginecore.Core
 	metrics   *metrics
 	started   time.Time
 	// places holds a token for each completion, from before its body is read.
@@ -47,7 +47,8 @@ func New(ctx context.Context, o enginecore.Options) (*Server, error) {
 		places: make(chan struct{}, o.Config.Scheduler.MaxNumSeqs+o.Config.Server.MaxQueued),
 	}
 	var err error
-	s.loop, err = enginecore.New(ctx, o, s.metrics.observeCall)
+	o.ObserveCall = s.metrics.observeCall
+	s.core, err = enginecore.New(ctx, o)
 	return s, err
 }
 
@@ -64,7 +65,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer fail()
 	var running sync.WaitGroup
 	var webErr error
-	running.Go(func() { s.loop.Run(stepping) })
+	running.Go(func() { s.core.Run(stepping) })
 	running.Go(func() {
 		defer fail()
 		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -77,14 +78,14 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		s.logger.Warn("server.drain_timeout has passed; cutting requests off", "requests", len(s.places))
 	}
 	stopStepping()
-	shutDown(web, farewell)
+	shutDown(web, cutOffGrace)
 	_ = web.Close()
 	running.Wait()
-	return errors.Join(webErr, s.loop.Close())
+	return errors.Join(webErr, s.core.Close())
 }
 
-func shutDown(web *http.Server, patience time.Duration) (drained bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+func shutDown(web *http.Server, timeout time.Duration) (drained bool) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	return web.Shutdown(ctx) == nil
 }
@@ -106,7 +107,7 @@ func (s *Server) handler() http.Handler {
 		"/reset_prefix_cache":  {http.MethodPost, false, s.reset},
 		"/status":              {http.MethodGet, false, s.status},
 		"/health":              {http.MethodGet, true, s.health},
-		"/metrics":             {http.MethodGet, true, s.metrics.handler(s.loop, s.logger)},
+		"/metrics":             {http.MethodGet, true, s.metrics.handler(s.core, s.logger)},
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		path := r.URL.Path

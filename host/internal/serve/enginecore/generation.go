@@ -1,6 +1,7 @@
 package enginecore
 
 import (
+	"cmp"
 	"context"
 	"sort"
 	"sync"
@@ -14,7 +15,7 @@ import (
 
 // Request is a prompt and how to continue it.
 type Request struct {
-	// Prompt is not empty. The loop may append to it, but changes nothing.
+	// Prompt is not empty. The core may append to it, but changes nothing.
 	Prompt []kv.Token
 	Salt   string
 	// MaxTokens 0 stands for as many as fit.
@@ -24,6 +25,8 @@ type Request struct {
 	// Stop holds no empty string.
 	Stop      []string
 	IgnoreEOS bool
+	// Arrived is now, unless it is set.
+	Arrived time.Time
 }
 
 // Piece is a generated token, and the text that has become final with it.
@@ -45,8 +48,8 @@ type Result struct {
 // Generation is a request in progress. Its output waits here for its reader, so a
 // slow client never holds up a step.
 type Generation struct {
-	loop *Loop
-	// These belong to the loop until ended is set.
+	core *Core
+	// These belong to the core until ended is set.
 	request   *scheduler.Request
 	sampling  engine.Sampling
 	ignoreEOS bool
@@ -64,26 +67,29 @@ type Generation struct {
 
 // Submit queues a request, or returns a [scheduler.ErrTooLong]. It hashes the prompt on
 // the caller's goroutine. The caller must Close the generation.
-func (l *Loop) Submit(r Request) (*Generation, error) {
+func (c *Core) Submit(r Request) (*Generation, error) {
 	prompt := sdk.Tokens(len(r.Prompt))
+	fits := func(output sdk.Tokens) error {
+		return scheduler.Fits(c.options.Config.Scheduler, c.options.Layout, prompt, output)
+	}
 	if r.MaxTokens == 0 {
-		fitting := sort.Search(int(l.options.Config.Scheduler.MaxModelLen), func(n int) bool { return l.scheduler.Fits(prompt, sdk.Tokens(n+1)) != nil })
+		fitting := sort.Search(int(c.options.Config.Scheduler.MaxModelLen), func(n int) bool { return fits(sdk.Tokens(n+1)) != nil })
 		r.MaxTokens = max(sdk.Tokens(fitting), 1)
 	}
-	if err := l.scheduler.Fits(prompt, r.MaxTokens); err != nil {
+	if err := fits(r.MaxTokens); err != nil {
 		return nil, err
 	}
 	g := &Generation{
-		loop: l, sampling: r.Sampling, ignoreEOS: r.IgnoreEOS, text: textFilter{stops: r.Stop}, wake: make(chan struct{}, 1),
+		core: c, sampling: r.Sampling, ignoreEOS: r.IgnoreEOS, text: textFilter{stops: r.Stop}, wake: make(chan struct{}, 1),
 		request: &scheduler.Request{
-			Sequence:     l.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
-			PromptTokens: prompt, MaxTokens: r.MaxTokens, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
+			Sequence:     c.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
+			PromptTokens: prompt, MaxTokens: r.MaxTokens, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload, Arrived: cmp.Or(r.Arrived, time.Now()),
 		},
 	}
-	l.post(func() {
-		l.generations[g.request.Sequence] = g
-		l.scheduler.Add(g.request)
-	})
+	c.post(command{duringStep: true, run: func() {
+		c.generations[g.request.Sequence] = g
+		c.scheduler.Add(g.request)
+	}})
 	return g, nil
 }
 
@@ -92,7 +98,7 @@ func (g *Generation) Next(ctx context.Context) ([]Piece, *Result, error) {
 	var err error
 	select {
 	case <-g.wake:
-	case <-g.loop.stopped:
+	case <-g.core.stopped:
 		err = ErrStopped
 	case <-ctx.Done():
 		return nil, nil, ctx.Err()
@@ -112,19 +118,21 @@ func (g *Generation) Next(ctx context.Context) ([]Piece, *Result, error) {
 
 // Close aborts the request, in whatever state, unless it has ended.
 func (g *Generation) Close() {
-	g.loop.post(func() { g.loop.scheduler.Abort(g.request) })
+	g.core.post(command{run: func() { g.core.scheduler.Abort(g.request) }})
 }
 
 func (g *Generation) reach(position sdk.Tokens) {
 	if position > g.furthest {
-		g.furthest, g.lostSteps = position, 0
+		g.furthest = position
+		g.lostSteps = 0
 	}
 }
 
 // sampled passes on the request's newest token, and reports whether it is the last.
 func (g *Generation) sampled(tokenizer engine.Tokenizer) (stop bool) {
 	output := g.request.Output()
-	if g.result.LastToken = time.Now(); len(output) == 1 {
+	g.result.LastToken = time.Now()
+	if len(output) == 1 {
 		g.result.FirstToken = g.result.LastToken
 	}
 	token := output[len(output)-1]
@@ -137,8 +145,10 @@ func (g *Generation) sampled(tokenizer engine.Tokenizer) (stop bool) {
 
 func (g *Generation) end() {
 	r := g.request
-	g.result.Rest, g.result.PromptTokens = g.text.held, r.PromptTokens
-	g.result.CachedTokens, g.result.OutputTokens = r.LocalHit+r.ExternalHit, r.Sequence.Len()-r.PromptTokens
+	g.result.Rest = g.text.held
+	g.result.PromptTokens = r.PromptTokens
+	g.result.CachedTokens = r.LocalHit + r.ExternalHit
+	g.result.OutputTokens = r.Sequence.Len() - r.PromptTokens
 	g.notify(func() { g.ended = true })
 }
 

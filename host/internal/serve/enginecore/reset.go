@@ -11,43 +11,45 @@ import (
 //
 // Requests run without the connector meanwhile. It is reset only once its last job
 // has ended, so no store can bring back what came before.
-func (l *Loop) Reset(ctx context.Context, external bool) error {
+func (c *Core) Reset(ctx context.Context, external bool) error {
 	select {
-	case l.resetting <- struct{}{}:
-		defer func() { <-l.resetting }()
+	case c.resetting <- struct{}{}:
+		defer func() { <-c.resetting }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	external = external && l.link != nil
+	external = external && c.options.Config.Connector.Enabled()
 	ready := make(chan struct{})
-	l.post(func() {
-		if l.scheduler.Reset(); external {
-			l.ledger.Pause()
-			l.quiet = ready
+	c.post(command{run: func() {
+		c.scheduler.Reset()
+		if external {
+			c.tracker.AbandonLoads()
+			c.tracker.Pause()
+			c.quiet = ready
 		} else {
 			close(ready)
 		}
-	})
+	}})
 	select {
 	case <-ready: // Every job has a deadline, so this comes.
-	case <-l.stopped:
+	case <-c.stopped:
 		return ErrStopped
 	}
 	if !external {
 		return nil
 	}
-	defer l.post(l.ledger.Resume)
-	if err := l.resetConnector(context.WithoutCancel(ctx)); err != nil {
-		return fmt.Errorf("connector %q was not wholly reset: %w", l.options.Target.Spec.ID, err)
+	defer c.post(command{run: c.tracker.Resume})
+	if err := c.resetConnector(context.WithoutCancel(ctx)); err != nil {
+		return fmt.Errorf("connector %q was not wholly reset: %w", c.options.Target.Spec.ID, err)
 	}
 	return nil
 }
 
-func (l *Loop) resetConnector(ctx context.Context) error {
-	spec := l.options.Target.Spec
+func (c *Core) resetConnector(ctx context.Context) error {
+	spec := c.options.Target.Spec
 	restarting, cancel := context.WithTimeout(ctx, spec.JobTimeout)
 	defer cancel()
-	plugin, err := l.link.Await(restarting)
+	plugin, err := c.session.Await(restarting)
 	if err != nil {
 		return errors.New("it is not running")
 	}

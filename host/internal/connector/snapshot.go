@@ -1,0 +1,217 @@
+package connector
+
+import (
+	"context"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// Counters is the one list of what a session counts, under the names that reports use.
+type Counters struct {
+	StoredBytes int64 `json:"stored_bytes"`
+	LoadedBytes int64 `json:"loaded_bytes"`
+
+	LookupFailures     int64 `json:"lookup_failures"`
+	LoadFailures       int64 `json:"load_failures"`
+	StoreFailures      int64 `json:"store_failures"`
+	Timeouts           int64 `json:"timeouts"`
+	BreakerOpenings    int64 `json:"connector_rests"`
+	ContractViolations int64 `json:"contract_violations"`
+
+	MissingChunks  int64 `json:"missing_chunks"`
+	DeclinedChunks int64 `json:"declined_chunks"`
+	DroppedChunks  int64 `json:"dropped_chunks"`
+	// These two include what a connector reports about its children.
+	RejectedChunks int64 `json:"rejected_chunks"`
+	PluginRestarts int64 `json:"plugin_restarts"`
+}
+
+// Snapshot is all that can be seen of a session. Nothing changes its maps and slices.
+type Snapshot struct {
+	Counters
+	StoredByGroup, LoadedByGroup []int64
+	LoadedBySource               map[string]int64
+	Sources                      []transfer.Estimate
+	// PID is 0 while the connector is down.
+	PID         int
+	Up          bool
+	BreakerOpen bool
+	// Stats are the connector's own. Counters do not fall when it restarts, nor
+	// vanish while it is down.
+	Stats []sdk.Stat
+}
+
+// observer is the part of a session that other goroutines read.
+type observer struct {
+	mu        sync.Mutex
+	published Snapshot
+	// polled is closed when the one Stats call under way ends; nil if there is none.
+	polled   chan struct{}
+	polledAt time.Time
+	// The keys have no Value. latest is from plugin, and earlier has the counters of
+	// the starts before it.
+	plugin          *Plugin
+	latest, earlier map[sdk.Stat]int64
+}
+
+// Publish brings Snapshot up to date, and logs each source that has stopped or
+// started paying off.
+func (s *Session) Publish() {
+	counts := &s.tracker.Counts
+	next := Snapshot{
+		Counters: Counters{
+			StoredBytes:        sum(counts.StoredBytes),
+			LoadedBytes:        sum(counts.LoadedBytes),
+			LookupFailures:     counts.LookupFailures,
+			LoadFailures:       counts.LoadFailures,
+			StoreFailures:      counts.StoreFailures,
+			Timeouts:           counts.Timeouts,
+			BreakerOpenings:    counts.BreakerOpenings,
+			ContractViolations: s.violations,
+			MissingChunks:      counts.Evicted,
+			DeclinedChunks:     counts.Declined,
+			DroppedChunks:      counts.Dropped,
+			RejectedChunks:     counts.Rejected,
+			PluginRestarts:     int64(s.Restarts()),
+		},
+		StoredByGroup: slices.Clone(counts.StoredBytes),
+		LoadedByGroup: slices.Clone(counts.LoadedBytes),
+		Sources:       s.tracker.Estimates(),
+		Up:            s.link != nil,
+		BreakerOpen:   s.tracker.BreakerOpen(),
+	}
+	if s.link != nil {
+		next.ContractViolations += s.link.Violations()
+	}
+	if plugin := s.runningPlugin(); plugin != nil && next.Up {
+		next.PID = plugin.PID()
+	}
+
+	// Only this goroutine writes it, so reading needs no lock.
+	last := &s.observer.published
+	next.LoadedBySource = last.LoadedBySource
+	if next.LoadedBytes != last.LoadedBytes || next.LoadedBySource == nil {
+		next.LoadedBySource = maps.Clone(counts.LoadedBytesBySource)
+	}
+	s.logPayoffs(last.Sources, next.Sources)
+	s.observer.mu.Lock()
+	defer s.observer.mu.Unlock()
+	*last = next
+}
+
+func sum(byGroup []int64) int64 {
+	var total int64
+	for _, n := range byGroup {
+		total += n
+	}
+	return total
+}
+
+func (s *Session) logPayoffs(before, now []transfer.Estimate) {
+	for _, e := range now {
+		paidOff := !slices.ContainsFunc(before, func(old transfer.Estimate) bool { return old.Source == e.Source && !old.PaysOff })
+		if e.PaysOff == paidOff {
+			continue
+		}
+		message := "the store has stopped paying off: loading takes longer than computing"
+		if e.PaysOff {
+			message = "the store pays off again: loading is quicker than computing"
+		}
+		s.options.Logger.Warn(message, "source", e.Source, "latency", e.Latency.Round(time.Microsecond), "bytes_per_second", int64(e.BytesPerSecond))
+	}
+}
+
+func (s *Session) runningPlugin() *Plugin {
+	if s.keeper == nil {
+		return nil
+	}
+	if plugin, running := s.keeper.Current(); running {
+		return plugin
+	}
+	return nil
+}
+
+// Snapshot returns what was last published. It asks the connector for fresh statistics,
+// and makes do with the last once the question is older than wait. Any goroutine may call it.
+func (s *Session) Snapshot(wait time.Duration) Snapshot {
+	o := &s.observer
+	plugin := s.runningPlugin()
+	if plugin != nil {
+		polled, since := o.poll(plugin)
+		select {
+		case <-polled:
+		case <-Alarm(since.Add(wait)):
+		}
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	snapshot := o.published
+	for stat, value := range o.totals(plugin == o.plugin) {
+		stat.Value = value
+		snapshot.Stats = append(snapshot.Stats, stat)
+		switch stat.Name {
+		case sdk.StatRestarts:
+			snapshot.PluginRestarts += value
+		case sdk.StatRejectedChunks:
+			snapshot.RejectedChunks += value
+		}
+	}
+	return snapshot
+}
+
+func (o *observer) poll(plugin *Plugin) (polled <-chan struct{}, since time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.polled == nil {
+		o.polled = make(chan struct{})
+		o.polledAt = time.Now()
+		go o.update(plugin)
+	}
+	return o.polled, o.polledAt
+}
+
+// Connectors choose the names of their figures, so the host bounds them.
+const mostStats = 4096
+
+var statName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,99}$`)
+
+func (o *observer) update(plugin *Plugin) {
+	// A call that outlives its deadline gets the plugin killed. Watching must not be
+	// the cause of that, so this one has none, and ends with the plugin at the latest.
+	stats, err := plugin.Stats(context.Background())
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	close(o.polled)
+	o.polled = nil
+	if err != nil {
+		return
+	}
+	if plugin != o.plugin {
+		o.earlier = o.totals(false)
+		o.plugin = plugin
+	}
+	o.latest = map[sdk.Stat]int64{}
+	for _, stat := range stats {
+		if statName.MatchString(stat.Name) {
+			o.latest[sdk.Stat{Source: strings.ToValidUTF8(stat.Source, "\ufffd"), Name: stat.Name, Gauge: stat.Gauge}] += stat.Value
+		}
+	}
+}
+
+func (o *observer) totals(gauges bool) map[sdk.Stat]int64 {
+	totals := map[sdk.Stat]int64{}
+	maps.Copy(totals, o.earlier)
+	for stat, value := range o.latest {
+		if _, known := totals[stat]; (gauges || !stat.Gauge) && (known || len(totals) < mostStats) {
+			totals[stat] += value
+		}
+	}
+	return totals
+}

@@ -1,0 +1,381 @@
+package scheduler_test
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"testing"
+	"time"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+)
+
+// These tests hold the promise about time, on a virtual clock and at default settings.
+
+const (
+	stepTime   = 10 * time.Millisecond
+	tokenTime  = 20 * time.Microsecond
+	longTokens = 16_385
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func pacedConfig(kinds ...sdk.GroupKind) config.Config {
+	c := config.Default()
+	c.Connector.Window = 8 << 20
+	for _, kind := range kinds {
+		g := config.Group{Kind: kind, BlockTokens: 16, BytesPerToken: 8, Window: 128}
+		if kind == sdk.Recurrent {
+			g = config.Group{Kind: kind, BlockTokens: 256, StateBytes: 2048}
+		}
+		c.Model.Groups = append(c.Model.Groups, g)
+	}
+	return c
+}
+
+func always(c config.Config) config.Config {
+	c.Scheduler.LoadPolicy = config.LoadAlways
+	return c
+}
+
+// warm returns a store that has the prompts, and how long the first takes cold.
+func warm(c config.Config, fixedSplits bool, prompts ...[]kv.Token) (store map[sdk.Key][]byte, cold time.Duration, err error) {
+	store = map[sdk.Key][]byte{}
+	w := newTimed(newWorld(always(c), fixedSplits, store), link{})
+	for i, prompt := range prompts {
+		_, took, err := w.serve(prompt)
+		if err != nil {
+			return nil, 0, err
+		}
+		if i == 0 {
+			cold = took
+		}
+	}
+	return store, cold, w.drain()
+}
+
+// rig has stored prompts of one length, which its hosts have never seen.
+type rig struct {
+	t           *testing.T
+	fixedSplits bool
+	prompts     [][]kv.Token
+	store       map[sdk.Key][]byte
+	cold        time.Duration
+}
+
+func newRig(t *testing.T, c config.Config, fixedSplits bool, count int, tokens sdk.Tokens) *rig {
+	r := &rig{t: t, fixedSplits: fixedSplits}
+	for name := range count {
+		r.prompts = append(r.prompts, distinctPrompt(name, tokens))
+	}
+	var err error
+	r.store, r.cold, err = warm(c, fixedSplits, r.prompts...)
+	must(t, err)
+	return r
+}
+
+func (r *rig) host(c config.Config, l link) *timed {
+	return newTimed(newWorld(c, r.fixedSplits, maps.Clone(r.store)), l)
+}
+
+// serve sends one prompt after a pause.
+func (r *rig) serve(host *timed, prompt int) (*scheduler.Request, time.Duration) {
+	r.t.Helper()
+	host.pass(3 * time.Second)
+	request, took, err := host.serve(r.prompts[prompt])
+	must(r.t, err)
+	return request, took
+}
+
+func (r *rig) withinBound(what string, took time.Duration) {
+	r.t.Helper()
+	if bound := r.cold*115/100 + 2*stepTime; took > bound {
+		r.t.Errorf("%s: the first token took %v; with no connector it takes %v", what, took, r.cold)
+	}
+}
+
+func eachModel(t *testing.T, test func(t *testing.T, c config.Config, r *rig)) {
+	for name, c := range map[string]config.Config{
+		"full": pacedConfig(), "window": pacedConfig(sdk.SlidingWindow), "recurrent": pacedConfig(sdk.Recurrent),
+	} {
+		t.Run(name, func(t *testing.T) { test(t, c, newRig(t, c, false, 4, longTokens)) })
+	}
+}
+
+func TestAFastStoreIsWaitedFor(t *testing.T) {
+	eachModel(t, func(t *testing.T, c config.Config, r *rig) {
+		for _, l := range []link{{perToken: tokenTime / 21}, {perToken: tokenTime / 21, queues: true}, {perToken: tokenTime / 100, latency: time.Millisecond}} {
+			auto, waiting := r.host(c, l), r.host(always(c), l)
+			for prompt := range r.prompts {
+				got, took := r.serve(auto, prompt)
+				want, waited := r.serve(waiting, prompt)
+				if took > waited*11/10+stepTime || got.ExternalHit*100 < want.ExternalHit*95 || want.ExternalHit != longTokens-1 {
+					t.Errorf("%+v, prompt %d: %d tokens in %v; waiting gives %d in %v", l, prompt, got.ExternalHit, took, want.ExternalHit, waited)
+				}
+			}
+			must(t, auto.drain())
+		}
+	})
+}
+
+func TestAnEvenStoreIsMetHalfway(t *testing.T) {
+	eachModel(t, func(t *testing.T, c config.Config, r *rig) {
+		for _, l := range []link{{perToken: tokenTime}, {perToken: tokenTime, queues: true}, {perToken: tokenTime, latency: 5 * time.Millisecond}} {
+			for _, concurrency := range []int{1, 4, 32} {
+				host := r.host(c, l)
+				host.concurrency = concurrency
+				host.crash()
+				for prompt := range r.prompts {
+					if _, took := r.serve(host, prompt); took > r.cold*65/100 && (concurrency > 1 || l.latency == 0) {
+						t.Errorf("%+v, %d jobs, prompt %d: %v, of %v cold", l, concurrency, prompt, took, r.cold)
+					}
+				}
+				must(t, host.drain())
+				if host.scheduler.Counts.OvertakenTokens == 0 {
+					t.Error("no token is counted as overtaken")
+				}
+			}
+		}
+	})
+}
+
+func hangs(op client.Op) func(*call) bool { return func(c *call) bool { return c.Op == op } }
+
+var slowLinks = map[string]link{
+	"a tenth of the speed": {perToken: 10 * tokenTime},
+	"a delay of 9 s":       {latency: 9 * time.Second},
+	"a delay of 15 s":      {latency: 15 * time.Second},
+	"hung loads":           {hangs: hangs(client.OpLoad)},
+	"hung lookups":         {hangs: hangs(client.OpLookup)},
+	"slow lookups":         {lookupLatency: 200 * time.Millisecond},
+	"slow in everything":   {lookupLatency: 30 * time.Millisecond, latency: time.Second},
+	"crashing":             {crashes: true},
+}
+
+func TestASlowStoreCostsLittle(t *testing.T) {
+	eachModel(t, func(t *testing.T, c config.Config, r *rig) {
+		for name, slow := range slowLinks {
+			fromTheStart, suddenly := r.host(c, slow), r.host(c, link{perToken: tokenTime / 100})
+			for prompt := range r.prompts {
+				_, took := r.serve(fromTheStart, prompt)
+				r.withinBound(name, took)
+				_, took = r.serve(suddenly, prompt)
+				r.withinBound("suddenly "+name, took)
+				suddenly.link = slow
+			}
+			must(t, errors.Join(fromTheStart.drain(), suddenly.drain()))
+		}
+	})
+}
+
+// The engine is like a small model on a CPU: its steps are long, and end at every chunk.
+func TestASlowStoreCostsARealModelLittleAndThenNothing(t *testing.T) {
+	c := pacedConfig()
+	c.Cache.ChunkTokens, c.Scheduler.MaxNumBatchedTokens, c.Replay.TokenMicros = 512, 512, 4000
+	r := newRig(t, c, true, 2, 1025)
+	host := r.host(c, slowLinks["a delay of 15 s"])
+	_, took := r.serve(host, 0)
+	r.withinBound("the first", took)
+	if _, took := r.serve(host, 1); took > r.cold {
+		t.Errorf("the second took %v, of %v cold", took, r.cold)
+	}
+}
+
+func TestAStoreThatRecoversIsUsedAgain(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 8, longTokens)
+	for name, slow := range slowLinks {
+		host := r.host(c, slow)
+		for prompt := range 3 {
+			r.serve(host, prompt)
+		}
+		if estimates := host.tracker.Estimates(); slow.latency+slow.perToken > 0 && estimates[0].PaysOff {
+			t.Errorf("%s: it is said to pay off: %+v", name, estimates)
+		}
+		host.link = link{perToken: tokenTime / 100}
+		host.pass(2 * jobTimeout)
+		r.serve(host, 3)
+		for prompt := 4; prompt < 8; prompt++ {
+			if request, took := r.serve(host, prompt); request.ExternalHit != longTokens-1 {
+				t.Errorf("after %s, prompt %d: %d tokens hit, in %v", name, prompt, request.ExternalHit, took)
+			}
+		}
+	}
+}
+
+func TestALoadWithHighLatencyStillSavesTheRest(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 6, longTokens)
+	host := r.host(c, link{latency: r.cold / 4})
+	var took time.Duration
+	for prompt := range r.prompts {
+		_, took = r.serve(host, prompt)
+		r.withinBound("on the way", took)
+	}
+	if took > r.cold/4+3*stepTime {
+		t.Errorf("the first token took %v, and the load takes %v", took, r.cold/4)
+	}
+}
+
+func TestNobodyWaitsForAConnectorThatTheyDoNotNeed(t *testing.T) {
+	for _, c := range []config.Config{pacedConfig(), always(pacedConfig())} {
+		c.Replay.TokenMicros = 0.01 // Computing is not what "hi" would wait for.
+		r := newRig(t, c, false, 200, 4097)
+		host := r.host(c, link{latency: 2 * time.Second})
+		for _, prompt := range r.prompts {
+			host.add(prompt, 1, kv.Scope{})
+		}
+		started := host.now
+		if c.Scheduler.LoadPolicy == config.LoadAlways {
+			must(t, host.runWhile(func() bool { return host.now.Equal(started) }))
+			_, took, err := host.serve(distinctPrompt(999, 2))
+			if must(t, err); took > 2*stepTime {
+				t.Errorf(`"hi" took %v`, took)
+			}
+		}
+		must(t, host.drain())
+		if timeouts := host.tracker.Counts.Timeouts; timeouts > 0 || host.now.Sub(started) > 2*jobTimeout+5*time.Second {
+			t.Errorf("%s: %d timeouts, and all took %v", c.Scheduler.LoadPolicy, timeouts, host.now.Sub(started))
+		}
+	}
+}
+
+func TestARequestThatMayNotLoadDoesNotWaitForAnothersLoad(t *testing.T) {
+	c := always(pacedConfig())
+	r := newRig(t, c, false, 1, longTokens)
+	host := r.host(c, link{latency: 5 * time.Second})
+	loading := host.add(r.prompts[0], 1, kv.Scope{})
+	must(t, host.runWhile(func() bool { return loading.State != scheduler.Loading }))
+	refusing := host.add(r.prompts[0], 1, kv.Scope{})
+	refusing.MaxLoad = new(sdk.Tokens(0))
+	must(t, host.drain())
+	if took := host.firstToken[refusing]; took > r.cold {
+		t.Errorf("it took %v, of %v cold", took, r.cold)
+	}
+}
+
+func TestAShortLoadDoesNotWaitForALongOne(t *testing.T) {
+	c := pacedConfig()
+	c.Replay.TokenMicros = 2000
+	long, short := distinctPrompt(0, 100_001), distinctPrompt(1, 513)
+	for name, prompt := range map[string][]kv.Token{"its own": short, "the same": long[:513]} {
+		store, _, err := warm(c, false, long, short)
+		must(t, err)
+		host := newTimed(newWorld(c, false, store), link{perToken: 100 * time.Microsecond, queues: true})
+		first := host.add(long, 1, kv.Scope{})
+		must(t, host.runWhile(func() bool { return host.tracker.Counts.LoadedBytes[0] == 0 }))
+		second := host.add(prompt, 1, kv.Scope{})
+		must(t, host.drain())
+		if took := host.firstToken[second]; took > host.firstToken[first]/8 {
+			t.Errorf("with %s prefix it took %v, beside %v", name, took, host.firstToken[first])
+		}
+	}
+}
+
+func TestALongLookupIsAnsweredInSlices(t *testing.T) {
+	const tokens = 130_000
+	r := newRig(t, pacedConfig(), false, 2, tokens)
+	for _, c := range []config.Config{pacedConfig(), always(pacedConfig())} {
+		host := r.host(c, link{perKey: 35 * time.Millisecond / 64})
+		for prompt := range r.prompts {
+			if request, took := r.serve(host, prompt); request.ExternalHit < tokens*8/10 {
+				t.Errorf("%s: %d tokens hit, in %v", c.Scheduler.LoadPolicy, request.ExternalHit, took)
+			}
+		}
+		if counts := host.tracker.Counts; counts.Timeouts+counts.BreakerOpenings > 0 {
+			t.Errorf("%s: %+v", c.Scheduler.LoadPolicy, counts)
+		}
+	}
+
+	answered := 0
+	host := r.host(always(pacedConfig()), link{hangs: func(*call) bool { answered++; return answered == 3 }})
+	if request, _ := r.serve(host, 0); request.ExternalHit < 128*256 {
+		t.Errorf("two slices were answered, and %d tokens hit", request.ExternalHit)
+	}
+}
+
+func TestALateAnswerStillSavesTheRest(t *testing.T) {
+	c := pacedConfig()
+	c.Scheduler.MaxNumBatchedTokens = 1024
+	r := newRig(t, c, false, 1, longTokens)
+	if request, took := r.serve(r.host(c, link{lookupLatency: r.cold / 4}), 0); took > r.cold/2 {
+		t.Errorf("%d tokens hit, in %v of %v cold", request.ExternalHit, took, r.cold)
+	}
+}
+
+func TestAQuickSourceIsUsedBesideASlowOne(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 4, longTokens)
+	host := r.host(c, link{latency: 3 * time.Second, slowSource: "remote"})
+	host.sources = map[sdk.Key]string{}
+	for _, prompt := range r.prompts {
+		sequence := host.layout.NewSequence(prompt, kv.Scope{})
+		for end := sdk.Tokens(256); end < longTokens; end += 256 {
+			host.sources[sequence.Key(0, end)] = map[bool]string{true: "memory", false: "remote"}[end <= 12_288]
+		}
+	}
+	r.serve(host, 0)
+	for prompt := 1; prompt < 4; prompt++ {
+		if request, took := r.serve(host, prompt); request.ExternalHit != 12_288 || took > r.cold/3 {
+			t.Errorf("prompt %d: %d tokens hit, in %v of %v cold", prompt, request.ExternalHit, took, r.cold)
+		}
+	}
+}
+
+func TestAHitIsLoadedBesideASlowStep(t *testing.T) {
+	c := pacedConfig()
+	c.Replay.StepMicros = 1e6
+	r := newRig(t, c, false, 1, longTokens)
+	host := r.host(c, link{latency: time.Millisecond, lookupLatency: time.Millisecond})
+	decoding := host.add(distinctPrompt(99, 2), 10, kv.Scope{})
+	must(t, host.runWhile(func() bool { return len(decoding.Output()) == 0 }))
+	request, took, err := host.serve(r.prompts[0])
+	if must(t, err); took > 2100*time.Millisecond || request.ExternalHit == 0 {
+		t.Errorf("%d tokens hit, in %v; want one step of waiting and its own", request.ExternalHit, took)
+	}
+}
+
+func TestOneRequestHealsEveryDamagedChunk(t *testing.T) {
+	for _, c := range []config.Config{pacedConfig(), always(pacedConfig())} {
+		r := newRig(t, c, false, 1, longTokens)
+		host := r.host(c, link{perToken: tokenTime / 100})
+		for key, value := range host.store {
+			host.store[key] = make([]byte, len(value))
+		}
+		r.serve(host, 0)
+		must(t, host.drain())
+		host.scheduler.Reset()
+		request, _, err := host.serve(r.prompts[0])
+		if must(t, err); request.ExternalHit != longTokens-1 || host.tracker.Counts.Rejected != 64 {
+			t.Errorf("%s: the next hit %d tokens; %+v", c.Scheduler.LoadPolicy, request.ExternalHit, host.tracker.Counts)
+		}
+	}
+}
+
+func TestABusyEngineLeavesAnOnTimeLoadAlone(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 2, longTokens)
+	host := r.host(c, link{perToken: tokenTime / 2})
+	r.serve(host, 0)
+	hit := host.add(r.prompts[1], 1, kv.Scope{})
+	for name := range 4 {
+		host.add(distinctPrompt(100+name, longTokens), 1, kv.Scope{})
+	}
+	must(t, host.drain())
+	if hit.ExternalHit != longTokens-1 {
+		t.Errorf("it computed %d tokens while others waited", longTokens-hit.ExternalHit)
+	}
+}
+
+func (l link) String() string {
+	return fmt.Sprintf("%v a token after %v, queues: %v", l.perToken, l.latency, l.queues)
+}

@@ -1,0 +1,184 @@
+package replay
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
+)
+
+// link puts a real connector on the virtual clock, beside the engine.
+//
+// Calls go out at once and take effect in order, so the same calls always get the same
+// answers. But a reply reaches the session only when the model says that it is due:
+// a lookup after the latency, and a load after the latency and its turn on a link that
+// all loads share. However long the connector really takes, the clock waits for it, up to
+// the call's timeout on the wall clock.
+//
+// Stores take no modelled time. Nothing waits for their replies, so those are taken as
+// late as possible, and the connector works on them beside the host.
+type link struct {
+	*connector.Plugin
+	now     func() time.Duration
+	latency time.Duration
+	// perByte is the time of one byte on the link, in nanoseconds.
+	perByte float64
+	// freeAt is when the link has carried all the loads so far.
+	freeAt time.Duration
+	calls  []*heldCall // in the order sent
+}
+
+// heldCall is a call whose reply the session has not had.
+type heldCall struct {
+	call *client.Call
+	// real is the call that the connector has.
+	real  *client.Call
+	reply chan client.Reply
+	due   time.Duration
+	// takes is a load's time on the link.
+	takes time.Duration
+}
+
+func newLink(plugin *connector.Plugin, cost config.Replay, layout *kv.Layout, now func() time.Duration) *link {
+	tokenBytes := 0.0
+	for _, g := range layout.Groups {
+		tokenBytes += float64(g.BytesPerToken)
+	}
+	// A model with recurrent state alone loads one state for a chunk of tokens.
+	tokenBytes = cmp.Or(tokenBytes, float64(layout.LargestChunkBytes())/float64(layout.ChunkTokens))
+	return &link{
+		Plugin: plugin, now: now,
+		latency: time.Duration(cost.LinkLatencyMicros * float64(time.Microsecond)),
+		perByte: cost.LoadTokenMicros * float64(time.Microsecond) / tokenBytes,
+	}
+}
+
+// Send implements [connector.Link].
+func (l *link) Send(hints []sdk.Chain, calls ...*client.Call) {
+	sent := make([]*client.Call, len(calls))
+	for i, call := range calls {
+		held := &heldCall{call: call, reply: make(chan client.Reply, 1), due: l.now()}
+		switch call.Op {
+		case client.OpLookup:
+			held.due += l.latency
+		case client.OpLoad:
+			bytes := 0
+			for _, chunk := range call.Chunks {
+				bytes += len(chunk.Value)
+			}
+			held.takes = time.Duration(float64(bytes) * l.perByte)
+			l.freeAt = max(l.freeAt, l.now()+l.latency) + held.takes
+			held.due = l.freeAt
+		case client.OpStore:
+			held.due += l.Spec().JobTimeout / 2
+		}
+		sent[i] = held.newReal()
+		l.calls = append(l.calls, held)
+	}
+	l.SendInOrder(hints, sent...)
+}
+
+func (h *heldCall) newReal() *client.Call {
+	h.real = &client.Call{Op: h.call.Op, Chunks: h.call.Chunks, Done: func(reply client.Reply) { h.reply <- reply }}
+	return h.real
+}
+
+// Cancel implements [connector.Link]. The real call goes on, or what the connector
+// holds would depend on how far it had got. Later loads get the link's unused time.
+func (l *link) Cancel(call *client.Call) {
+	i := slices.IndexFunc(l.calls, func(held *heldCall) bool { return held.call == call })
+	if i < 0 {
+		return
+	}
+	unused := min(l.calls[i].takes, max(l.calls[i].due-l.now(), 0))
+	l.calls[i].due = l.now()
+	l.freeAt -= unused
+	for _, later := range l.calls[i+1:] {
+		if later.call.Op == client.OpLoad {
+			later.due = max(later.due-unused, l.now())
+		}
+	}
+}
+
+// nextDue returns when the next reply is due, if there is one.
+func (l *link) nextDue() (due time.Duration, ok bool) {
+	for _, held := range l.calls {
+		if !ok || held.due < due {
+			due = held.due
+			ok = true
+		}
+	}
+	return due, ok
+}
+
+// deliver hands over the replies that are due, and those of the stores before them,
+// which have ended by then. If oldestStore is set, that counts as due.
+func (l *link) deliver(ctx context.Context, oldestStore bool) (delivered bool) {
+	last := -1
+	for i, held := range l.calls {
+		if held.due <= l.now() || oldestStore && last < 0 && held.call.Op == client.OpStore {
+			last = i
+		}
+	}
+	kept := l.calls[:0]
+	for i, held := range l.calls {
+		if i <= last && (held.due <= l.now() || held.call.Op == client.OpStore) {
+			held.call.Done(l.await(ctx, held))
+		} else {
+			kept = append(kept, held)
+		}
+	}
+	l.calls = kept
+	return last >= 0
+}
+
+// await waits on the wall clock for a call's real end. A lookup is asked again here
+// while it is pending, since virtual time would not give the connector any.
+func (l *link) await(ctx context.Context, held *heldCall) client.Reply {
+	const askAgain = 2 * time.Millisecond
+	timeout := l.Spec().JobTimeout
+	if held.call.Op == client.OpLookup && !l.hasEarlierJob(held) {
+		timeout = l.Spec().LookupTimeout
+	}
+	deadline := time.NewTimer(timeout)
+	defer deadline.Stop()
+	for {
+		var err error
+		select {
+		case reply := <-held.reply:
+			if !slices.ContainsFunc(reply.Results, func(r sdk.Result) bool { return r.Outcome == sdk.Pending }) {
+				return reply
+			}
+			time.Sleep(askAgain)
+			l.SendInOrder(nil, held.newReal())
+			continue
+		case <-deadline.C:
+			err = connector.ErrTimedOut
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		// The slots are the connector's until the call ends, or it is killed.
+		l.Plugin.Cancel(held.real)
+		<-held.reply
+		return client.Reply{Err: err}
+	}
+}
+
+// hasEarlierJob reports whether a call may be queued behind a load that has not ended.
+func (l *link) hasEarlierJob(held *heldCall) bool {
+	for _, earlier := range l.calls {
+		if earlier == held {
+			break
+		}
+		if earlier.call.Op == client.OpLoad && earlier.due > l.now() && len(earlier.reply) == 0 {
+			return true
+		}
+	}
+	return false
+}

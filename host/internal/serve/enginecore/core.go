@@ -1,0 +1,278 @@
+// Package enginecore runs the scheduler on the wall clock, like vLLM's EngineCore. One
+// goroutine owns the scheduler and the connector session; others reach it only through
+// commands, and read only the Status that it publishes.
+package enginecore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/kvcache"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
+	"github.com/kvhost/kvhost/host/internal/core/speed"
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
+	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/sdk/client"
+)
+
+// mostLostSteps is how often the engine may die before a request gets any further.
+const mostLostSteps = 3
+
+// ErrStopped ends whatever still needs a core that has stopped.
+var ErrStopped = errors.New("the server is stopping")
+
+// Options is what a core is made of.
+type Options struct {
+	Config    config.Config
+	Layout    *kv.Layout
+	Memory    *kv.Memory
+	Target    connector.Target
+	Engine    engine.Engine
+	Tokenizer engine.Tokenizer
+	// Instant is set for an engine that stands for no real time: the unpaced synthetic one.
+	Instant bool
+	// ObserveCall is [connector.Options.Observe].
+	ObserveCall func(client.Op, time.Duration, client.Reply)
+}
+
+// Core serves requests. Any goroutine may call its methods, but for Run, Drain and Close.
+type Core struct {
+	options   Options
+	cache     *kvcache.Manager
+	tracker   *transfer.Tracker
+	scheduler *scheduler.Scheduler
+	session   *connector.Session
+	speed     *speed.Engine // nil for an instant engine
+
+	commands chan command
+	// postponed commands came during a step, and run after it.
+	postponed []command
+	stopped   chan struct{}
+	resetting chan struct{} // holds a token during a reset
+
+	generations map[*kv.Sequence]*Generation
+	sampling    []engine.Sampling
+	// quiet, if set, is closed once the tracker is idle.
+	quiet chan struct{}
+	// advanced is when work last moved or was due to; zero while there is none.
+	advanced time.Time
+
+	mu     sync.Mutex
+	status Status
+}
+
+type command struct {
+	run func()
+	// duringStep is set if it touches no request that a step may have.
+	duringStep bool
+}
+
+// New starts the connector, if there is one, and measures the engine if loads will race it.
+func New(ctx context.Context, o Options) (*Core, error) {
+	c := &Core{
+		options:     o,
+		cache:       kvcache.New(o.Layout),
+		commands:    make(chan command, 256),
+		stopped:     make(chan struct{}),
+		resetting:   make(chan struct{}, 1),
+		generations: map[*kv.Sequence]*Generation{},
+	}
+	c.tracker = transfer.New(o.Target.TrackerConfig(len(o.Layout.Groups)), c.cache)
+	c.session = connector.New(connector.Options{Tracker: c.tracker, Memory: o.Memory, Logger: o.Target.Env.Logger, Observe: o.ObserveCall})
+	if !o.Instant {
+		c.speed = &speed.Engine{}
+	}
+	c.scheduler = scheduler.New(o.Config, o.Layout, c.cache, c.tracker, scheduler.Options{FixedSplits: o.Tokenizer.Describe().Rounds, Speed: c.speed})
+	if o.Config.Connector.Enabled() {
+		if err := c.session.Start(ctx, o.Target); err != nil {
+			return nil, err
+		}
+	}
+	if c.scheduler.Races() {
+		c.calibrate(ctx)
+	}
+	c.publish()
+	return c, nil
+}
+
+// Run steps until ctx ends. Requests that are left get ErrStopped.
+func (c *Core) Run(ctx context.Context) {
+	defer close(c.stopped)
+	for ctx.Err() == nil {
+		step := c.schedule()
+		if len(step.Work) == 0 {
+			c.sleep(ctx)
+		} else if err := c.execute(ctx, step); err != nil && ctx.Err() == nil {
+			c.recover(step, err)
+		}
+	}
+}
+
+// schedule takes in all that has happened, and plans a step.
+func (c *Core) schedule() *kv.Step {
+	for _, postponed := range c.postponed {
+		postponed.run()
+	}
+	c.postponed = nil
+	for range len(c.commands) {
+		(<-c.commands).run()
+	}
+	c.session.Pump()
+	step := c.scheduler.Schedule()
+	c.options.Engine.Release(step)
+	c.session.Send()
+	if c.quiet != nil && c.tracker.Idle() {
+		close(c.quiet)
+		c.quiet = nil
+	}
+	switch deadline := c.nextDeadline(); {
+	case c.scheduler.Unfinished() == 0:
+		c.advanced = time.Time{}
+	case len(step.Work) == 0 && !deadline.IsZero():
+		c.advanced = deadline // Waiting for a connector, within its time, is no stall.
+	case len(step.Work) > 0 || c.advanced.IsZero():
+		c.advanced = time.Now()
+	}
+	c.collect()
+	return step
+}
+
+func (c *Core) nextDeadline() time.Time {
+	return transfer.Earlier(c.tracker.NextDeadline(), c.scheduler.NextDeadline())
+}
+
+func (c *Core) execute(ctx context.Context, step *kv.Step) error {
+	c.sampling = c.sampling[:0]
+	for i := range step.Work {
+		g := c.generations[step.Work[i].Sequence]
+		c.sampling = append(c.sampling, g.sampling)
+		if g.result.Started.IsZero() {
+			g.result.Started = c.advanced
+		}
+	}
+	var tokens []kv.Token
+	var took time.Duration
+	var err error
+	c.beside(func() {
+		started := time.Now()
+		tokens, err = c.options.Engine.Run(ctx, step, c.sampling)
+		took = time.Since(started)
+	})
+	if err != nil {
+		return err
+	}
+	for i := range step.Work {
+		c.generations[step.Work[i].Sequence].reach(step.Work[i].To)
+	}
+	c.tracker.Advance(time.Now())
+	for _, r := range c.scheduler.Complete(tokens, took) {
+		if c.generations[r.Sequence].sampled(c.options.Tokenizer) {
+			c.scheduler.Finish(r)
+		}
+	}
+	return nil
+}
+
+// beside runs a step on another goroutine. Meanwhile transfers go on, and new
+// requests are looked up and loaded, so that a hit waits for one slow step at most.
+func (c *Core) beside(runStep func()) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		runStep()
+	}()
+	for {
+		select {
+		case <-ended:
+			return
+		case next := <-c.commands:
+			if !next.duringStep {
+				c.postponed = append(c.postponed, next)
+				continue
+			}
+			next.run()
+		case <-c.session.Events():
+		case <-connector.Alarm(c.tracker.NextDeadline()):
+		}
+		c.session.Pump()
+		c.scheduler.Prefetch()
+		c.session.Send()
+		c.publish()
+	}
+}
+
+// recover follows a step that the engine lost. Its requests run again, but not for
+// ever: the newest is the likeliest cause, and fails if it is stuck at one position.
+func (c *Core) recover(step *kv.Step, err error) {
+	suspect := c.generations[step.Work[len(step.Work)-1].Sequence]
+	c.scheduler.Retract()
+	if errors.Is(err, engine.ErrDown) {
+		for _, g := range c.generations {
+			c.scheduler.Fail(g.request, err)
+		}
+		return
+	}
+	c.options.Target.Env.Logger.Warn("the engine lost a step", "error", err)
+	suspect.lostSteps++
+	if suspect.lostSteps >= mostLostSteps {
+		c.scheduler.Fail(suspect.request, engine.ErrFailed)
+	}
+}
+
+// collect ends the generations of requests that have ended. The status comes first,
+// so that a client who has its answer finds itself counted.
+func (c *Core) collect() {
+	c.publish()
+	for _, r := range c.scheduler.TakeEnded() {
+		c.generations[r.Sequence].end()
+		delete(c.generations, r.Sequence)
+	}
+}
+
+// sleep waits for a command, an event or a deadline.
+func (c *Core) sleep(ctx context.Context) {
+	select {
+	case next := <-c.commands:
+		next.run()
+	case <-c.session.Events():
+	case <-connector.Alarm(c.nextDeadline()):
+	case <-ctx.Done():
+	}
+}
+
+// post has a command run, unless the core stops first.
+func (c *Core) post(next command) {
+	select {
+	case c.commands <- next:
+	case <-c.stopped:
+	}
+}
+
+// Drain follows Run. It aborts the requests that are left, and lets the last stores end.
+func (c *Core) Drain() {
+	for _, g := range c.generations {
+		c.scheduler.Abort(g.request)
+	}
+	c.session.Drain()
+	c.publish()
+}
+
+// Close drains, stops the connector, and fails if a block was wrong or has leaked.
+func (c *Core) Close() error {
+	c.Drain()
+	if err := c.session.Close(); err != nil {
+		c.options.Target.Env.Logger.Warn("the connector did not stop cleanly", "error", err)
+	}
+	c.publish()
+	wrong := c.options.Engine.Status().WrongBlocks
+	if leaked := c.cache.Held(); wrong > 0 || leaked > 0 {
+		return fmt.Errorf("%d blocks were wrong and %d leaked; this is a bug in kvhost", wrong, leaked)
+	}
+	return nil
+}

@@ -1,0 +1,35 @@
+package tier
+
+import "github.com/kvhost/kvhost/host/internal/core/kv"
+
+// rows is the engine's memory as a session sees it: each row is a block. The engine
+// does the allocating, so this only counts the tracker's pins.
+type rows struct {
+	memory []byte
+	size   int
+	pins   map[kv.Block]int
+}
+
+func newRows(memory []byte, size int) *rows {
+	return &rows{memory: memory, size: size, pins: map[kv.Block]int{}}
+}
+
+func blockOf(row int) kv.Block { return kv.NoBlock + 1 + kv.Block(row) }
+
+func (r *rows) count() int { return len(r.memory) / r.size }
+
+// Block implements [connector.Memory].
+func (r *rows) Block(_ int, block kv.Block) []byte {
+	return r.memory[int(block-blockOf(0))*r.size:][:r.size]
+}
+
+// Pin implements [transfer.Pinner].
+func (r *rows) Pin(_ int, blocks []kv.Block) { r.pins[blocks[0]]++ }
+
+// Unpin implements [transfer.Pinner].
+func (r *rows) Unpin(_ int, blocks []kv.Block) {
+	r.pins[blocks[0]]--
+	if r.pins[blocks[0]] == 0 {
+		delete(r.pins, blocks[0])
+	}
+}

@@ -1,0 +1,204 @@
+// Package tier lends the host's connector to an engine in another process: a
+// connector.Session without a scheduler. The engine keeps its KV in rows of shared
+// memory, and the tier looks up, stores and loads whole rows. `kvhost bridge` runs it.
+package tier
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/speed"
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// Tier serves one engine.
+type Tier struct {
+	spec    sdk.Spec
+	keys    kv.RowKeys
+	rows    *rows
+	tracker *transfer.Tracker
+	session *connector.Session
+	reports *json.Encoder
+
+	// weighs is set if a hit is weighed against computing it, at the engine's speed.
+	weighs      bool
+	speed       speed.Engine
+	chunkTokens sdk.Tokens
+	overtaken   int64
+
+	lookups map[int64]*lookup
+	// sources remembers where recent hits are, until the engine loads them.
+	sources map[sdk.Key]string
+	jobs    []*job
+	pinged  bool
+}
+
+// Open maps the rows, for as long as the process lives, and starts the connector. The
+// configuration is that of [Hello.Configure].
+func Open(ctx context.Context, hello Hello, c config.Config, target connector.Target, reports io.Writer) (*Tier, error) {
+	memory, err := mapRows(hello)
+	if err != nil {
+		return nil, err
+	}
+	t := newTier(hello, c, target, memory, reports)
+	// It may be started twice, to size its window.
+	if err := t.reports.Encode(report{Busy: 2 * t.spec.StartTimeout.Seconds()}); err != nil {
+		return nil, err
+	}
+	return t, t.session.Start(ctx, target)
+}
+
+func newTier(hello Hello, c config.Config, target connector.Target, memory []byte, reports io.Writer) *Tier {
+	t := &Tier{
+		spec:        target.Spec,
+		keys:        kv.NewRowKeys(c.Cache.Namespace, c.Model.Name, c.Model.Revision, hello.RowBytes),
+		rows:        newRows(memory, hello.RowBytes),
+		reports:     json.NewEncoder(reports),
+		weighs:      c.Scheduler.LoadPolicy != config.LoadAlways && hello.ChunkTokens > 0,
+		chunkTokens: hello.ChunkTokens,
+		lookups:     map[int64]*lookup{},
+		sources:     map[sdk.Key]string{},
+		pinged:      true,
+	}
+	limits := target.TrackerConfig(1)
+	// The engine cannot ask for a row back, so a slow connector may pin only half of them.
+	limits.MaxWaitingStoreBytes = len(memory) / 2
+	t.tracker = transfer.New(limits, t.rows)
+	t.session = connector.New(connector.Options{Tracker: t.tracker, Memory: t.rows, Logger: target.Env.Logger})
+	return t
+}
+
+// Serve answers requests until they or ctx end, and then stops the connector.
+func (t *Tier) Serve(ctx context.Context, requests *json.Decoder) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() { stop(t.receive(ctx, requests)) }()
+	for ctx.Err() == nil {
+		t.session.Pump()
+		if err := t.report(); err != nil {
+			stop(err)
+		}
+		t.session.Send() // An answer may have started a probe.
+		select {
+		case <-t.session.Events():
+		case <-connector.Alarm(t.nextDeadline()):
+		case <-ctx.Done():
+		}
+	}
+	_ = t.reports.Encode(report{Busy: 2 * t.spec.StopTimeout.Seconds()}) // The engine may be gone.
+	err := context.Cause(ctx)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = nil
+	}
+	for id := range t.lookups {
+		t.withdraw(id)
+	}
+	t.session.Drain()
+	return errors.Join(err, t.session.Close())
+}
+
+func (t *Tier) nextDeadline() time.Time {
+	next := t.tracker.NextDeadline()
+	for _, l := range t.lookups {
+		if !l.answered {
+			next = transfer.Earlier(next, l.deadline)
+		}
+	}
+	return next
+}
+
+func (t *Tier) receive(ctx context.Context, requests *json.Decoder) error {
+	for {
+		var step []request
+		if err := requests.Decode(&step); err != nil {
+			return err
+		}
+		for i, r := range step {
+			if err := t.check(r); err != nil {
+				return fmt.Errorf("%s %d: %w", r.Op, r.ID, err)
+			}
+			for _, name := range r.Keys {
+				step[i].wrapped = append(step[i].wrapped, t.keys.Key(string(name)))
+			}
+		}
+		received := time.Now()
+		t.session.Do(func() {
+			if ctx.Err() != nil {
+				return
+			}
+			t.tracker.Advance(received)
+			for _, r := range step {
+				t.handle(r)
+			}
+		})
+	}
+}
+
+func (t *Tier) check(r request) error {
+	rows := t.rows.count()
+	switch {
+	case len(r.Positions) != len(r.Keys), (r.Op == "store" || r.Op == "load") && len(r.Rows) != len(r.Keys):
+		return errors.New("its lists differ in length")
+	case slices.ContainsFunc(r.Rows, func(row int) bool { return row < 0 || row >= rows }):
+		return fmt.Errorf("it names a row outside the %d that there are", rows)
+	}
+	return nil
+}
+
+func (t *Tier) handle(r request) {
+	switch r.Op {
+	case "lookup":
+		t.startLookup(r)
+	case "withdraw":
+		t.withdraw(r.ID)
+	case "store":
+		t.jobs = append(t.jobs, t.store(r))
+	case "load":
+		t.jobs = append(t.jobs, t.load(r))
+	case "step":
+		t.observeStep(r)
+	case "ping":
+		t.pinged = true
+	}
+}
+
+// report tells the engine what has ended, if anything has.
+func (t *Tier) report() error {
+	r := report{Lookups: t.answerLookups()}
+	t.jobs = slices.DeleteFunc(t.jobs, func(j *job) bool {
+		ended := t.ended(j)
+		if ended {
+			r.Jobs = append(r.Jobs, answer{j.id, j.outcomes(), time.Since(j.started).Seconds()})
+		}
+		return ended
+	})
+	if t.pinged {
+		t.pinged = false
+		r.Status = t.status()
+	}
+	if len(r.Lookups)+len(r.Jobs) == 0 && r.Status == nil {
+		return nil
+	}
+	return t.reports.Encode(r)
+}
+
+// status never waits for the connector, so that its silence is never ours.
+func (t *Tier) status() *status {
+	t.session.Publish()
+	snapshot := t.session.Snapshot(0)
+	s := &status{Up: snapshot.Up, Counts: counts{snapshot.Counters, t.overtaken}, Stats: snapshot.Stats}
+	for _, e := range snapshot.Sources {
+		s.Sources = append(s.Sources, source{e.Source, e.Latency.Seconds(), e.BytesPerSecond, e.PaysOff})
+	}
+	s.PrefillRate = t.speed.PrefillRate()
+	return s
+}
