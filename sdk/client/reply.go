@@ -26,6 +26,7 @@ func (p *Process) receive() error {
 			_ = p.violation("a second Opened")
 		}
 		for _, reply := range message.GetReplies().GetReplies() {
+			p.plugin.Secrets.MaskError(reply.Error)
 			p.accept(reply)
 		}
 	}

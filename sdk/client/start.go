@@ -99,6 +99,7 @@ func connect(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery, logger
 		plugin.Kill()
 		return nil, Description{}, fmt.Errorf("connector %q does not answer: %w", spec.ID, err)
 	}
+	plugin.Secrets.Learn(described, spec.Options)
 	return plugin, decodeDescription(described), nil
 }
 
@@ -134,6 +135,7 @@ func (p *Process) openSession(env sdk.Env) error {
 		return errors.New("it did not answer Open with Opened")
 	}
 	if refusal := p.opened.Error; refusal != nil {
+		p.plugin.Secrets.MaskError(refusal)
 		return fmt.Errorf("%w: %w", ErrRefused, decodeError(refusal))
 	}
 	return nil

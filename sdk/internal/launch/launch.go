@@ -39,6 +39,8 @@ type Plugin struct {
 	pb.ConnectorClient
 	// Version is the major version that both sides speak.
 	Version int
+	// Secrets masks the plugin's log, once it has learnt them.
+	Secrets *Secrets
 
 	conn   *grpc.ClientConn
 	client *plugin.Client // nil when attached, as is runner
@@ -56,7 +58,7 @@ func Start(ctx context.Context, config Config) (*Plugin, error) {
 	// A connected socket needs no name, and without one a killed host leaves nothing.
 	defer sockets.remove()
 	r := newChildRunner(config)
-	p := &Plugin{runner: r}
+	p := &Plugin{runner: r, Secrets: &r.secrets}
 	p.client = plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig:  wire.Handshake,
 		VersionedPlugins: wire.Plugins(nil, config.Versions...),
@@ -129,7 +131,7 @@ func Attach(socket string) (*Plugin, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Plugin{ConnectorClient: pb.NewConnectorClient(conn), conn: conn}, nil
+	return &Plugin{ConnectorClient: pb.NewConnectorClient(conn), conn: conn, Secrets: &Secrets{}}, nil
 }
 
 // PID returns the process id, or 0 when attached.

@@ -20,9 +20,10 @@ import (
 // the handshake line alone and relays the rest itself, so that no amount of
 // output can block the plugin.
 type childRunner struct {
-	config Config
-	cmd    *exec.Cmd
-	child  *supervise.Child
+	config  Config
+	secrets Secrets
+	cmd     *exec.Cmd
+	child   *supervise.Child
 	// starting ends the process if it ends before the handshake does.
 	starting     context.Context
 	stopWatching func() bool
@@ -82,6 +83,7 @@ func (r *childRunner) stdoutLine(line string) {
 func (r *childRunner) newRelay() *lineWriter { return &lineWriter{emit: r.relay} }
 
 func (r *childRunner) relay(line string) {
+	line = r.secrets.Mask(line)
 	if relayStructured(r.config.Logger, line) {
 		return
 	}
