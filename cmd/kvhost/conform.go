@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,6 +58,7 @@ func (f *conformFlags) add(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.suite.Destructive, "destructive", false, "allow cases that could drop others' data from a shared store")
 	flags.DurationVar(&f.suite.Timeout, "timeout", 30*time.Second, "longest `WAIT` for one reply")
 	flags.TextVar(&f.suite.Pressure, "pressure", sdk.Size(64<<20), "`SIZE` that the eviction cases store")
+	flags.TextVar(&f.suite.ChunkSize, "chunk-size", sdk.Size(0), "also test a chunk of this `SIZE`; by default, the configured model's largest")
 }
 
 func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
@@ -82,6 +84,7 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 
 	suite, out := f.suite, cmd.OutOrStdout()
 	suite.Spec, suite.Dir, suite.Discovery, suite.Logger = loaded.Connector.Spec, loaded.Connector.Dir, found, a.logger
+	suite.ChunkSize = cmp.Or(suite.ChunkSize, largestChunk(loaded))
 	suite.Progress = func(result conformance.Result) {
 		if !f.asJSON {
 			writeCase(out, result)
@@ -104,6 +107,19 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 		err = fmt.Errorf("connector %q does not conform; repeat a case with --run NAME --seed %d", report.Connector, report.Seed)
 	}
 	return err
+}
+
+// largestChunk returns the most KV that the configured cache groups put in one chunk.
+func largestChunk(c config.Config) sdk.Size {
+	largest := 0
+	for _, group := range c.Model.Groups {
+		if group.Kind == sdk.Recurrent {
+			largest = max(largest, group.StateBytes)
+		} else {
+			largest = max(largest, group.BytesPerToken*int(c.Cache.ChunkTokens))
+		}
+	}
+	return sdk.Size(largest)
 }
 
 // conform runs the suite and then the replay, which needs the host and so cannot be one of its cases.

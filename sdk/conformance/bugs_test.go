@@ -132,7 +132,7 @@ var bugs = []bug{
 			}
 		})
 	}},
-	{hangingBug, "calls/cancel", "C6", func(r *reference) {
+	{hangingBug, "calls/cancel", "C9", func(r *reference) {
 		r.after(load, func(j *job) {
 			if j.cancelled {
 				j.reply = nil

@@ -54,39 +54,6 @@ func errorClasses(t *trial) {
 	t.roundTrip(t.smallChunks(2)...)
 }
 
-func cancellation(t *trial) {
-	old, fresh := t.equalChunks(16, 64<<10), t.equalChunks(16, 64<<10)
-	t.keep(old...)
-	calls := slices.Concat(split(opStore, fresh, 2), split(opLoad, old, 2), split(opLookup, old, 2))
-	// Half are cancelled in their own batch, before they can start; half in the next.
-	batch, next := t.batch(calls...), &pb.Batch{}
-	for i, c := range calls {
-		if i%2 == 0 {
-			batch.Cancels = append(batch.Cancels, c.id)
-		} else {
-			next.Cancels = append(next.Cancels, c.id)
-		}
-	}
-	t.send(batch)
-	t.send(next)
-	t.await(calls...)
-	t.send(&pb.Batch{Cancels: batch.Cancels})
-	t.flush()
-
-	for _, c := range calls {
-		t.expectRightBytes(c)
-		if c.op == opStore && c.reply.Error == nil {
-			for i, outcome := range c.reply.Outcomes {
-				if outcome == stored {
-					t.expectPresent(c.chunks[i])
-				}
-			}
-		}
-	}
-	t.expectWholeOrAbsent(fresh...)
-	t.expectPresent(old...)
-}
-
 func concurrentCalls(t *trial) {
 	old, fresh := t.smallChunks(128), t.smallChunks(128)
 	t.keepAll(split(opStore, old, 2)...)
@@ -99,20 +66,6 @@ func concurrentCalls(t *trial) {
 	}
 	t.insist(stores...)
 	t.expectPresent(fresh...)
-}
-
-func largeCalls(t *trial) {
-	// The connector need not have room for them all.
-	chunks := t.equalChunks(largestCall, 48)
-	t.offer(newCall(opStore, chunks...))
-	t.flush()
-	t.expectWholeOrAbsent(chunks...)
-
-	// More than a mebibyte in one message.
-	t.succeed(split(opLookup, slices.Repeat(chunks, 8), largestCall)...)
-	t.succeed(newCall(opDelete, chunks...))
-	t.expectAbsent(chunks[0], chunks[largestCall-1])
-	clear(t.stored)
 }
 
 func bounds(t *trial) {

@@ -151,14 +151,25 @@ func hintsAlone(t *trial) {
 func (t *trial) offer(stores ...*call) {
 	t.do(stores...)
 	for _, c := range stores {
-		if c.failedWith(pb.ErrorClass_ERROR_CLASS_FULL) {
-			continue
-		}
-		t.expectNoError(c)
-		if i := slices.Index(c.reply.Outcomes, failed); i >= 0 {
-			t.fail(c.about(i), fmt.Sprintf("%v, or without room %v or %v", stored, declined, pb.ErrorClass_ERROR_CLASS_FULL), failed)
+		t.kept(c)
+	}
+}
+
+// kept returns the chunks that a store kept, if there was room for any.
+func (t *trial) kept(store *call) (chunks []*chunk) {
+	if store.failedWith(pb.ErrorClass_ERROR_CLASS_FULL) {
+		return nil
+	}
+	t.expectNoError(store)
+	for i, outcome := range store.reply.Outcomes {
+		switch outcome {
+		case failed:
+			t.fail(store.about(i), fmt.Sprintf("%v, or without room %v or %v", stored, declined, pb.ErrorClass_ERROR_CLASS_FULL), failed)
+		case stored:
+			chunks = append(chunks, store.chunks[i])
 		}
 	}
+	return chunks
 }
 
 func pressure(t *trial) {

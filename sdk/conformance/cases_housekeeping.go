@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"regexp"
 
-	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/internal/pb"
 )
 
@@ -29,52 +28,6 @@ func deletion(t *trial) {
 	t.flush()
 	t.expectAbsent(fresh...)
 	t.roundTrip(t.rivals(fresh, smallPayload)...)
-}
-
-func (t *trial) needReset() {
-	t.skipUnless(t.traits().CanReset, "it did not declare can_reset")
-	t.needOwnStore()
-}
-
-func resetEmpties(t *trial) {
-	t.needReset()
-	flushed, unflushed := t.inGroups(4), t.smallChunks(8)
-	t.roundTrip(flushed...)
-	t.succeed(newCall(opStore, unflushed...))
-	t.succeed(newCall(opReset))
-	t.expectAbsent(flushed...)
-	t.flush()
-	t.expectAbsent(unflushed...)
-	t.roundTrip(t.rivals(unflushed, smallPayload)...)
-}
-
-func resetScope(t *trial) {
-	t.needReset()
-	t.skipUnless(t.traits().Persistent || t.traits().Shared, "it declared neither persistent nor shared, so it holds one namespace")
-	chunks := t.smallChunks(4)
-	t.keep(chunks...)
-	t.resetNeighbours()
-	t.expectPresent(chunks...)
-}
-
-// resetNeighbours resets namespaces that a careless match on a prefix or a
-// pattern would confuse with the usual one.
-func (t *trial) resetNeighbours() {
-	if !t.traits().Persistent {
-		// The usual namespace may last only as long as its process.
-		bystander := t.current
-		t.current = nil
-		defer func() {
-			t.kill()
-			t.current = bystander
-		}()
-	}
-	prefix := t.report.Namespace[:len(t.report.Namespace)-1]
-	for _, neighbour := range []string{prefix, prefix + "*"} {
-		t.reopen(sdk.Both, neighbour)
-		t.succeed(newCall(opReset))
-	}
-	t.discard()
 }
 
 func flushWaits(t *trial) {

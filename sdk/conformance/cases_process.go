@@ -93,7 +93,7 @@ func roles(t *trial) {
 const unknownKey = "no_such_option"
 
 // refusal opens the connector with an unknown key added to options.
-func (t *trial) refusal(options map[string]any) string {
+func (t *trial) refusal(options map[string]any) {
 	t.traits()
 	spec := t.Spec
 	spec.Options = withOption(options, unknownKey, 1)
@@ -106,25 +106,9 @@ func (t *trial) refusal(options map[string]any) string {
 	if !strings.Contains(opened.Error.Message, unknownKey) {
 		t.fail(sent, expected, describeError(opened.Error))
 	}
-	return opened.Error.Message
 }
 
 func unknownOption(t *trial) { t.refusal(t.Spec.Options) }
-
-func secretOptions(t *trial) {
-	const secret = "do-not-print-me"
-	options := t.Spec.Options
-	var names []string
-	for _, option := range t.description().Options {
-		if option.Secret {
-			options, names = withOption(options, option.Name, secret), append(names, option.Name)
-		}
-	}
-	t.skipUnless(len(names) > 0, "it declared no secret option")
-	if message := t.refusal(options); strings.Contains(message, secret) {
-		t.fail(fmt.Sprintf("Open with an unknown option, and %v set to %q", names, secret), "an error without the secret", message)
-	}
-}
 
 // withOption returns a copy of options with a value at a dotted name.
 func withOption(options map[string]any, name string, value any) map[string]any {

@@ -80,6 +80,9 @@ func (c *chunk) mismatch(got []byte) string {
 	for got[first] == c.value[first] {
 		first++
 	}
+	if rest := got[first:]; len(rest) > 1 && bytes.Count(rest, []byte{canary}) == len(rest) {
+		return fmt.Sprintf("only the first %d bytes: the rest is the suite's filler", first)
+	}
 	end := min(first+8, len(got))
 	return fmt.Sprintf("other bytes from offset %d on: % x instead of % x", first, got[first:end], c.value[first:end])
 }

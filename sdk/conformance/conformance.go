@@ -50,11 +50,17 @@ type Config struct {
 	Timeout time.Duration
 	// Pressure is how much the eviction cases store; 64 MiB by default.
 	Pressure sdk.Size
+	// ChunkSize is the largest chunk of the model that the connector is meant for.
+	// A value of that size is tested, besides the usual ones of up to 32 MiB.
+	ChunkSize sdk.Size
 	// Logger, if set, gets the connector's log.
 	Logger hclog.Logger
 	// Progress, if set, is called as each case ends.
 	Progress func(Result)
 }
+
+// largestChunk bounds memory: the suite holds about five copies of a value.
+const largestChunk sdk.Size = 2 << 30
 
 // ErrNoCases marks a filter that matches no case.
 var ErrNoCases = errors.New("matches no case")
@@ -93,6 +99,8 @@ type suite struct {
 	// opened is set once the connector has taken the configured options.
 	opened   bool
 	timeouts int
+	// secrets has an entry for each process that was opened.
+	secrets []*launch.Secrets
 }
 
 // newSuite returns a suite even with an error, for the sake of its report.
@@ -113,6 +121,9 @@ func newSuite(ctx context.Context, config Config) (*suite, error) {
 	s.Spec = client.WithDefaults(s.Spec)
 	s.report = Report{Connector: s.Spec.ID, Seed: s.Seed, Namespace: "conform-" + strings.ToLower(rand.Text()[:12])}
 
+	if s.ChunkSize > largestChunk {
+		return s, fmt.Errorf("a chunk of %v is too large to test; use at most %v", s.ChunkSize, largestChunk)
+	}
 	filter, err := regexp.Compile(s.Filter)
 	if err != nil {
 		return s, fmt.Errorf("the filter is not a regular expression: %w", err)

@@ -23,6 +23,10 @@ func TestMain(m *testing.M) {
 		serveReference(bug)
 		return
 	}
+	if bug, ok := os.LookupEnv(remoteVariable); ok {
+		sdk.Serve(remotePlugin(bug))
+		return
+	}
 	conformance.Main(m, sdk.NewPlugin("minimal", "keeps chunks in a map", minimalOptions{}, openMinimal))
 }
 
@@ -67,7 +71,7 @@ func TestMinimalConnectorPasses(t *testing.T) {
 func TestFullConnectorPassesEveryCase(t *testing.T) {
 	t.Parallel()
 	report := run(t, conformance.Config{Spec: referenceSpec("", t.TempDir()), Pressure: overCapacity})
-	expectSkipped(t, report)
+	expectSkipped(t, report, "shared/live")
 
 	rules := map[string]bool{}
 	for _, result := range report.Results {
@@ -85,7 +89,8 @@ func TestFullConnectorPassesEveryCase(t *testing.T) {
 		if !rules[rule] {
 			t.Errorf("no case is about rule %s", rule)
 		}
-		if !slices.ContainsFunc(bugs, func(b bug) bool { return b.rule == rule }) {
+		if !slices.ContainsFunc(bugs, func(b bug) bool { return b.rule == rule }) &&
+			!slices.ContainsFunc(remoteBugs, func(b remoteBug) bool { return b.rule == rule }) {
 			t.Errorf("no bug breaks rule %s", rule)
 		}
 		delete(rules, rule)
@@ -98,7 +103,8 @@ func TestFullConnectorPassesEveryCase(t *testing.T) {
 func TestDecliningConnectorPassesWithoutExtraSkips(t *testing.T) {
 	t.Parallel()
 	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 2}}, Pressure: 2 << 20})
-	expectSkipped(t, report, "reset/empties", "flush/waits", "stats/figures", "lookup/sources", "reset/scope", "persistence/sigkill", "options/secret")
+	expectSkipped(t, report, "reset/empties", "reset/many", "flush/waits", "stats/figures", "lookup/sources",
+		"reset/scope", "shared/live", "persistence/sigkill", "options/secret", "options/log")
 }
 
 func TestConnectorThatKeepsNothingIsNotCalledRight(t *testing.T) {
@@ -108,7 +114,7 @@ func TestConnectorThatKeepsNothingIsNotCalledRight(t *testing.T) {
 
 func TestSharedStoreIsSparedUnlessDestructive(t *testing.T) {
 	config := conformance.Config{Spec: referenceSpec("", ""), Filter: "^(pressure|reset)/", Pressure: 2 << 20}
-	expectSkipped(t, run(t, config), "reset/empties", "pressure/plain", "pressure/hinted", "reset/scope")
+	expectSkipped(t, run(t, config), "reset/empties", "reset/many", "pressure/plain", "pressure/hinted", "reset/scope")
 	config.Destructive = true
 	expectSkipped(t, run(t, config))
 }
@@ -150,7 +156,7 @@ func TestEachBugFailsItsCase(t *testing.T) {
 			}
 			// On a stalled machine an earlier call may be the one that runs out of time.
 			stalled := config.Timeout != 0 && failure.Rule == "C6"
-			if failure.Rule != b.rule && !stalled || failure.Sent == "" || failure.Expected == "" || failure.Got == "" {
+			if failure.Rule != b.rule && !stalled || failure.Sent == "" || failure.Expected == "" || failure.Got == "" || failure.Fix == "" {
 				t.Errorf("want a full account that blames %s", b.rule)
 			}
 			t.Logf("seed %d\n%v", report.Seed, failure)

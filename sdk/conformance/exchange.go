@@ -34,6 +34,8 @@ const (
 
 	// largestCall is the most keys that a host puts in one call.
 	largestCall = 4096
+	// keysPerCall makes a call that a store at 50 ms a key answers in a few seconds.
+	keysPerCall = 64
 )
 
 var allowedOutcomes = map[pb.Op][]pb.Outcome{
@@ -49,6 +51,9 @@ type call struct {
 	id     uint64
 	slots  []*pb.Slot
 	reply  *pb.Reply
+	ended  time.Time
+	// cancelled is set if it was cancelled while it was open.
+	cancelled bool
 	// values holds what a load's slots held when it ended.
 	values [][]byte
 }
@@ -131,15 +136,40 @@ func (t *trial) do(calls ...*call) {
 	t.await(calls...)
 }
 
+// await waits for calls to end. Time runs from the last reply to any call, so that
+// a queue on a slow store is not taken for a hang.
 func (t *trial) await(calls ...*call) {
 	for _, c := range calls {
-		for deadline := time.Now().Add(t.Timeout); c.reply == nil; {
+		timeout := t.Timeout
+		if c.op == opReset {
+			timeout *= 4 // A host lets it take as long as it needs.
+		}
+		deadline := time.Now().Add(timeout)
+		for c.reply == nil {
+			open := len(t.current.open)
 			message, err := t.current.receive(t.ctx, deadline)
-			if err != nil {
-				t.breach("C6", c, fmt.Sprintf("a reply within %v", t.Timeout), t.explain(err))
+			if errors.Is(err, errTimeout) && c.cancelled {
+				t.breach("C9", fmt.Sprintf("%v, then its cancellation", c), fmt.Sprintf("a reply within %v at the very most", timeout), t.explain(err))
+			} else if err != nil {
+				t.breach("C6", c, fmt.Sprintf("a reply within %v", timeout), t.explain(err))
 			}
 			t.accept(message)
+			if len(t.current.open) < open {
+				deadline = time.Now().Add(timeout)
+			}
 		}
+	}
+}
+
+// awaitFor waits for calls to end, but for no longer than d.
+func (t *trial) awaitFor(d time.Duration, calls ...*call) {
+	deadline := time.Now().Add(d)
+	for slices.ContainsFunc(calls, func(c *call) bool { return c.reply == nil }) {
+		message, err := t.current.receive(t.ctx, deadline)
+		if err != nil {
+			return // If the stream has ended, the next wait says so.
+		}
+		t.accept(message)
 	}
 }
 
@@ -187,6 +217,7 @@ func (t *trial) accept(message *pb.ConnectorMessage) {
 		t.breach("C4", "one Open", "one Opened", "a second Opened")
 	}
 	for _, reply := range message.GetReplies().GetReplies() {
+		s.plugin.Secrets.MaskError(reply.Error)
 		if reply.Id == 0 || reply.Id > uint64(len(s.sent)) {
 			t.breach("C6", fmt.Sprintf("calls with the ids 1 to %d", len(s.sent)), "replies to those alone", fmt.Sprintf("a reply to call %d: {%.200v}", reply.Id, reply))
 		}
@@ -195,6 +226,7 @@ func (t *trial) accept(message *pb.ConnectorMessage) {
 			t.breach("C6", s.sent[reply.Id-1], "one reply", "a second reply")
 		}
 		c.reply = reply
+		c.ended = time.Now()
 		delete(s.open, c.id)
 		t.reclaimSlots(c)
 		if reply.Error != nil {

@@ -172,6 +172,6 @@ func (t *trial) cleanUp() {
 	}
 	clear(t.stored)
 	if len(chunks) > 0 {
-		t.do(split(opDelete, chunks, largestCall)...)
+		t.do(split(opDelete, chunks, keysPerCall)...)
 	}
 }

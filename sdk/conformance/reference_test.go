@@ -236,6 +236,10 @@ func (r *reference) load(j *job) {
 
 func (r *reference) store(j *job) {
 	for _, it := range j.items {
+		if len(it.slot) > referenceCapacity {
+			j.answer(pb.Outcome_OUTCOME_DECLINED)
+			continue
+		}
 		r.put(it.key, slices.Clone(it.slot))
 		j.answer(pb.Outcome_OUTCOME_STORED)
 	}

@@ -63,9 +63,16 @@ type Failure struct {
 	Sent     string `json:"sent"`
 	Expected string `json:"expected"`
 	Got      string `json:"got"`
+	// Cause is the commonest reason for such a failure, and Fix what to do about it.
+	Cause string `json:"cause,omitempty"`
+	Fix   string `json:"fix,omitempty"`
 }
 
-// String returns the failure on four lines.
+// String returns the failure with each field on a line.
 func (f Failure) String() string {
-	return fmt.Sprintf("rule:     %s of docs/contract.md\nsent:     %s\nexpected: %s\ngot:      %s", f.Rule, f.Sent, f.Expected, f.Got)
+	text := fmt.Sprintf("rule:     %s of docs/contract.md\nsent:     %s\nexpected: %s\ngot:      %s", f.Rule, f.Sent, f.Expected, f.Got)
+	if f.Cause != "" {
+		text += fmt.Sprintf("\nlikely:   %s\nfix:      %s", f.Cause, f.Fix)
+	}
+	return text
 }

@@ -34,7 +34,7 @@ var errTimeout = errors.New("nothing in time")
 
 // newSession sends Open. The session owns plugin, which is killed on failure.
 func newSession(plugin *launch.Plugin, spec sdk.Spec, env sdk.Env) (*session, error) {
-	window, err := newWindow()
+	window, err := newWindow(env.MaxValueBytes)
 	if err != nil {
 		plugin.Kill()
 		return nil, err
@@ -44,7 +44,8 @@ func newSession(plugin *launch.Plugin, spec sdk.Spec, env sdk.Env) (*session, er
 		plugin: plugin, window: window, hangUp: hangUp, special: true, open: map[uint64]*call{},
 		outbox: wire.NewOutbox[*pb.HostMessage](), inbox: make(chan *pb.ConnectorMessage),
 	}
-	env.Window, env.WindowPath, env.MaxValueBytes = window.Bytes(), window.Path(), largestValue
+	env.Window = window.Bytes()
+	env.WindowPath = window.Path()
 	open, err := launch.EncodeOpen(spec, env)
 	if err != nil {
 		s.close()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -27,13 +28,18 @@ type trial struct {
 	random *rand.Rand
 	// stored is deleted when the case ends.
 	stored map[*chunk]bool
+	// step, if set, tells a failure what came before the call that it is about.
+	step string
+	// maxValue and extraEnv are for the processes that the case starts.
+	maxValue int
+	extraEnv []string
 }
 
 func newTrial(s *suite, c testCase) *trial {
 	noise := rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, s.Seed, c.name)))
 	return &trial{
 		suite: s, testCase: c, result: Result{Name: c.name, Rule: c.rule, Status: Passed},
-		noise: noise, random: rand.New(noise), stored: map[*chunk]bool{},
+		noise: noise, random: rand.New(noise), stored: map[*chunk]bool{}, maxValue: largestValue,
 	}
 }
 
@@ -42,7 +48,14 @@ func (t *trial) fail(sent any, expected string, got any) { t.breach(t.rule, sent
 
 func (t *trial) breach(rule string, sent any, expected string, got any) {
 	t.result.Status, t.result.Note = Failed, ""
-	t.result.Failure = &Failure{Rule: rule, Sent: fmt.Sprint(sent), Expected: expected, Got: fmt.Sprint(got)}
+	advice := adviceFor(t.testCase, rule)
+	t.result.Failure = &Failure{Rule: rule, Sent: fmt.Sprint(sent), Expected: expected, Got: fmt.Sprint(got), Cause: advice.cause, Fix: advice.fix}
+	if t.step != "" {
+		t.result.Failure.Sent += ", " + t.step
+	}
+	for _, secrets := range t.secrets {
+		t.result.Failure.Got = secrets.Mask(t.result.Failure.Got)
+	}
 	runtime.Goexit()
 }
 
@@ -134,10 +147,13 @@ func (t *trial) reopen(role sdk.Role, namespace string) {
 func (t *trial) open(spec sdk.Spec, namespace string) *pb.Opened {
 	t.discard()
 	plugin, err := t.dial(sdk.ContractVersion)
+	if err == nil {
+		err = t.learnSecrets(plugin, spec)
+	}
 	if err != nil {
 		t.breach("C1", "a start of the process", "the handshake line, and an answer to Describe", err)
 	}
-	t.current, err = newSession(plugin, spec, sdk.Env{Namespace: namespace, Dir: t.Dir, Discovery: t.Discovery})
+	t.current, err = newSession(plugin, spec, sdk.Env{Namespace: namespace, Dir: t.Dir, Discovery: t.Discovery, MaxValueBytes: t.maxValue})
 	t.abortOn(err)
 	message, err := t.current.receive(t.ctx, time.Now().Add(t.Spec.StartTimeout))
 	if err != nil {
@@ -146,7 +162,22 @@ func (t *trial) open(spec sdk.Spec, namespace string) *pb.Opened {
 	if message.GetOpened() == nil {
 		t.breach("C4", "Open", "Opened, before anything else", message)
 	}
+	plugin.Secrets.MaskError(message.GetOpened().Error)
 	return message.GetOpened()
+}
+
+// learnSecrets kills the plugin if it fails.
+func (t *trial) learnSecrets(plugin *launch.Plugin, spec sdk.Spec) error {
+	ctx, cancel := context.WithTimeout(t.ctx, t.Spec.StartTimeout)
+	defer cancel()
+	description, err := plugin.Describe(ctx, &pb.DescribeRequest{})
+	if err != nil {
+		plugin.Kill()
+		return err
+	}
+	plugin.Secrets.Learn(description, spec.Options)
+	t.secrets = append(t.secrets, plugin.Secrets)
+	return nil
 }
 
 func (t *trial) dial(versions ...int) (*launch.Plugin, error) {
@@ -157,5 +188,6 @@ func (t *trial) dial(versions ...int) (*launch.Plugin, error) {
 	defer cancel()
 	config := t.launch
 	config.Versions = versions
+	config.Env = slices.Concat(config.Env, t.extraEnv)
 	return launch.Start(ctx, config)
 }

@@ -9,9 +9,10 @@ import (
 )
 
 const (
+	// largestValue is the longest slot, except in the case about large values.
 	largestValue = 2 << 20
-	// windowBytes is twice what any case has in flight.
-	windowBytes = 16 << 20
+	// mostInFlight is what any other case has in flight.
+	mostInFlight = 8 << 20
 	// canary fills every byte of the window that the connector may not write.
 	canary = 0xA5
 )
@@ -29,8 +30,10 @@ type owner struct {
 	call *call
 }
 
-func newWindow() (*window, error) {
-	shared, err := client.NewWindow(windowBytes)
+// newWindow has room for two batches, so that one always fits until it is half used.
+func newWindow(maxValue int) (*window, error) {
+	const gaps = 1 << 20
+	shared, err := client.NewWindow(2 * max(mostInFlight, maxValue+gaps))
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +59,7 @@ func (w *window) allocate(c *call, length, alignment int) *pb.Slot {
 
 func (w *window) at(slot *pb.Slot) []byte { return w.Bytes()[slot.Offset:][:slot.Length] }
 
-func (w *window) halfUsed() bool { return w.next > windowBytes/2 }
+func (w *window) halfUsed() bool { return w.next > len(w.Bytes())/2 }
 
 // rewind starts again from the front. No call may be open.
 func (w *window) rewind() { w.next, w.owners = 0, nil }
@@ -64,7 +67,7 @@ func (w *window) rewind() { w.next, w.owners = 0, nil }
 // firstDamage returns the offset of the first byte that is no canary, or -1. No
 // call may be open.
 func (w *window) firstDamage() int {
-	if bytes.Count(w.Bytes(), []byte{canary}) == windowBytes {
+	if bytes.Count(w.Bytes(), []byte{canary}) == len(w.Bytes()) {
 		return -1
 	}
 	return slices.IndexFunc(w.Bytes(), func(b byte) bool { return b != canary })

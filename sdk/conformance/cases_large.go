@@ -1,0 +1,108 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/seal"
+)
+
+// The cases about large values and large calls.
+
+const (
+	// fittingValue is past the 4 and 5 MiB at which clients split values, and well
+	// within the room that every connector under test has.
+	fittingValue = 6 << 20
+	// realisticValue is a chunk of 256 tokens at 128 KiB a token, as for Llama 3 8B.
+	realisticValue = 32 << 20
+)
+
+// largeValues opens the connector anew for each length, as a host with such chunks would.
+func largeValues(t *trial) {
+	lengths := []int{fittingValue, realisticValue}
+	if t.ChunkSize > largestValue {
+		lengths = append(lengths, seal.ValueBytes(int(t.ChunkSize)))
+	}
+	slices.Sort(lengths)
+	t.traits()
+	var notes []string
+	for _, length := range slices.Compact(lengths) {
+		if refusal := t.tryValue(length); refusal != "" {
+			notes = append(notes, fmt.Sprintf("a value of %v is untested: %s", sdk.Size(length), refusal))
+		}
+	}
+	t.result.Note = strings.Join(notes, "; ")
+}
+
+// tryValue returns why the connector would not keep the value, as it may.
+func (t *trial) tryValue(length int) (refusal string) {
+	t.maxValue = length
+	if refusal := t.open(t.Spec, t.report.Namespace).Error; refusal != nil {
+		return fmt.Sprintf("it refuses to open for it, with %.200q", refusal.Message)
+	}
+	defer clear(t.stored)
+	store := newCall(opStore, t.newChunks(length-seal.Bytes)...)
+	t.do(store)
+	switch {
+	case store.failedWith(pb.ErrorClass_ERROR_CLASS_TOO_LARGE):
+		return "it is too large for the connector"
+	case len(t.kept(store)) == 0:
+		refusal = "it was declined"
+	case length == fittingValue:
+		t.flush()
+		t.expectPresent(store.chunks...)
+	default:
+		t.flush()
+		if len(t.expectWholeOrAbsent(store.chunks...)) > 0 {
+			refusal = "it was stored and then gone, which is right only if the connector has no room for it"
+		}
+	}
+	t.cleanUp()
+	t.audit()
+	return refusal
+}
+
+// brief is how long a case goes on with work whose amount it is free to choose.
+const brief = 2 * time.Second
+
+// largeCalls checks the results of calls as large as the connector can answer
+// briefly. The very largest it must take too, but they are cancelled if they last.
+func largeCalls(t *trial) {
+	const growth = 4
+	for keys := largestCall / growth / growth / growth; keys <= largestCall; keys *= growth {
+		began := time.Now()
+		// The connector need not have room for them all.
+		chunks := t.equalChunks(keys, 48)
+		t.offer(newCall(opStore, chunks...))
+		t.flush()
+		t.expectWholeOrAbsent(chunks...)
+		t.succeed(newCall(opDelete, chunks...))
+		t.expectAbsent(chunks[0], chunks[keys-1])
+		clear(t.stored)
+		if keys < largestCall && growth*time.Since(began) > 3*brief {
+			t.result.Note = fmt.Sprintf("at its speed, results were checked in calls of up to %d keys", keys)
+			break
+		}
+	}
+
+	absent := t.equalChunks(largestCall, 48)
+	calls := []*call{newCall(opLookup, absent...), newCall(opLoad, absent...)}
+	batch := t.batch(calls...)
+	// Hints take the message past a mebibyte, and cost a slow store nothing.
+	for range 8 {
+		t.current.chains++
+		batch.Hints = append(batch.Hints, &pb.Chain{Id: t.current.chains, Runs: batch.Calls[0].Runs})
+	}
+	t.send(batch)
+	t.awaitFor(brief, calls...)
+	t.cancel(calls...)
+	for _, c := range calls {
+		if !c.cancelled {
+			t.expectNoError(c)
+		}
+	}
+}

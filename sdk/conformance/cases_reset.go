@@ -1,0 +1,129 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// The cases about reset, and about processes that share a store.
+
+func (t *trial) needReset() {
+	t.skipUnless(t.traits().CanReset, "it did not declare can_reset")
+	t.needOwnStore()
+}
+
+func resetEmpties(t *trial) {
+	t.needReset()
+	flushed := t.inGroups(4)
+	unflushed := t.smallChunks(8)
+	t.roundTrip(flushed...)
+	t.succeed(newCall(opStore, unflushed...))
+	t.succeed(newCall(opReset))
+	t.expectAbsent(flushed...)
+	t.flush()
+	t.expectAbsent(unflushed...)
+	t.roundTrip(t.rivals(unflushed, smallPayload)...)
+}
+
+// resetMany stores more keys than one page of a listing holds: 1,000 in S3 and, if
+// the connector is quick, the 5,000 of Azure.
+func resetMany(t *trial) {
+	const fewest, most, perRound = 1100, 5500, 550
+	t.needReset()
+	var all []*chunk
+	for began := time.Now(); len(all) < fewest || len(all) < most && time.Since(began) < brief; {
+		fresh := t.equalChunks(perRound, 48)
+		t.offer(split(opStore, fresh, keysPerCall)...)
+		all = append(all, fresh...)
+	}
+	t.flush()
+	t.succeed(newCall(opReset))
+	t.step = fmt.Sprintf("after %d keys were stored and reset", len(all))
+	lookups := split(opLookup, all, keysPerCall)
+	t.succeed(lookups...)
+	for _, c := range lookups {
+		if slices.Contains(c.reply.Outcomes, pending) {
+			c = t.lookup(c.chunks...)
+		}
+		t.expectOutcomes(c, c.chunks...)
+	}
+	clear(t.stored)
+}
+
+// resetScope resets the namespaces that a careless match would confuse with one
+// that holds keys. All are made from the run's own, so they hold nobody's data.
+func resetScope(t *trial) {
+	t.needReset()
+	t.skipUnless(t.traits().Persistent || t.traits().Shared, "it declared neither persistent nor shared, so it holds one namespace")
+	team := t.report.Namespace
+	spared := team + "/prod:eu"
+	neighbours := []string{
+		team, team + "/prod", spared + "/1", // above it and below it
+		team + "/prod:e", team + "/prod:e*", team + "_prod_eu", team + ".prod.eu", // as a prefix, a pattern or a safe file name
+		strings.ToUpper(spared),
+	}
+	t.reopen(sdk.Both, spared)
+	chunks := t.smallChunks(4)
+	t.keep(chunks...)
+
+	resetNeighbours := func() {
+		for _, neighbour := range neighbours {
+			t.reopen(sdk.Both, neighbour)
+			t.succeed(newCall(opReset))
+		}
+	}
+	if t.traits().Persistent {
+		resetNeighbours()
+		t.reopen(sdk.Both, spared)
+	} else {
+		// The namespace may last only as long as its process.
+		t.inAnotherProcess(resetNeighbours)
+	}
+	t.step = fmt.Sprintf("in the namespace %q, after resets of %q", spared, neighbours)
+	t.expectPresent(chunks...)
+}
+
+// inAnotherProcess keeps the current process alive while f opens and uses others.
+func (t *trial) inAnotherProcess(f func()) {
+	first := t.session()
+	t.current = nil
+	defer func() {
+		t.kill()
+		t.current = first
+	}()
+	f()
+	t.discard()
+}
+
+// sharedLive asks one process for keys before another stores them, so that neither
+// an index read at the start nor a remembered miss gets by.
+func sharedLive(t *trial) {
+	t.needOwnProcess()
+	t.skipUnless(t.traits().Shared, "it did not declare shared")
+	chunks := t.smallChunks(4)
+	t.expectAbsent(chunks...)
+	reader := t.current
+	t.inAnotherProcess(func() {
+		refusal := t.open(t.Spec, t.report.Namespace).Error
+		t.skipUnless(refusal == nil, fmt.Sprintf("a second process does not open with the same options: %.200q", refusal.GetMessage()))
+		t.keep(chunks...)
+
+		// The writer stays alive too, since the store may be its memory.
+		writer := t.current
+		t.current = reader
+		defer func() { t.current = writer }()
+		t.step = fmt.Sprintf("up to %v after another process stored and flushed the keys", t.Timeout)
+		for deadline := time.Now().Add(t.Timeout); time.Now().Before(deadline); t.pause(20 * time.Millisecond) {
+			if !slices.Contains(t.lookup(chunks...).reply.Outcomes, miss) {
+				break
+			}
+		}
+		t.expectPresent(chunks...)
+		t.current = writer
+		t.succeed(newCall(opDelete, chunks...))
+	})
+}

@@ -1,0 +1,94 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// The cases about what calls use up.
+
+func (t *trial) usage() usage {
+	var u usage
+	u.add(t.session().plugin.PID())
+	return u
+}
+
+// everyPath makes n calls of each kind, among them the misses and cancellations on
+// which a release is easily forgotten. It leaves the store as it was.
+func (t *trial) everyPath(n int) {
+	chunks := t.smallChunks(n)
+	reads := func() []*call { return slices.Concat(split(opLookup, chunks, 1), split(opLoad, chunks, 1)) }
+	t.offer(split(opStore, chunks, 1)...)
+	t.succeed(reads()...)
+	cancelled := split(opLoad, chunks, 1)
+	t.send(t.batch(cancelled...))
+	t.cancel(cancelled...)
+	t.succeed(split(opDelete, chunks, 1)...)
+	t.succeed(reads()...)
+	clear(t.stored)
+}
+
+// resourceLeaks repeats rounds of calls. A pool grows and then levels off, so only a
+// count that rises in step with the calls, round after round, is a leak. A resource
+// inside the process, such as a pool's permits, shows when calls begin to fail.
+func resourceLeaks(t *trial) {
+	const perRound, rounds, risingRounds = 32, 40, 20
+	t.needOwnProcess()
+	counts := []struct {
+		name  string
+		of    func(usage) int
+		rises int
+	}{
+		{name: "child processes", of: func(u usage) int { return u.processes - 1 }},
+		{name: "open files and sockets", of: func(u usage) int { return u.files }},
+		{name: "threads", of: func(u usage) int { return u.threads }},
+	}
+	first := t.usage()
+	last := first
+	began := time.Now()
+	for round, suspect := 1, true; suspect || round <= rounds && time.Since(began) < brief; round++ {
+		t.step = fmt.Sprintf("after %d calls of each kind", (round-1)*perRound)
+		t.everyPath(perRound)
+		now := t.usage()
+		suspect = false
+		for i := range counts {
+			count := &counts[i]
+			if count.of(now)-count.of(last) < perRound/4 {
+				count.rises = 0
+				continue
+			}
+			suspect = true
+			count.rises++
+			if count.rises == risingRounds {
+				t.step = ""
+				t.fail(fmt.Sprintf("%d calls of each kind, which left the store empty", round*perRound),
+					"the number of "+count.name+" to level off", fmt.Sprintf("a steady rise from %d to %d", count.of(first), count.of(now)))
+			}
+		}
+		last = now
+	}
+}
+
+// memoryGrowth loads the same values again and again. From outside, a leak looks
+// the same as a garbage collector that has not run yet, so it earns only a note.
+func memoryGrowth(t *trial) {
+	const values, valueBytes, loadsPerRound, rounds = 4, 1 << 20, 8, 8
+	const roundBytes = values * valueBytes * loadsPerRound
+	t.needOwnProcess()
+	chunks := t.equalChunks(values, valueBytes)
+	t.keep(chunks...)
+	first := t.usage().memory
+	for round := range int64(rounds) {
+		for range loadsPerRound {
+			t.expectOutcomes(t.load(chunks...))
+		}
+		if t.usage().memory-first < (round+1)*roundBytes*3/4 {
+			return
+		}
+	}
+	t.result.Note = fmt.Sprintf("its memory grew by %d MiB while it loaded %v; unless that is garbage yet to be collected, loads leak",
+		(t.usage().memory-first)>>20, sdk.Size(rounds*roundBytes))
+}

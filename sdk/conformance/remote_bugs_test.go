@@ -1,0 +1,270 @@
+package conformance_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/conformance"
+)
+
+// remoteBug is an ordinary mistake in the remote connector.
+type remoteBug struct {
+	name string
+	// testCase must fail, blame rule and show evidence.
+	testCase, rule, evidence string
+	plant                    func(r *remote)
+}
+
+func readsAtMost(n int) func(*remote) {
+	return func(r *remote) {
+		r.read = func(file io.Reader, slot []byte) error { return readAll(file, slot[:min(n, len(slot))]) }
+	}
+}
+
+func listsAtMost(n int) func(*remote) {
+	return func(r *remote) {
+		list := r.list
+		r.list = func() ([]string, error) {
+			paths, err := list()
+			return paths[:min(n, len(paths))], err
+		}
+	}
+}
+
+// abandons returns when a call is cancelled, and leaves its transfer running.
+func abandons(latency time.Duration) func(*remote) {
+	return func(r *remote) {
+		r.Latency = latency
+		r.transfer = func(ctx context.Context, work func(context.Context) error) error {
+			done := make(chan error, 1)
+			go func() { done <- work(context.WithoutCancel(ctx)) }()
+			select {
+			case err := <-done:
+				return err
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+}
+
+// namesFoldersBy puts the raw namespace in the store's names, and resets those that match.
+func namesFoldersBy(matches func(name, namespace string) bool) func(*remote) {
+	return func(r *remote) {
+		r.folder = filepath.Join(r.Dir, url.PathEscape(r.env.Namespace))
+		r.list = func() ([]string, error) {
+			paths, err := filepath.Glob(filepath.Join(r.Dir, "*", "*"))
+			return slices.DeleteFunc(paths, func(path string) bool {
+				name, _ := url.PathUnescape(filepath.Base(filepath.Dir(path)))
+				return !matches(name, r.env.Namespace)
+			}), err
+		}
+	}
+}
+
+func separatedBy(separator string) func(*remote) {
+	return namesFoldersBy(func(name, namespace string) bool { return strings.HasPrefix(name+separator, namespace+separator) })
+}
+
+// onMiss runs after each load of an absent key, and may change its error.
+func onMiss(f func(r *remote) error) func(*remote) {
+	return func(r *remote) {
+		r.transfer = func(ctx context.Context, work func(context.Context) error) error {
+			err := work(ctx)
+			if errors.Is(err, fs.ErrNotExist) {
+				if worse := f(r); worse != nil {
+					return worse
+				}
+			}
+			return err
+		}
+	}
+}
+
+const (
+	shortReadBug  = "takes one read for the whole value"
+	memoryLeakBug = "keeps a buffer from every load"
+	secretBug     = "logs its options"
+)
+
+var remoteBugs = []remoteBug{
+	{shortReadBug, "roundtrip/sizes", "C10", "only the first 6553", readsAtMost(64 << 10)},
+	{"loads only the first 5 MiB", "roundtrip/large", "C10", "only the first 52428", readsAtMost(5 << 20)},
+	{"loads only the first 16 MiB", "roundtrip/large", "C10", "only the first 167772", readsAtMost(16 << 20)},
+	{"stores only the first 8 MiB", "roundtrip/large", "C10", "unexpected EOF", func(r *remote) {
+		r.write = func(key sdk.Key, slot []byte) error { return r.replace(key, slot[:min(8<<20, len(slot))]) }
+	}},
+	{"drops values over 4 MiB in silence", "roundtrip/large", "C10", "OUTCOME_MISS", func(r *remote) {
+		r.write = func(key sdk.Key, slot []byte) error {
+			if len(slot) > 4<<20 {
+				return nil
+			}
+			return r.replace(key, slot)
+		}
+	}},
+	{"goes on with a cancelled load", "cancel/loads", "C19", "a write at offset", abandons(20 * time.Millisecond)},
+	{"goes on with a cancelled store", "cancel/stores", "C9", "filler", abandons(20 * time.Millisecond)},
+	{"ignores cancellation", "cancel/grace", "C9", "would have killed", func(r *remote) {
+		r.Latency = 10 * time.Millisecond
+		r.roundTrip = func(context.Context) error { return r.wait(context.Background()) }
+	}},
+	{"resets only the first 1,000 keys", "reset/many", "C21", "OUTCOME_HIT", listsAtMost(1000)},
+	{"resets team/prod with team", "reset/scope", "C21", "OUTCOME_MISS", separatedBy("/")},
+	{"resets team:prod with team", "reset/scope", "C21", "OUTCOME_MISS", separatedBy(":")},
+	{"resets Team with team", "reset/scope", "C21", "OUTCOME_MISS", namesFoldersBy(strings.EqualFold)},
+	{"resets a/b with a_b", "reset/scope", "C21", "OUTCOME_MISS", namesFoldersBy(func(name, namespace string) bool {
+		safe := strings.NewReplacer("/", "_", ":", "_")
+		return safe.Replace(name) == safe.Replace(namespace)
+	})},
+	{"reads its index only at the start", "shared/live", "C28", "OUTCOME_MISS", func(r *remote) {
+		var index sync.Map
+		paths, _ := r.list()
+		for _, path := range paths {
+			index.Store(path, true)
+		}
+		r.write = func(key sdk.Key, slot []byte) error {
+			index.Store(r.path(key), true)
+			return r.replace(key, slot)
+		}
+		r.has = func(key sdk.Key) bool {
+			_, known := index.Load(r.path(key))
+			return known && r.exists(key)
+		}
+	}},
+	{"remembers a miss for good", "shared/live", "C28", "OUTCOME_MISS", func(r *remote) {
+		var answers sync.Map
+		r.has = func(key sdk.Key) bool {
+			answer, _ := answers.LoadOrStore(key, r.exists(key))
+			return answer.(bool)
+		}
+	}},
+	{"puts its process id in names", "shared/live", "C28", "OUTCOME_MISS", func(r *remote) { r.folder += fmt.Sprint(os.Getpid()) }},
+	{secretBug, "options/log", "C5", "Token:(secret)", func(r *remote) { r.env.Logger.Warn(fmt.Sprintf("opening %+v", r.remoteOptions)) }},
+	{"logs its token for debugging", "options/log", "C5", "?token=(secret)", func(r *remote) {
+		r.roundTrip = func(ctx context.Context) error {
+			r.env.Logger.Debug("request", "path", "/kv?token="+url.QueryEscape(r.Token))
+			return r.wait(ctx)
+		}
+	}},
+	{"quotes its token in an error", "options/log", "C5", "(secret) is not valid", func(r *remote) {
+		if r.Token != "" {
+			r.roundTrip = func(context.Context) error { return fmt.Errorf("%w: %s is not valid", sdk.ErrDenied, r.Token) }
+		}
+	}},
+	{"leaves a file open after a miss", "resources/leaks", "C29", "open files", onMiss(func(r *remote) error {
+		file, err := os.Open(r.Dir)
+		r.hold(file)
+		return err
+	})},
+	{"leaves a thread after a miss", "resources/leaks", "C29", "threads", onMiss(func(*remote) error {
+		started := make(chan struct{})
+		go func() {
+			runtime.LockOSThread()
+			close(started)
+			select {}
+		}()
+		<-started
+		return nil
+	})},
+	{"leaves a process after a miss", "resources/leaks", "C29", "child processes", onMiss(func(*remote) error { return exec.Command("true").Start() })},
+	{"loses a pooled connection after a miss", "resources/leaks", "C29", "pool is empty", func(r *remote) {
+		var lost atomic.Int64
+		onMiss(func(*remote) error {
+			if lost.Add(1) > 100 {
+				return errors.New("the pool is empty")
+			}
+			return nil
+		})(r)
+	}},
+	{memoryLeakBug, "resources/memory", "C29", "loads leak", func(r *remote) {
+		r.read = func(file io.Reader, slot []byte) error {
+			err := readAll(file, slot)
+			r.hold(slices.Clone(slot))
+			return err
+		}
+	}},
+}
+
+func TestEachRemoteBugFailsItsCase(t *testing.T) {
+	t.Parallel()
+	for _, b := range remoteBugs {
+		t.Run(b.name, func(t *testing.T) {
+			t.Parallel()
+			config := conformance.Config{Spec: remoteSpec(b.name, t.TempDir(), 0), Filter: "^" + b.testCase + "$", Destructive: true}
+			if b.testCase == "shared/live" {
+				config.Timeout = 3 * time.Second
+			}
+			result := run(t, config).Results[0]
+			if b.name == memoryLeakBug {
+				if !strings.Contains(result.Note, b.evidence) {
+					t.Errorf("got %+v, want a note", result)
+				}
+				return
+			}
+			if f := result.Failure; f == nil || f.Rule != b.rule || !strings.Contains(f.Expected+f.Got, b.evidence) || f.Cause == "" || f.Fix == "" {
+				t.Fatalf("got %+v\n%v\nwant a failure of %s that shows %q", result, f, b.rule, b.evidence)
+			}
+			t.Log(result.Failure)
+		})
+	}
+}
+
+func TestRemoteConnectorPasses(t *testing.T) {
+	t.Parallel()
+	report := run(t, conformance.Config{Spec: remoteSpec("", t.TempDir(), 0), Destructive: true, Pressure: 2 << 20})
+	if skipped := named(report, conformance.Skipped); !report.OK() || slices.Contains(skipped, "shared/live") {
+		t.Errorf("failed %v and skipped %v: %+v", named(report, conformance.Failed), skipped, report)
+	}
+}
+
+// One key after another, 4,096 keys would take this store 80 seconds.
+func TestASlowStorePassesTheLargestCalls(t *testing.T) {
+	t.Parallel()
+	expectSkipped(t, run(t, conformance.Config{Spec: remoteSpec("", t.TempDir(), 20*time.Millisecond), Filter: "^jobs/large"}))
+}
+
+func TestAShortReadIsFirstReportedAsOne(t *testing.T) {
+	t.Parallel()
+	report := run(t, conformance.Config{Spec: remoteSpec(shortReadBug, t.TempDir(), 0), Filter: "^(calls|cancel|roundtrip/[sg])"})
+	if first := report.Results[0]; first.Name != "roundtrip/sizes" || !strings.Contains(fmt.Sprint(first.Failure), "io.ReadFull") {
+		t.Errorf("the first result is %s: %v", first.Name, first.Failure)
+	}
+}
+
+func TestTheConfiguredChunkSizeIsTested(t *testing.T) {
+	t.Parallel()
+	config := conformance.Config{Spec: remoteSpec("loads only the first 5 MiB", t.TempDir(), 0), Filter: "^roundtrip/large", ChunkSize: 5<<20 + 1}
+	if failure := run(t, config).Results[0].Failure; !strings.Contains(fmt.Sprint(failure), "5246976 bytes") {
+		t.Errorf("got %v, want a failure at the configured size", failure)
+	}
+}
+
+func TestAConfiguredSecretIsNeverPrinted(t *testing.T) {
+	t.Parallel()
+	var log strings.Builder
+	spec := remoteSpec(secretBug, t.TempDir(), 0)
+	spec.Options["token"] = "correct-horse"
+	report := run(t, conformance.Config{Spec: spec, Filter: "^options/", Logger: hclog.New(&hclog.LoggerOptions{Output: &log})})
+	text, _ := json.Marshal(report)
+	if report.OK() || !strings.Contains(log.String(), "Token:(secret)") || strings.Contains(log.String()+string(text), "correct-horse") {
+		t.Errorf("the report is %s\nand the log %s", text, &log)
+	}
+}
