@@ -1,18 +1,36 @@
-"""What kvhost must know of the engine, and vLLM does not tell a tier."""
+"""What kvhost must know of the engine, and vLLM does not tell a tier.
 
+An identity is all that changes the bytes of a row, but for its tokens and the revision of the weights.
+It has two parts:
+
+1. The description that every engine has: vLLM's release, the factors by which vLLM tells its compiled
+   models apart, the device, and the sizes of a row. Stored chunks depend on each byte of it.
+2. What that leaves out: any other setting that may change KV, and the cache specs that vLLM lays its
+   pages out by. This part is absent where the first already decides it, so those engines keep their chunks.
+"""
+
+import copy
 import dataclasses
 import functools
 import inspect
 import json
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from vllm import envs
 from vllm.config import VllmConfig
+from vllm.model_executor.models import ModelRegistry
 from vllm.platforms import current_platform
+from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec, MambaSpec
 
-from kvhost_vllm import release
+from kvhost_vllm import release, settings, weights
+from kvhost_vllm.child import Message
+from kvhost_vllm.weights import Weights
 
+_T = TypeVar("_T")
+
+# Under any other release, the cache specs are always in the identity.
+_RELEASE_WITH_IMPLIED_SPECS = "0.35.0"
 # These tell one engine from another, and change no byte.
 _PLACEMENT = ("rank", "data_parallel_index", "data_parallel_size", "data_parallel_rank_local")
 _PLACEMENT_VARIABLE = re.compile(r"_(HOST|HOSTNAME|PORT|IP|PATH|DIR|HOME|PREFIX|TIMEOUT|DP|RAY|NIC|MOONCAKE|USAGE)_")
@@ -35,33 +53,47 @@ _UNCOMPILED = (
 )
 
 
-def calling_config() -> VllmConfig:
-    """Return the configuration of the engine that is constructing a tier."""
+def describe(spec: Any, row_bytes: int) -> Message:
+    """Describe the engine that is constructing a tier. kvhost's model.name and model.revision choose among the forms."""
+    config = _of_caller("vllm_config", VllmConfig)
+    common = _description(config, spec, row_bytes)
+    common |= _left_out(config, _of_caller("kv_cache_config", KVCacheConfig), common)
+
+    def identity(models: list[Weights]) -> str:
+        described = copy.deepcopy(common)
+        described["models"] = [model.compile_factors() for model in models]
+        described["layout"]["model"]["name"] = models[0].location
+        return json.dumps(described, sort_keys=True, default=str)
+
+    def source(models: list[Weights]) -> Message:
+        return {
+            "identity": identity(models),
+            "unlocated": identity(weights.unlocated(models)),
+            "revision": weights.revision(models),
+        }
+
+    models = weights.of_engine(config)
+    return source(models) | {"on_hub": source([model.on_hub() for model in models]), "row_bytes": row_bytes}
+
+
+def _of_caller(name: str, cls: type[_T]) -> _T:
     frame = inspect.currentframe()
     while frame is not None:
-        if isinstance(config := frame.f_locals.get("vllm_config"), VllmConfig):
-            return config
+        value = frame.f_locals.get(name)
+        if isinstance(value, cls):
+            return value
         frame = frame.f_back
-    raise release.unknown_interface("no caller of the tier holds a vllm_config")
+    raise release.unknown_interface(f"no caller of the tier holds a {name}")
 
 
-def revision(config: VllmConfig) -> str:
-    """Return the Hub commit of each model's weights, or "" if any has none."""
-    commits = [getattr(model.revision, "resolved", None) or "" for model in _models(config)]
-    return " ".join(commits) if all(commits) else ""
-
-
-def identity(config: VllmConfig, spec: Any, row_bytes: int) -> str:
-    """Return all that changes the bytes of a row, but for its tokens and the revision."""
+def _description(config: VllmConfig, spec: Any, row_bytes: int) -> Message:
     layout = dataclasses.asdict(dataclasses.replace(spec.config, extra_config={}))
     for name in ("extra_config", "engine_id", "enable_kv_cache_events"):
         del layout[name]
     for name in _PLACEMENT:
         del layout["parallel"][name]
-    # vLLM keeps its compile factors complete for its own cache, so a new setting is covered unasked.
-    described = {
+    return {
         "vllm": release.installed(),
-        "models": [model.compile_factors() for model in _models(config)],
         "cache": config.cache_config.compile_factors(),
         "attention": config.attention_config.compile_factors(),
         "variables": {k: v for k, v in envs.compile_factors().items() if not _PLACEMENT_VARIABLE.search(f"_{k}_")},
@@ -71,7 +103,37 @@ def identity(config: VllmConfig, spec: Any, row_bytes: int) -> str:
         "layout": layout,
         "row_bytes": row_bytes,
     }
-    return json.dumps(described, sort_keys=True, default=str)
+
+
+def _left_out(config: VllmConfig, cache: KVCacheConfig, description: Message) -> Message:
+    changed = settings.changed(config, covered={*description["uncompiled"], *description["variables"]})
+    if changed:
+        release.logger.info("kvhost shares chunks only with engines that also agree on %s", ", ".join(sorted(changed)))
+    specs = {layer: spec for group in cache.kv_cache_groups for layer, spec in group.kv_cache_specs.items()}
+    if not changed and all(_is_implied(config, spec) for spec in set(specs.values())):
+        return {}
+    return {
+        "settings": changed,
+        "specs": {layer: repr(spec) for layer, spec in specs.items()},
+        # Their sizes and other strides grow with the pool.
+        "tensors": [(tensor.layers, tensor.block_stride) for tensor in cache.kv_cache_tensors],
+    }
+
+
+def _is_implied(config: VllmConfig, spec: KVCacheSpec) -> bool:
+    """Return whether every engine with this description, and no other setting, lays a page out like this."""
+    if release.installed().partition("+")[0] != _RELEASE_WITH_IMPLIED_SPECS:
+        return False
+    if type(spec).__module__ != KVCacheSpec.__module__:
+        return False  # It is a plugin's.
+    if not isinstance(spec, MambaSpec):
+        return True
+    # A recurrent state has room for draft tokens, and the padding of its page can hide how many.
+    if config.speculative_config is not None:
+        return False
+    model, _ = ModelRegistry.resolve_model_cls(config.model_config.architecture, model_config=config.model_config)
+    declared = getattr(model, "get_mamba_state_shape_from_config", None)
+    return declared is not None and tuple(declared(config)) == spec.shapes
 
 
 def _setting(config: VllmConfig, path: str) -> Any:
@@ -80,9 +142,3 @@ def _setting(config: VllmConfig, path: str) -> Any:
         return functools.reduce(lambda part, name: part and getattr(part, name), path.split("."), config)
     except AttributeError as error:
         raise release.unknown_interface(f"its configuration has no {path}") from error
-
-
-def _models(config: VllmConfig) -> list[Any]:
-    """A draft model's KV shares the rows."""
-    draft = getattr(config.speculative_config, "draft_model_config", None)
-    return [config.model_config] if draft is None else [config.model_config, draft]

@@ -53,12 +53,7 @@ class KVHostTier(SecondaryTierManager):
             raise ValueError(f"silence_timeout: {silence_timeout!r} is not a positive number of seconds")
         command = [executable, "bridge", f"--log-level={log_level}", *([f"--config={config}"] if config else [])]
         command += _settings(model=model, cache=cache, connector=connector)
-        vllm_config = engine.calling_config()
-        hello = {
-            "identity": engine.identity(vllm_config, offloading_spec, self.block_size_bytes),
-            "revision": engine.revision(vllm_config),
-            "row_bytes": self.block_size_bytes,
-        }
+        hello = engine.describe(offloading_spec, self.block_size_bytes)
         hello["segments"] = segments = rows.open_segments(primary_kv_view)
         self._fds = [segment["fd"] for segment in segments]
         try:
