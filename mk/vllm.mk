@@ -2,13 +2,18 @@ VLLM_VERSION := $(shell sed -n 's/^TESTED = "\(.*\)"/\1/p' integrations/vllm/kvh
 VLLM_TORCH_VERSION := 2.14.1
 VLLM_ENV := $(CACHE)/vllm-$(VLLM_VERSION)
 WHEEL_VENV := $(CACHE)/wheel-tools
+VLLM_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+VLLM_HUB := $(CACHE)/vllm-hub
 
-# It sees the wheel as a user would have it.
-vllm-python = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(CURDIR)/integrations/vllm/tests" HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_LOGGING_LEVEL=WARNING \
-	VLLM_CACHE_ROOT="$(VLLM_ENV)/cache" MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
+# vLLM sees the wheel as a user would have it. It runs on one thread, on loopback, and reports to nobody.
+vllm-env = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(CURDIR)/integrations/vllm/tests" \
+	HF_HUB_CACHE="$(VLLM_HUB)" HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_CACHE_ROOT="$(VLLM_ENV)/cache" \
+	VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind \
+	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_WORKER_MULTIPROC_METHOD=fork
+vllm-python = $(vllm-env) HF_ENDPOINT=http://127.0.0.1:17999 VLLM_LOGGING_LEVEL=WARNING MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
 	mk/without-network "$(VLLM_ENV)/bin/python"
 
-.PHONY: wheel vllm-install test-vllm bench-vllm
+.PHONY: wheel vllm-install vllm-released serve-vllm test-vllm bench-vllm bench-vllm-faults bench-vllm-speed
 
 $(WHEEL_VENV)/installed:
 	python3 -m venv "$(WHEEL_VENV)"
@@ -25,14 +30,35 @@ $(VLLM_ENV)/installed:
 	integrations/vllm/install-vllm.sh "$(VLLM_ENV)" $(VLLM_VERSION) $(VLLM_TORCH_VERSION)
 	touch "$@"
 
-vllm-install: wheel $(VLLM_ENV)/installed
-	rm -rf dist/.installed
-	"$(WHEEL_VENV)/bin/pip" install --quiet --disable-pip-version-check --no-index --target dist/.installed dist/kvhost_vllm-*.whl
+$(VLLM_HUB)/installed: | $(VLLM_ENV)/installed
+	"$(VLLM_ENV)/bin/hf" download --quiet --cache-dir "$(VLLM_HUB)" $(VLLM_MODEL) \
+		config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json
+	touch "$@"
 
-test-vllm: vllm-install mooncake-install
-	$(vllm-python) -m pytest -rsP --show-capture=stdout integrations/vllm/tests $(PYTEST_FLAGS)
+vllm-install: wheel $(VLLM_ENV)/installed $(VLLM_HUB)/installed
+	rm -rf dist/.installed
+	"$(WHEEL_VENV)/bin/pip" install --quiet --disable-pip-version-check --no-index --no-build-isolation \
+		--target dist/.installed dist/kvhost_vllm-*.whl integrations/vllm/cpu
+
+# The released package with the released binary in it, as its wheel has them.
+vllm-released: $(BASELINE_TREE)
+	mkdir -p dist/.released
+	cp -r "$(BASELINE_TREE)/integrations/vllm/kvhost_vllm" dist/.released
+	CGO_ENABLED=0 go build -C "$(BASELINE_TREE)" -trimpath -buildvcs=false -o "$(CURDIR)/dist/.released/kvhost_vllm/kvhost" ./cmd/kvhost
+
+serve-vllm: vllm-install
+	$(vllm-env) exec "$(VLLM_ENV)/bin/vllm" serve $(VLLM_MODEL) --served-model-name $(VLLM_MODEL) \
+		--config integrations/vllm/cpu/serve.yaml $(ARGS)
+
+test-vllm: vllm-install vllm-released mooncake-install
+	$(vllm-python) -m pytest -rsP --show-capture=stdout $(or $(TESTS),integrations/vllm/tests) $(PYTEST_FLAGS)
 
 bench: bench-vllm
 
-bench-vllm: vllm-install
+bench-vllm: bench-vllm-faults bench-vllm-speed
+
+bench-vllm-faults: vllm-install
+	unshare --map-root-user --mount env $(vllm-python) integrations/vllm/tests/bench_faults.py
+
+bench-vllm-speed: vllm-install
 	$(vllm-python) integrations/vllm/tests/bench.py "$(DISK)"

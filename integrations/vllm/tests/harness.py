@@ -1,7 +1,10 @@
-"""vLLM's own scheduler, connector and tiering manager, with a stand-in for the GPU worker alone."""
+"""vLLM's own scheduler, connector and tiering manager, with a stand-in for the GPU worker alone.
+
+It serves what the real server of server.py cannot show: faults at a chosen call, settings that need a GPU,
+and traffic that a CPU would take hours to compute.
+"""
 
 import json
-import math
 import time
 import zlib
 from collections import Counter
@@ -18,7 +21,7 @@ from vllm.utils.hashing import sha256
 from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, SlidingWindowManager
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
@@ -26,6 +29,8 @@ from vllm.v1.structured_output import StructuredOutputManager
 Json = dict[str, Any]
 
 PATIENCE_SECONDS = 240
+# Where `make test-vllm` puts the released package.
+RELEASED = Path(__file__).parents[3] / "dist/.released"
 MAX_LEN, VOCAB = 131072, 2_000_000
 MODEL = {
     "architectures": ["LlamaForCausalLM"],
@@ -67,14 +72,14 @@ class Shape:
     gpu_blocks: int = 128
     cpu_rows: int = 128
     concurrency: int = 4
-    # If set, a second cache group attends to that many tokens.
-    window: int = 0
+    # If set, the cache spec in place of plain attention. The stand-in treats its pages as it does any others.
+    spec: Any = None
     # How long the stand-in GPU keeps the scheduler waiting in each step.
     gpu_seconds: float = 0.0
 
     @property
     def attention(self) -> Any:
-        return kv.AttentionSpec(
+        return self.spec or kv.AttentionSpec(
             block_size=self.block_tokens, num_kv_heads=1, head_size=self.head_size, dtype=torch.float16
         )
 
@@ -111,7 +116,6 @@ class Engine:
         self._checked: dict[str, int] = {}
         self.outcome = Outcome()
         self.counters: Counter[str] = Counter()
-        self.on_stats: Callable[[Json], None] = lambda data: None
 
     def __enter__(self) -> Self:
         return self
@@ -186,7 +190,6 @@ class Engine:
             time.sleep(0.001)  # As vLLM's engine does after an empty step.
 
     def _count(self, data: Json) -> None:
-        self.on_stats(data)
         for name, series in data["data"].items():
             if name.startswith("vllm:kvhost_") and () in series:
                 name = name.removeprefix("vllm:kvhost_")
@@ -211,13 +214,11 @@ class Engine:
         first = min((request.num_computed_tokens - tokens) // self.shape.block_tokens, len(seeds))
         end = min(request.num_computed_tokens // self.shape.block_tokens, len(seeds))
         resumed, self._checked[name] = self._checked.get(name) != request.num_preemptions, request.num_preemptions
-        for group, blocks in enumerate(self.scheduler.kv_cache_manager.get_block_ids(name)):
-            if resumed:
-                # Only the second group may leave out blocks, those before its window.
-                reach = max(0, first - math.ceil(self.shape.window / self.shape.block_tokens)) if group else 0
-                wrong = self._gpu[blocks[reach:first]] != seeds[reach:first, None] + self._ramp + group
-                self.outcome.wrong_blocks += int(wrong.any(axis=1).sum())
-            self._gpu[blocks[first:end]] = seeds[first:end, None] + self._ramp + group
+        (blocks,) = self.scheduler.kv_cache_manager.get_block_ids(name)
+        if resumed:
+            wrong = self._gpu[blocks[:first]] != seeds[:first, None] + self._ramp
+            self.outcome.wrong_blocks += int(wrong.any(axis=1).sum())
+        self._gpu[blocks[first:end]] = seeds[first:end, None] + self._ramp
 
     def _store(self, job: Any) -> None:
         self._cpu()[self._place(job.src_spec, job.dst_spec)] = self._gpu[job.src_spec.block_ids]
@@ -226,14 +227,10 @@ class Engine:
         return self.rows.reshape(-1, self._gpu.shape[1])
 
     def _place(self, gpu: Any, cpu: Any) -> Any:
-        """Return where a job's blocks lie in the CPU tier. Each group's may start in the middle of a row."""
-        per_row, places = self._blocks_per_row, []
+        """Return where a job's blocks lie in the CPU tier. They may start in the middle of a row."""
+        per_row = self._blocks_per_row
         blocks = (np.asarray(cpu.chunk_ids)[:, None] * per_row + np.arange(per_row)).ravel()
-        for size, index in zip(gpu.group_sizes, gpu.block_indices, strict=True):
-            skipped = index % per_row if size else 0
-            places.append(blocks[skipped:][:size])
-            blocks = blocks[math.ceil((skipped + size) / per_row) * per_row :]
-        return np.concatenate(places)
+        return blocks[gpu.block_indices[0] % per_row :][: len(gpu.block_ids)]
 
 
 def configure(model: Path, shape: Shape, extra: Json) -> Any:
@@ -265,17 +262,15 @@ def configure(model: Path, shape: Shape, extra: Json) -> Any:
 def new_scheduler(settings: Any, shape: Shape) -> Any:
     init_none_hash(sha256)
     spec = shape.attention
-    managers = {"full": kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params())}
-    if shape.window:
-        managers["window"] = kv.ManagerConfig(SlidingWindowManager, SlidingWindowManager.Params(shape.window))
-    layers = [{name: kv.KVCacheLayerConfig(manager, spec)} for name, manager in managers.items()]
+    manager = kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
+    layers = {"full": kv.KVCacheLayerConfig(manager, spec)}
     page, size = spec.page_size_bytes, spec.page_size_bytes * shape.gpu_blocks
     return Scheduler(
         vllm_config=settings,
         kv_cache_config=kv.KVCacheConfig(
             num_blocks=shape.gpu_blocks,
-            kv_cache_tensors=[kv.KVCacheTensor(size=size, layers=[*managers], layer_stride=size, block_stride=page)],
-            kv_cache_groups=[kv.KVCacheGroup.from_layers(layer) for layer in layers],
+            kv_cache_tensors=[kv.KVCacheTensor(size=size, layers=[*layers], layer_stride=size, block_stride=page)],
+            kv_cache_groups=[kv.KVCacheGroup.from_layers(layers)],
         ),
         structured_output_manager=StructuredOutputManager(settings),
         block_size=shape.block_tokens,

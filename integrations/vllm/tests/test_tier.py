@@ -1,17 +1,13 @@
-"""Starting, settings and metrics."""
+"""Starting, settings, and the calls of vLLM one by one."""
 
-import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import prometheus_client
 import pytest
 import workloads
 from harness import Engine, Json, Shape, disk, kvhost
-from vllm.distributed.kv_transfer.kv_connector.v1.metrics import KVConnectorProm
 from vllm.v1.kv_offload.base import LookupResult, ReqContext
 from vllm.v1.kv_offload.cpu import shared_offload_region
 from vllm.v1.kv_offload.tiering import base
@@ -58,24 +54,6 @@ def test_unknown_interface_is_refused(monkeypatch: pytest.MonkeyPatch) -> None:
 def test_the_tested_release_is_installed() -> None:
     assert release.installed() == release.TESTED
     assert f"vllm=={release.TESTED}" in MANUAL.read_text()
-
-
-def test_the_manuals_value_stores_on_disk_alone(model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setenv("KVHOST_MODEL_REVISION", "1")
-    value = json.loads(re.findall(r"--kv-transfer-config '(.*?)'", MANUAL.read_text(), re.DOTALL)[0])
-    sources: set[str] = set()
-
-    def note_sources(data: Json) -> None:
-        sources.update(source for source, _ in data["data"].get("vllm:kvhost_connector_stat", ()))
-
-    with Engine(model, value["kv_connector_extra_config"]["secondary_tiers"]) as engine:
-        engine.on_stats = note_sources
-        engine.run(workloads.documents(1))
-        engine.step_until(lambda: sources and engine.counters["stored_bytes"])
-    assert "disk" in sources
-    assert "memory" not in sources
-    assert any((tmp_path / "kvhost/kv").iterdir())
 
 
 def test_rows_in_several_files(model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -130,18 +108,3 @@ def test_a_failed_load_names_the_keys_that_did_load(model: Path, tmp_path: Path)
         _, load = tier.get_finished_jobs()
         assert (load.job_id, load.success, load.successful_keys) == (2, False, [b"a", b"b"])
         assert (engine.rows[:5] == [[0], [1], [1], [0], [4]]).all()
-
-
-def test_metrics_reach_prometheus(model: Path, tmp_path: Path) -> None:
-    labels = {"model_name": "m", "engine": "0"}
-
-    def sample(name: str) -> Any:
-        return prometheus_client.REGISTRY.get_sample_value(f"vllm:kvhost_{name}", labels)
-
-    with Engine(model, [kvhost(disk(tmp_path))]) as engine:
-        exporter = KVConnectorProm(engine.config, list(labels), {0: list(labels.values())})
-        engine.on_stats = exporter.observe
-        engine.run(workloads.documents(3))
-        engine.step_until(lambda: sample("stored_bytes_total") == 3 * 8 * engine.tier.block_size_bytes)
-    assert sample("up") == 1
-    assert b"vllm:kvhost_connector_stat" in prometheus_client.generate_latest()

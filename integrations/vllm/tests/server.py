@@ -1,0 +1,212 @@
+"""A real `vllm serve` with real weights, on the CPU platform of ../cpu.
+
+Importing vLLM takes most of a start, so servers are forked from a process that has done it once.
+
+    with Server(tmp_path, kvhost(disk(tmp_path / "kv"))) as server:
+        server.complete(prompt)          # computes and stores
+        own = server.complete(prompt)    # vLLM's own prefix hit
+        server.forget()
+        assert server.complete(prompt) == own    # the tier's hit
+"""
+
+import gc
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import huggingface_hub.constants
+import psutil
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+Json = dict[str, Any]
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ARGUMENTS = Path(__file__).parents[1] / "cpu/serve.yaml"
+CHUNK_TOKENS = 256
+PATIENCE_SECONDS = 240
+
+# Nothing else listens in the tests' network namespace.
+_PORTS = itertools.count(18000)
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(
+    [
+        "vllm.entrypoints.cli.main",
+        "vllm.entrypoints.cli.serve",
+        "vllm.entrypoints.cli.benchmark.main",
+        "vllm.entrypoints.cli.run_batch",
+        "vllm.model_executor.models.transformers",
+        "vllm.model_executor.layers.quantization.online.base",
+        "transformers.models.llama.modeling_llama",
+        "vllm.v1.worker.cpu.standalone_model_runner",
+        "kvhost_vllm_cpu.worker",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    cached_tokens: int
+    text: str
+    # Text alone is too weak a check: it survives a good deal of wrong KV.
+    logprobs: list[float]
+
+
+def prompt(seed: int, chunks: int = 1) -> list[int]:
+    """Return tokens that share no prefix with another seed's. One past the last chunk lets every chunk hit."""
+    return random.Random(seed).choices(range(1000, 20000), k=chunks * CHUNK_TOKENS + 1)
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, f"still waiting for {what}"
+        time.sleep(0.05)
+
+
+@dataclass
+class Server:
+    # Where its log goes.
+    directory: Path
+    # The entry of secondary_tiers, in place of the one in serve.yaml.
+    tier: Json | None = None
+    arguments: Sequence[str] = ()
+    model: str = MODEL
+    environ: dict[str, str] = field(default_factory=dict)
+    # Lifts HF_HUB_OFFLINE. The Hub is then the one of `hub.py`.
+    online: bool = False
+    # A directory with another kvhost_vllm than the installed one.
+    package: Path | None = None
+
+    def __enter__(self) -> Self:
+        self.port = next(_PORTS)
+        self.log = self.directory / f"vllm-{self.port}.log"
+        self.log.touch()
+        process = _PROCESSES.Process(target=_serve, args=(self,))
+        process.start()  # This pickles self, which must not hold the process yet.
+        self._process = process
+        try:
+            wait_until(self._is_ready, "vLLM to start")
+        except BaseException:
+            self.__exit__(*sys.exc_info())
+            raise
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        """Stop it as an operator would. What will not stop is killed."""
+        below = self.processes() if self._process.is_alive() else []
+        self._process.terminate()
+        self._process.join(PATIENCE_SECONDS)
+        self._process.kill()
+        self.survivors = [process for process in below if _runs(process)]
+        for process in self.survivors:
+            process.kill()
+        if failure:
+            print(self.log.read_text()[-8000:])
+
+    def complete(self, tokens: list[int], timeout: float = PATIENCE_SECONDS, **more: Any) -> Answer:
+        request = {"prompt": tokens, "max_tokens": 4, "temperature": 0, "logprobs": 0} | more
+        reply = json.loads(self._call("/v1/completions", request, timeout))
+        (choice,) = reply["choices"]
+        details = reply["usage"]["prompt_tokens_details"] or {}
+        return Answer(details.get("cached_tokens", 0), choice["text"], choice["logprobs"]["token_logprobs"])
+
+    def store(self, tokens: list[int]) -> Answer:
+        """Compute a prompt, wait until the tier has it, and return vLLM's own prefix hit on it.
+
+        That is what a hit from the tier must equal, to the last bit. A cold run need not, since its sums
+        are in another order.
+        """
+        assert self.complete(tokens).cached_tokens == 0
+        own_hit = self.complete(tokens)
+        assert own_hit.cached_tokens == len(tokens) - 1
+        self.forget()
+        return own_hit
+
+    def forget(self) -> None:
+        """Make sure that a hit, and its bytes, can come only from the tier."""
+        self.reset()
+        for rows in self.cpu_tier():
+            size = rows.stat().st_size
+            os.truncate(rows, 0)
+            os.truncate(rows, size)
+
+    def reset(self) -> None:
+        """Empty vLLM's own caches, once their stores have ended."""
+        wait_until(lambda: json.loads(self._call("/reset_prefix_cache?reset_external=true", {}))["success"], "a reset")
+
+    def metric(self, name: str) -> float:
+        """Return the sum of a series. The tier's are refreshed only while the engine steps, so this makes it."""
+        self.complete([1], max_tokens=1)
+        families = text_string_to_metric_families(self._call("/metrics"))
+        return float(sum(sample.value for family in families for sample in family.samples if sample.name == name))
+
+    def processes(self) -> list[psutil.Process]:
+        return list(psutil.Process(self._process.pid).children(recursive=True))
+
+    def kvhost(self) -> psutil.Process:
+        """Return the engine's kvhost. The connector is its child."""
+        (bridge,) = [process for process in self.processes() if _runs(process) and "bridge" in process.cmdline()]
+        return bridge
+
+    def cpu_tier(self) -> set[Path]:
+        """Return the files of vLLM's rows."""
+        (engine,) = [process for process in self.processes() if "EngineCore" in process.name()]
+        return {Path(file.path) for file in engine.open_files() if "vllm_offload" in file.path}
+
+    def _is_ready(self) -> bool:
+        if not self._process.is_alive():
+            raise RuntimeError(f"vLLM did not start:\n{self.log.read_text()[-20000:]}")
+        try:
+            self._call("/health")
+        except OSError:
+            return False
+        return True
+
+    def _call(self, path: str, body: Json | None = None, timeout: float = PATIENCE_SECONDS) -> str:
+        data = None if body is None else json.dumps(body).encode()
+        url = f"http://127.0.0.1:{self.port}{path}"
+        request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
+        with urllib.request.urlopen(request, timeout=timeout) as reply:
+            return str(reply.read().decode())
+
+
+def _runs(process: psutil.Process) -> bool:
+    try:
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _serve(server: Server) -> None:
+    """Be the `vllm` command, in the forked process."""
+    from vllm.entrypoints.cli.main import main
+
+    gc.freeze()  # vLLM collects several times as it starts, and would walk all that was imported.
+    with server.log.open("a") as log:
+        os.dup2(log.fileno(), sys.stdout.fileno())
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    # The mode has /reset_prefix_cache.
+    os.environ.update(server.environ, VLLM_SERVER_DEV_MODE="1")
+    if server.online:
+        # It was read from the environment at import.
+        huggingface_hub.constants.HF_HUB_OFFLINE = False
+        os.environ["HF_HUB_OFFLINE"] = "0"
+    if server.package:
+        sys.path.insert(0, str(server.package))
+    sys.argv = ["vllm", "serve", server.model, "--config", str(ARGUMENTS), "--port", str(server.port)]
+    if server.tier:
+        transfer = yaml.safe_load(ARGUMENTS.read_text())["kv-transfer-config"]
+        transfer["kv_connector_extra_config"]["secondary_tiers"] = [server.tier]
+        sys.argv += ["--kv-transfer-config", json.dumps(transfer)]
+    sys.argv += server.arguments
+    main()
