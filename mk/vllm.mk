@@ -10,8 +10,9 @@ vllm-env = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(CURD
 	HF_HUB_CACHE="$(VLLM_HUB)" HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_CACHE_ROOT="$(VLLM_ENV)/cache" \
 	VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind \
 	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_WORKER_MULTIPROC_METHOD=fork
+# Tests have a /dev/shm of their own, since each process that is forked or killed leaves a file there.
 vllm-python = $(vllm-env) HF_ENDPOINT=http://127.0.0.1:17999 VLLM_LOGGING_LEVEL=WARNING MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
-	mk/without-network "$(VLLM_ENV)/bin/python"
+	mk/without-network unshare --mount sh -c 'mount -t tmpfs tmpfs /dev/shm && exec "$$@"' - "$(VLLM_ENV)/bin/python"
 
 .PHONY: wheel vllm-install vllm-released serve-vllm test-vllm bench-vllm bench-vllm-faults bench-vllm-speed
 
@@ -46,9 +47,11 @@ vllm-released: $(BASELINE_TREE)
 	cp -r "$(BASELINE_TREE)/integrations/vllm/kvhost_vllm" dist/.released
 	CGO_ENABLED=0 go build -C "$(BASELINE_TREE)" -trimpath -buildvcs=false -o "$(CURDIR)/dist/.released/kvhost_vllm/kvhost" ./cmd/kvhost
 
+# Ctrl-C becomes one SIGTERM. If it reached the engine too, that could die before it has removed its CPU tier.
 serve-vllm: vllm-install
-	$(vllm-env) exec "$(VLLM_ENV)/bin/vllm" serve $(VLLM_MODEL) --served-model-name $(VLLM_MODEL) \
-		--config integrations/vllm/cpu/serve.yaml $(ARGS)
+	$(vllm-env) setsid "$(VLLM_ENV)/bin/vllm" serve $(VLLM_MODEL) --served-model-name $(VLLM_MODEL) \
+		--config integrations/vllm/cpu/serve.yaml $(ARGS) & \
+	server=$$!; trap 'kill $$server; wait $$server; exit' HUP INT TERM; wait $$server
 
 test-vllm: vllm-install vllm-released mooncake-install
 	$(vllm-python) -m pytest -rsP --show-capture=stdout $(or $(TESTS),integrations/vllm/tests) $(PYTEST_FLAGS)
@@ -58,7 +61,7 @@ bench: bench-vllm
 bench-vllm: bench-vllm-faults bench-vllm-speed
 
 bench-vllm-faults: vllm-install
-	unshare --map-root-user --mount env $(vllm-python) integrations/vllm/tests/bench_faults.py
+	$(vllm-python) integrations/vllm/tests/bench_faults.py
 
 bench-vllm-speed: vllm-install
 	$(vllm-python) integrations/vllm/tests/bench.py "$(DISK)"

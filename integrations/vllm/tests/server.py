@@ -118,7 +118,8 @@ class Server:
         reply = json.loads(self._call("/v1/completions", request, timeout))
         (choice,) = reply["choices"]
         details = reply["usage"]["prompt_tokens_details"] or {}
-        return Answer(details.get("cached_tokens", 0), choice["text"], choice["logprobs"]["token_logprobs"])
+        logprobs = choice["logprobs"]["token_logprobs"] if choice["logprobs"] else []
+        return Answer(details.get("cached_tokens", 0), choice["text"], logprobs)
 
     def store(self, tokens: list[int]) -> Answer:
         """Compute a prompt, wait until the tier has it, and return vLLM's own prefix hit on it.
