@@ -1,0 +1,87 @@
+package connector_test
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// empty is a connector that holds nothing. It is this test binary, run again.
+type empty struct {
+	sdk.Connector
+	emptyOptions
+}
+
+type emptyOptions struct {
+	Concurrency int           `json:"concurrency"`
+	StatsDelay  time.Duration `json:"stats_delay"`
+}
+
+func (e empty) Traits() sdk.Traits { return sdk.Traits{Concurrency: e.Concurrency} }
+
+// Stats ignores its context, as a call into a library might.
+func (e empty) Stats(context.Context) ([]sdk.Stat, error) {
+	time.Sleep(e.StatsDelay)
+	return []sdk.Stat{{Source: "child", Name: sdk.StatRejectedChunks, Value: 3}}, nil
+}
+
+func TestMain(m *testing.M) {
+	if os.Getenv("KVHOST_PLUGIN") == "" {
+		os.Exit(m.Run())
+	}
+	sdk.Serve(sdk.NewPlugin("empty", "holds nothing", emptyOptions{}, func(_ context.Context, _ sdk.Env, o emptyOptions) (sdk.Connector, error) {
+		return empty{emptyOptions: o}, nil
+	}))
+}
+
+func start(t *testing.T, c config.Config, chunkBytes int, options map[string]any) *connector.Session {
+	t.Helper()
+	c.Connector.Path, c.Connector.Options = sdk.Path(os.Args[0]), options
+	target, err := connector.NewTarget(c, chunkBytes, sdk.Discovery{}, hclog.NewNullLogger())
+	if err != nil {
+		t.Fatal(err)
+	}
+	session := connector.New(connector.Options{Tracker: transfer.New(target.TrackerConfig(1), &memory{})})
+	if err := session.Start(t.Context(), target); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = session.Close() })
+	return session
+}
+
+func TestTheWindowFitsTheConnectorsConcurrency(t *testing.T) {
+	const chunk = 32 << 20
+	perJob := transfer.MinWindowBytes(chunk)
+	for _, c := range []struct{ concurrency, window, want int }{
+		{2, 0, 4 * perJob},
+		{32, 0, 32 * perJob},
+		{1000, 0, connector.MostDefaultWindow / perJob * perJob},
+		{32, 2 * perJob, 2 * perJob},
+	} {
+		settings := config.Config{Connector: config.Connector{Window: sdk.Size(c.window)}}
+		if got := len(start(t, settings, chunk, map[string]any{"concurrency": c.concurrency}).Link().Window()); got != c.want {
+			t.Errorf("%+v: the window has %d bytes", c, got)
+		}
+	}
+}
+
+func TestSlowStatisticsNeitherHoldUpNorKill(t *testing.T) {
+	var c config.Config
+	c.Connector.JobTimeout = 50 * time.Millisecond
+	session := start(t, c, 100, map[string]any{"stats_delay": "1s"})
+	session.Publish()
+	if stats := session.Snapshot(0).Stats; len(stats) > 0 {
+		t.Fatalf("it waited for %v", stats)
+	}
+	if got := session.Snapshot(time.Minute); got.RejectedChunks != 3 || session.Restarts() > 0 {
+		t.Errorf("after %d restarts, got %+v", session.Restarts(), got)
+	}
+}
