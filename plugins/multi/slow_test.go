@@ -124,6 +124,7 @@ func TestHitsComeFromTheFastChild(t *testing.T) {
 		h.must(err)
 		expect(t, "source", results[0].Source, "fast/wood")
 		expect(t, "loads at the slow child", slow.calls("load"), 0)
+		expect(t, "timeouts waited for", h.stat("slow", "failures"), 0)
 
 		slow.set("store", works)
 		slow.set("load", works)
