@@ -1,0 +1,279 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ROLE_BOTH: _ClassVar[Role]
+    ROLE_PRODUCER: _ClassVar[Role]
+    ROLE_CONSUMER: _ClassVar[Role]
+
+class Op(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OP_UNSPECIFIED: _ClassVar[Op]
+    OP_LOOKUP: _ClassVar[Op]
+    OP_LOAD: _ClassVar[Op]
+    OP_STORE: _ClassVar[Op]
+    OP_DELETE: _ClassVar[Op]
+    OP_RESET: _ClassVar[Op]
+    OP_FLUSH: _ClassVar[Op]
+    OP_STATS: _ClassVar[Op]
+
+class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OUTCOME_FAILED: _ClassVar[Outcome]
+    OUTCOME_HIT: _ClassVar[Outcome]
+    OUTCOME_MISS: _ClassVar[Outcome]
+    OUTCOME_PENDING: _ClassVar[Outcome]
+    OUTCOME_LOADED: _ClassVar[Outcome]
+    OUTCOME_MISSING: _ClassVar[Outcome]
+    OUTCOME_STORED: _ClassVar[Outcome]
+    OUTCOME_DECLINED: _ClassVar[Outcome]
+
+class ErrorClass(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ERROR_CLASS_UNAVAILABLE: _ClassVar[ErrorClass]
+    ERROR_CLASS_FULL: _ClassVar[ErrorClass]
+    ERROR_CLASS_DENIED: _ClassVar[ErrorClass]
+    ERROR_CLASS_TOO_LARGE: _ClassVar[ErrorClass]
+    ERROR_CLASS_FATAL: _ClassVar[ErrorClass]
+ROLE_BOTH: Role
+ROLE_PRODUCER: Role
+ROLE_CONSUMER: Role
+OP_UNSPECIFIED: Op
+OP_LOOKUP: Op
+OP_LOAD: Op
+OP_STORE: Op
+OP_DELETE: Op
+OP_RESET: Op
+OP_FLUSH: Op
+OP_STATS: Op
+OUTCOME_FAILED: Outcome
+OUTCOME_HIT: Outcome
+OUTCOME_MISS: Outcome
+OUTCOME_PENDING: Outcome
+OUTCOME_LOADED: Outcome
+OUTCOME_MISSING: Outcome
+OUTCOME_STORED: Outcome
+OUTCOME_DECLINED: Outcome
+ERROR_CLASS_UNAVAILABLE: ErrorClass
+ERROR_CLASS_FULL: ErrorClass
+ERROR_CLASS_DENIED: ErrorClass
+ERROR_CLASS_TOO_LARGE: ErrorClass
+ERROR_CLASS_FATAL: ErrorClass
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("name", "summary", "options")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    summary: str
+    options: _containers.RepeatedCompositeFieldContainer[Option]
+    def __init__(self, name: _Optional[str] = ..., summary: _Optional[str] = ..., options: _Optional[_Iterable[_Union[Option, _Mapping]]] = ...) -> None: ...
+
+class Option(_message.Message):
+    __slots__ = ("name", "type", "default_json", "doc", "secret")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_JSON_FIELD_NUMBER: _ClassVar[int]
+    DOC_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    type: str
+    default_json: str
+    doc: str
+    secret: bool
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., default_json: _Optional[str] = ..., doc: _Optional[str] = ..., secret: bool = ...) -> None: ...
+
+class HostMessage(_message.Message):
+    __slots__ = ("open", "batch")
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    open: Open
+    batch: Batch
+    def __init__(self, open: _Optional[_Union[Open, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ...) -> None: ...
+
+class ConnectorMessage(_message.Message):
+    __slots__ = ("opened", "replies")
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    opened: Opened
+    replies: Replies
+    def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., replies: _Optional[_Union[Replies, _Mapping]] = ...) -> None: ...
+
+class Open(_message.Message):
+    __slots__ = ("options_json", "base_dir", "namespace", "role", "max_value_bytes", "window_path", "window_bytes", "lookup_timeout_micros", "job_timeout_micros", "discovery", "generation", "cancel_grace_micros")
+    OPTIONS_JSON_FIELD_NUMBER: _ClassVar[int]
+    BASE_DIR_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    MAX_VALUE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_PATH_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LOOKUP_TIMEOUT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    JOB_TIMEOUT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    DISCOVERY_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_GRACE_MICROS_FIELD_NUMBER: _ClassVar[int]
+    options_json: str
+    base_dir: str
+    namespace: str
+    role: Role
+    max_value_bytes: int
+    window_path: str
+    window_bytes: int
+    lookup_timeout_micros: int
+    job_timeout_micros: int
+    discovery: Discovery
+    generation: int
+    cancel_grace_micros: int
+    def __init__(self, options_json: _Optional[str] = ..., base_dir: _Optional[str] = ..., namespace: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., max_value_bytes: _Optional[int] = ..., window_path: _Optional[str] = ..., window_bytes: _Optional[int] = ..., lookup_timeout_micros: _Optional[int] = ..., job_timeout_micros: _Optional[int] = ..., discovery: _Optional[_Union[Discovery, _Mapping]] = ..., generation: _Optional[int] = ..., cancel_grace_micros: _Optional[int] = ...) -> None: ...
+
+class Discovery(_message.Message):
+    __slots__ = ("builtin", "dirs")
+    class BuiltinEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Command
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Command, _Mapping]] = ...) -> None: ...
+    BUILTIN_FIELD_NUMBER: _ClassVar[int]
+    DIRS_FIELD_NUMBER: _ClassVar[int]
+    builtin: _containers.MessageMap[str, Command]
+    dirs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, builtin: _Optional[_Mapping[str, Command]] = ..., dirs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Command(_message.Message):
+    __slots__ = ("argv",)
+    ARGV_FIELD_NUMBER: _ClassVar[int]
+    argv: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, argv: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Opened(_message.Message):
+    __slots__ = ("error", "concurrency", "can_reset", "can_flush", "can_stats", "declines_stores", "persistent", "shared", "children_json", "ordered_batches", "lookup_sources")
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    CAN_RESET_FIELD_NUMBER: _ClassVar[int]
+    CAN_FLUSH_FIELD_NUMBER: _ClassVar[int]
+    CAN_STATS_FIELD_NUMBER: _ClassVar[int]
+    DECLINES_STORES_FIELD_NUMBER: _ClassVar[int]
+    PERSISTENT_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
+    CHILDREN_JSON_FIELD_NUMBER: _ClassVar[int]
+    ORDERED_BATCHES_FIELD_NUMBER: _ClassVar[int]
+    LOOKUP_SOURCES_FIELD_NUMBER: _ClassVar[int]
+    error: Error
+    concurrency: int
+    can_reset: bool
+    can_flush: bool
+    can_stats: bool
+    declines_stores: bool
+    persistent: bool
+    shared: bool
+    children_json: _containers.RepeatedScalarFieldContainer[str]
+    ordered_batches: bool
+    lookup_sources: bool
+    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., concurrency: _Optional[int] = ..., can_reset: bool = ..., can_flush: bool = ..., can_stats: bool = ..., declines_stores: bool = ..., persistent: bool = ..., shared: bool = ..., children_json: _Optional[_Iterable[str]] = ..., ordered_batches: bool = ..., lookup_sources: bool = ...) -> None: ...
+
+class Batch(_message.Message):
+    __slots__ = ("hints", "calls", "cancels", "ordered")
+    HINTS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    CANCELS_FIELD_NUMBER: _ClassVar[int]
+    ORDERED_FIELD_NUMBER: _ClassVar[int]
+    hints: _containers.RepeatedCompositeFieldContainer[Chain]
+    calls: _containers.RepeatedCompositeFieldContainer[Call]
+    cancels: _containers.RepeatedScalarFieldContainer[int]
+    ordered: bool
+    def __init__(self, hints: _Optional[_Iterable[_Union[Chain, _Mapping]]] = ..., calls: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., cancels: _Optional[_Iterable[int]] = ..., ordered: bool = ...) -> None: ...
+
+class Chain(_message.Message):
+    __slots__ = ("id", "runs")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    runs: _containers.RepeatedCompositeFieldContainer[Run]
+    def __init__(self, id: _Optional[int] = ..., runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ...) -> None: ...
+
+class Run(_message.Message):
+    __slots__ = ("group", "first", "reachable", "keys", "slots")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    REACHABLE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    group: int
+    first: int
+    reachable: _containers.RepeatedScalarFieldContainer[bool]
+    keys: _containers.RepeatedScalarFieldContainer[bytes]
+    slots: _containers.RepeatedCompositeFieldContainer[Slot]
+    def __init__(self, group: _Optional[int] = ..., first: _Optional[int] = ..., reachable: _Optional[_Iterable[bool]] = ..., keys: _Optional[_Iterable[bytes]] = ..., slots: _Optional[_Iterable[_Union[Slot, _Mapping]]] = ...) -> None: ...
+
+class Slot(_message.Message):
+    __slots__ = ("offset", "length")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    length: int
+    def __init__(self, offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+
+class Call(_message.Message):
+    __slots__ = ("id", "op", "runs", "chain")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    CHAIN_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    op: Op
+    runs: _containers.RepeatedCompositeFieldContainer[Run]
+    chain: int
+    def __init__(self, id: _Optional[int] = ..., op: _Optional[_Union[Op, str]] = ..., runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ..., chain: _Optional[int] = ...) -> None: ...
+
+class Replies(_message.Message):
+    __slots__ = ("replies",)
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    replies: _containers.RepeatedCompositeFieldContainer[Reply]
+    def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("id", "error", "outcomes", "sources", "stats")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    STATS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    error: Error
+    outcomes: _containers.RepeatedScalarFieldContainer[Outcome]
+    sources: _containers.RepeatedScalarFieldContainer[str]
+    stats: _containers.RepeatedCompositeFieldContainer[Stat]
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, str]]] = ..., sources: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[Stat, _Mapping]]] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("message",)
+    CLASS_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    message: str
+    def __init__(self, message: _Optional[str] = ..., **kwargs) -> None: ...
+
+class Stat(_message.Message):
+    __slots__ = ("source", "name", "value", "gauge")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    GAUGE_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    name: str
+    value: int
+    gauge: bool
+    def __init__(self, source: _Optional[str] = ..., name: _Optional[str] = ..., value: _Optional[int] = ..., gauge: bool = ...) -> None: ...

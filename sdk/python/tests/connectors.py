@@ -1,0 +1,80 @@
+"""Connectors for the tests, which run this file as a plugin."""
+
+import hashlib
+import logging
+import os
+import shutil
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from kvhost_sdk import KeyByKey, Outcome, Plugin, Result, Stat, Traits, option
+
+
+@dataclass
+class Options:
+    dir: Path = option(Path("kv"))
+    latency: timedelta = option(timedelta(0))
+    token: str = option("", secret=True)
+
+
+class Directory(KeyByKey):
+    """Has every optional method, and a client that cannot be interrupted."""
+
+    traits = Traits(persistent=True, shared=True, lookup_sources=True)
+
+    def __init__(self, env, options):
+        super().__init__(parallel=32)
+        self.latency = options.latency.total_seconds()
+        self.folder = options.dir / hashlib.sha256(env.namespace.encode()).hexdigest()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.hinted = 0
+        env.logger.warning("opened with %s", options)
+        logging.getLogger("client").debug("Authorization: %s", options.token)
+
+    def file(self, key):
+        time.sleep(self.latency)
+        return self.folder / key.hex()
+
+    def has(self, ctx, key):
+        return self.file(key).exists()
+
+    def get(self, ctx, key):
+        try:
+            return self.file(key).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def put(self, ctx, key, value):
+        with tempfile.NamedTemporaryFile(dir=self.folder.parent, delete=False) as partial:
+            partial.write(value)
+        os.replace(partial.name, self.file(key))
+
+    def remove(self, ctx, key):
+        self.file(key).unlink(missing_ok=True)
+
+    def lookup(self, ctx, chunks):
+        return [Result(o, "disk") if o is Outcome.HIT else o for o in super().lookup(ctx, chunks)]
+
+    def load(self, ctx, chunks):
+        return [Result(outcome, "disk") for outcome in super().load(ctx, chunks)]
+
+    def reset(self, ctx):
+        shutil.rmtree(self.folder)
+        self.folder.mkdir()
+
+    def flush(self, ctx):
+        pass
+
+    def hint(self, chain):
+        self.hinted += len(chain)
+
+    def stats(self, ctx):
+        return [Stat("hinted_chunks", self.hinted)]
+
+
+if __name__ == "__main__":
+    sys.exit(Plugin("directory", "Keeps chunks in files", Options, Directory).serve())
