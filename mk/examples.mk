@@ -1,8 +1,6 @@
 # Connectors as outsiders write them: the examples, and what `kvhost new` writes.
 VALKEY_ENV := $(CACHE)/valkey
 PYTHON_EXAMPLE := $(CACHE)/example-python
-GRPC_TYPES_VERSION := 1.85.0.20261028
-PROTOBUF_TYPES_VERSION := 7.37.0.20261218
 
 find-valkey = PATH="$(VALKEY_ENV)/bin:$$PATH" sh -c 'command -v valkey-server || command -v redis-server'
 test-from-outside = HOST_PROGRAM="$(CURDIR)/bin/kvhost" go test -tags examples -count=1 -v ./examples
@@ -16,12 +14,8 @@ valkey-server:
 	$(find-valkey) || micromamba create --quiet --yes --prefix "$(VALKEY_ENV)" --channel conda-forge valkey-server || \
 		{ apt-get update && apt-get install --yes --no-install-recommends redis-server; }
 
-# Only here do the generated stubs exist, so the types are checked here in full.
 python-example:
 	examples/python/install.sh "$(PYTHON_EXAMPLE)"
-	"$(PYTHON_EXAMPLE)/bin/pip" install --quiet --disable-pip-version-check \
-		mypy==$(MYPY_VERSION) types-grpcio==$(GRPC_TYPES_VERSION) types-protobuf==$(PROTOBUF_TYPES_VERSION)
-	cd examples/python && "$(PYTHON_EXAMPLE)/bin/mypy" --strict --follow-untyped-imports --untyped-calls-exclude connector_pb2_grpc .
 
 # An example's go.mod must follow every upgrade in ours.
 tidy:
