@@ -1,19 +1,23 @@
 package main
 
 import (
-	"errors"
+	"context"
 	"fmt"
+	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
+	"time"
 
 	"golang.org/x/mod/modfile"
 )
 
 const modulePath = "github.com/kvhost/kvhost"
 
-// checkout is a copy of our source. The module is not published, so a connector
-// can depend on it only through one.
+// checkout is a copy of our source, or of the SDKs alone. They are not published,
+// so a connector can depend on them only through one.
 type checkout struct {
 	dir    string
 	module *modfile.File
@@ -21,7 +25,7 @@ type checkout struct {
 }
 
 // findCheckout returns the checkout around path, or if that is empty, around the
-// working directory, this program or its source.
+// working directory, this program or its source. Failing those, it unpacks one.
 func findCheckout(path string) (checkout, error) {
 	if path != "" {
 		if _, err := os.Stat(path); err != nil {
@@ -39,7 +43,14 @@ func findCheckout(path string) (checkout, error) {
 			return c, nil
 		}
 	}
-	return checkout{}, errors.New("a connector takes the SDK from a checkout of kvhost; name one with --sdk DIR")
+	dir, err := unpackSDK()
+	if err != nil {
+		return checkout{}, fmt.Errorf("unpacking the SDK: %w; set XDG_DATA_HOME to a writable directory, or name a checkout with --sdk", err)
+	}
+	if c, ok := checkoutAround(dir); ok {
+		return c, nil
+	}
+	return checkout{}, fmt.Errorf("the SDK in %s is damaged; remove that directory", dir)
 }
 
 func checkoutAround(path string) (checkout, bool) {
@@ -56,7 +67,7 @@ func checkoutAround(path string) (checkout, bool) {
 }
 
 // dependentModule returns a go.mod that uses the checkout. It repeats the
-// checkout's requirements, so that it builds as it is, without `go mod tidy`.
+// checkout's requirements, so that it builds even if it cannot be tidied.
 func (c checkout) dependentModule(name string) ([]byte, error) {
 	text := fmt.Appendf(nil, "module %s\n\ngo %s\n\nrequire %s v0.0.0\n\nreplace %[3]s => %s\n\nrequire (\n",
 		name, c.module.Go.Version, modulePath, modfile.AutoQuote(c.dir))
@@ -69,4 +80,26 @@ func (c checkout) dependentModule(name string) ([]byte, error) {
 	}
 	module.SortBlocks()
 	return module.Format()
+}
+
+// tidyModule may download what the module cache lacks.
+func tidyModule(ctx context.Context, dir string) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	tidy := exec.CommandContext(ctx, "go", "mod", "tidy")
+	tidy.Dir = dir
+	tidy.WaitDelay = time.Second
+	if output, err := tidy.CombinedOutput(); err != nil {
+		text := strings.TrimSpace(string(output))
+		return fmt.Errorf("%w %s", err, text[strings.LastIndex(text, "\n")+1:])
+	}
+	return nil
+}
+
+func (c checkout) pythonSDK() (string, error) {
+	dir := filepath.Join(c.dir, "sdk", "python")
+	if _, err := os.Stat(dir); err != nil {
+		return "", fmt.Errorf("%s has no Python SDK; name a later checkout with --sdk", c.dir)
+	}
+	return (&url.URL{Scheme: "file", Path: dir}).String(), nil
 }

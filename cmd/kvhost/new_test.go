@@ -1,12 +1,14 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -45,6 +47,7 @@ func TestANewConnectorConformsWithTheGuidesCode(t *testing.T) {
 }
 
 func TestNewPointsAtTheGivenCheckout(t *testing.T) {
+	t.Setenv("GOPROXY", "off")
 	t.Chdir(t.TempDir())
 	if err := os.MkdirAll("a clone/sdk", 0o700); err != nil {
 		t.Fatal(err)
@@ -54,14 +57,48 @@ func TestNewPointsAtTheGivenCheckout(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := runNew("kvhost-connector-gcs", "--sdk", "a clone/sdk"); err != nil {
+	if err := runNew("kvhost-connector-gcs", "--sdk", "a clone/sdk", "--module", "example.com/team/gcs"); err != nil {
 		t.Fatal(err)
 	}
 	clone, _ := filepath.Abs("a clone")
 	goMod, _ := os.ReadFile("kvhost-connector-gcs/go.mod")
-	for _, want := range []string{"module kvhost-connector-gcs\n", fmt.Sprintf("=> %q", clone)} {
+	for _, want := range []string{"module example.com/team/gcs\n", fmt.Sprintf("=> %q", clone)} {
 		if !strings.Contains(string(goMod), want) {
 			t.Errorf("go.mod lacks %q:\n%s", want, goMod)
+		}
+	}
+}
+
+func TestAPythonProjectHasAtMostSixtyLines(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "My Store")
+	if err := runNew(dir, "--lang", "Python"); err != nil {
+		t.Fatal(err)
+	}
+	var all []byte
+	files, _ := filepath.Glob(filepath.Join(dir, "*"))
+	for _, file := range files {
+		text, _ := os.ReadFile(file)
+		all = append(all, text...)
+	}
+	if lines := bytes.Count(all, []byte("\n")); lines > 60 || !slices.Contains(files, filepath.Join(dir, "kvhost_connector_my_store.py")) {
+		t.Errorf("it has %d lines in %q", lines, files)
+	}
+}
+
+func TestTheSDKIsUnpackedOnceAndWhole(t *testing.T) {
+	t.Setenv("XDG_DATA_HOME", t.TempDir())
+	dir, err := unpackSDK()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if again, err := unpackSDK(); again != dir || err != nil {
+		t.Errorf("it was unpacked to %s, and then to %s: %v", dir, again, err)
+	}
+	// Embedding a directory leaves out names that start with an underscore.
+	python, _ := filepath.Glob("../../sdk/python/kvhost_sdk/*.*y*")
+	for _, file := range append(python, "go.sum", "sdk/python/pyproject.toml", "sdk/proto/kvhost/connector/v1/connector.proto") {
+		if _, err := os.Stat(filepath.Join(dir, strings.TrimPrefix(file, "../../"))); err != nil && !strings.HasPrefix(filepath.Base(file), ".") {
+			t.Error(err)
 		}
 	}
 }
@@ -72,12 +109,16 @@ func TestNewRefusesBadInputAndWritesNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	for args, want := range map[string]string{
-		".":                  "is not empty",
-		"notes":              "not a directory",
-		"Multi":              "built-in connector",
-		"%%":                 "needs a letter",
-		"mine --sdk .":       "is not a checkout of kvhost",
-		"mine --sdk nowhere": "--sdk: ",
+		".":                                      "is not empty",
+		"notes":                                  "not a directory",
+		"Multi":                                  "built-in connector",
+		"%%":                                     "needs a letter",
+		"mine --sdk .":                           "is not a checkout of kvhost",
+		"mine --sdk nowhere":                     "--sdk: ",
+		"mine --lang rust":                       "use go or python",
+		"mine --module https://example.com/mine": "cannot name the module",
+		"mine --lang python --module mine":       "names a Go module",
+		"mine_ --lang python":                    "must end with a letter",
 	} {
 		if err := runNew(strings.Fields(args)...); exitStatus(err) != 2 || !strings.Contains(err.Error(), want) {
 			t.Errorf("new %s: got %v, want status 2 and %q", args, err, want)
