@@ -3,6 +3,10 @@ VERSION ?= $(or $(shell git describe --tags --always --dirty 2>/dev/null),devel)
 ARCHITECTURES := amd64 arm64
 SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),0)
 
+# With go.mod and go.sum, an unpacked archive serves `kvhost new` as a clone does.
+DIST_SOURCES = go.mod go.sum $(shell find sdk examples/python examples/valkey -name '.*' -prune -o -name __pycache__ -prune -o \
+	-name tests -prune -o -type f ! -name 'kvhost-connector-*' ! -path 'sdk/*_test.go' -print)
+
 .PHONY: dist test-dist
 
 dist: build
@@ -13,7 +17,7 @@ dist: build
 		mkdir -p "$$tree/completions"; \
 		CGO_ENABLED=0 GOOS=linux GOARCH=$$architecture \
 			go build -trimpath -ldflags "-s -w -X main.release=$(VERSION)" -o "$$tree/kvhost" ./cmd/kvhost; \
-		cp --parents README.md docs/*.md config/examples/*.yaml packaging/kvhost.service "$$tree"; \
+		cp --parents README.md docs/*.md config/examples/*.yaml packaging/kvhost.service $(DIST_SOURCES) "$$tree"; \
 		for shell in bash zsh fish; do bin/kvhost completion $$shell >"$$tree/completions/kvhost.$$shell"; done; \
 		tar --create --use-compress-program 'gzip --no-name' --file "dist/$$name.tar.gz" --directory "$$stage" \
 			--sort name --owner 0 --group 0 --numeric-owner --mode u=rwX,go=rX --mtime @$(SOURCE_DATE_EPOCH) "$$name"; \

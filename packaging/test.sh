@@ -55,6 +55,40 @@ else
 fi
 echo "ok: unpacked from dist/"
 
+# author DIR SDK follows the guide in Go with the kvhost in DIR, which must find its SDK under SDK.
+author() (
+	export PATH=$1:$PATH XDG_DATA_HOME=$work/data CGO_ENABLED=0 GOFLAGS=-trimpath
+	kvhost new mystore --module example.com/team/mystore >/dev/null
+	cd mystore
+	grep -qF "=> $2" go.mod || fail "the new module does not take its SDK from $2"
+	go mod tidy -diff
+	go test -run TestConformance/load
+	go build -o kvhost-connector-mystore
+	kvhost replay --config kvhost.yaml --json --set connector.lookup_timeout=30s >report.json
+	grep -q '"external_hit_tokens": [1-9]' report.json || fail "the new connector hit nothing"
+)
+
+for file in proto/kvhost/connector/v1/connector.proto python/pyproject.toml; do
+	cmp "$unpacked/sdk/$file" "$checkout/sdk/$file"
+done
+diff -r -x __pycache__ -x '.*' "$unpacked/sdk/python/kvhost_sdk" "$checkout/sdk/python/kvhost_sdk"
+author "$work/$unpacked" "$work/$unpacked"
+rm -r mystore
+install -D "$unpacked/kvhost" copied/kvhost
+author "$work/copied" "$work/data/kvhost/"
+echo "ok: wrote a connector from the archive, and from the program alone"
+
+(
+	cd mystore
+	git init --quiet
+	git -c protocol.file.allow=always -c advice.detachedHead=false submodule --quiet add "file://$checkout" kvhost
+	go mod edit -replace github.com/kvhost/kvhost=./kvhost
+	go mod tidy
+	CGO_ENABLED=0 go build -trimpath -o kvhost-connector-mystore
+	../copied/kvhost check --config kvhost.yaml >/dev/null
+)
+echo "ok: pinned the SDK by its git URL"
+
 git -c advice.detachedHead=false clone --quiet "file://$checkout" clone
 CGO_ENABLED=0 GOBIN=$work/installed go install -C clone -trimpath ./cmd/kvhost
 rm -rf clone
