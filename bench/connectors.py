@@ -4,6 +4,8 @@ connectors.py KVHOST memory
 connectors.py KVHOST multi
 connectors.py KVHOST disk DIRECTORY
 connectors.py KVHOST mooncake VENV    (in a network namespace of its own)
+connectors.py KVHOST s3 WEED PEER     (likewise)
+connectors.py KVHOST sdks GO_PROGRAM PYTHON_PROGRAM
 """
 
 import json
@@ -13,7 +15,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +26,7 @@ HERE = Path(__file__).parent
 JOBS = 4
 TURNS = 3
 
-# Bytes a second, by what was done.
+# Bytes a second, or for "lookup" calls a second, by what was done.
 Rates = dict[str, float]
 Spec = dict[str, Any]
 Side = Callable[[int], Rates]
@@ -42,7 +45,8 @@ def bench(kvhost: str, connector: Spec, size: int, *flags: object) -> Rates:
         (row,) = output_of(kvhost, "bench", *common, *flags)["sizes"]
     if row["loaded_share"] < 1:
         sys.exit(f"{connector['name']} gave back only a part of the working set")
-    return {what: row[f"{what}_bytes_per_second"] for what in ("copy", "store", "load")}
+    rates = {what: row[f"{what}_bytes_per_second"] for what in ("copy", "store", "load")}
+    return rates | {"lookup": 1 / row["lookup_p50_seconds"]}
 
 
 def heading(peer: str) -> None:
@@ -146,27 +150,62 @@ def disk(kvhost: str, directory: str) -> None:
         compare(name, [2 * MIB, 16 * MIB], ours, partial(fio, directory, direct))
 
 
+@contextmanager
+def local_store(plugin: str, *args: object) -> Iterator[None]:
+    start = [str(HERE / "../plugins" / plugin / "local-store.sh"), *map(str, args)]
+    with subprocess.Popen(start, stdout=subprocess.PIPE) as server:
+        try:
+            # It prints a configuration once it is up.
+            if not (server.stdout and server.stdout.readline()):
+                sys.exit(f"The {plugin} server did not start")
+            yield
+        finally:
+            server.terminate()
+
+
 def mooncake(kvhost: str, venv: str) -> None:
     port, working_set, rounds = 50051, 256 * MIB, 3
     master, python = f"127.0.0.1:{port}", f"{venv}/bin/python"
     options = {"master_server_address": master, "python": python}
     spec = {"name": "mooncake", "options": options}
-    start = [str(HERE / "../plugins/mooncake/local-store.sh"), venv, str(port), "1GB"]
-    with subprocess.Popen(start, stdout=subprocess.PIPE) as cluster:
-        try:
-            # It prints a configuration once it is up.
-            if not (cluster.stdout and cluster.stdout.readline()):
-                sys.exit("Mooncake did not start")
-            flags = ("--working-set", working_set, "--rounds", rounds)
-            peer = (python, HERE / "mooncake_peer.py", master, working_set, rounds)
-            compare(
-                "The wheel's client",
-                [64 * KIB, 2 * MIB, 16 * MIB],
-                lambda size: bench(kvhost, spec, size, *flags),
-                lambda size: output_of(*peer, size),
-            )
-        finally:
-            cluster.terminate()
+    flags = ("--working-set", working_set, "--rounds", rounds)
+    peer = (python, HERE / "mooncake_peer.py", master, working_set, rounds)
+    with local_store("mooncake", venv, port, "1GB"):
+        compare(
+            "The wheel's client",
+            [64 * KIB, 2 * MIB, 16 * MIB],
+            lambda size: bench(kvhost, spec, size, *flags),
+            lambda size: output_of(*peer, size),
+        )
+
+
+def s3(kvhost: str, weed: str, peer: str) -> None:
+    port, rounds = 8333, 3
+    options = {"endpoint": f"http://127.0.0.1:{port}", "bucket": "cache", "region": "us-east-1"}
+    keys = {"access_key": "kvhost-local", "secret_key": "not-a-real-secret"}
+    spec = {"name": "s3", "lookup_timeout": "10s", "job_timeout": "1m", "options": options | keys}
+
+    def working_set(size: int) -> int:
+        return min(512 * size, 128 * MIB)
+
+    with tempfile.TemporaryDirectory() as data, local_store("s3", weed, data, port):
+        compare(
+            "The bare client",
+            [64 * KIB, 2 * MIB, 16 * MIB],
+            lambda size: bench(kvhost, spec, size, "--working-set", working_set(size), "--rounds", rounds),
+            lambda size: output_of(peer, port, working_set(size), rounds, size),
+        )
+
+
+def sdks(kvhost: str, go: str, python: str) -> None:
+    """Times the connectors that `kvhost new` writes, which both keep copies in memory."""
+    heading("The Go SDK")
+    for size in 4 * KIB, 64 * KIB, 2 * MIB, 16 * MIB:
+        flags = ("--working-set", min(8192 * size, 256 * MIB), "--rounds", 3)
+        turns = [[bench(kvhost, {"path": program}, size, *flags) for program in (python, go)] for _ in range(TURNS)]
+        report(size, [(ours, transfers(peer)) for ours, peer in turns])
+    for language, runs in zip(("Python", "Go"), zip(*turns)):
+        print(f"A lookup takes {1e6 / statistics.median(run['lookup'] for run in runs):.0f} µs in {language}.")
 
 
 FIGURES: dict[str, Callable[..., None]] = {
@@ -174,6 +213,8 @@ FIGURES: dict[str, Callable[..., None]] = {
     "multi": multi,
     "disk": disk,
     "mooncake": mooncake,
+    "s3": s3,
+    "sdks": sdks,
     "uncache": lambda _, directory: uncache(directory),
 }
 

@@ -3,11 +3,11 @@
 # DISK is a directory on the device to measure.
 DISK ?= /var/tmp
 
-.PHONY: bench-connectors bench-memory bench-disk bench-mooncake bench-multi bench-eviction
+.PHONY: bench-connectors bench-memory bench-disk bench-mooncake bench-s3 bench-sdks bench-multi bench-eviction
 
 bench: bench-connectors
 
-bench-connectors: bench-memory bench-disk bench-mooncake bench-multi bench-eviction
+bench-connectors: bench-memory bench-disk bench-mooncake bench-s3 bench-sdks bench-multi bench-eviction
 
 bench-memory: build
 	python3 bench/connectors.py bin/kvhost memory
@@ -18,6 +18,19 @@ bench-disk: build
 
 bench-mooncake: build mooncake-install
 	mk/without-network python3 bench/connectors.py bin/kvhost mooncake "$(MOONCAKE_VENV)"
+
+bench-s3: build seaweedfs
+	CGO_ENABLED=0 go build -trimpath -o bin/s3peer ./bench/s3peer
+	mk/without-network python3 bench/connectors.py bin/kvhost s3 "$(WEED)" bin/s3peer
+
+bench-sdks: build
+	set -e; work=$$(mktemp -d); trap 'rm -r "$$work"' EXIT; \
+	bin/kvhost new "$$work/go" >/dev/null; \
+	CGO_ENABLED=0 go build -C "$$work/go" -trimpath; \
+	bin/kvhost new "$$work/python" --lang python >/dev/null; \
+	python3 -m venv "$$work/venv"; \
+	"$$work/venv/bin/pip" install --quiet --disable-pip-version-check "$$work/python"; \
+	python3 bench/connectors.py bin/kvhost sdks "$$work/go/kvhost-connector-go" "$$work/venv/bin/kvhost-connector-python"
 
 bench-multi: build
 	python3 bench/connectors.py bin/kvhost multi
