@@ -37,7 +37,7 @@ type virtual struct {
 type inline struct{}
 
 func (inline) Start(_ transfer.Job, run func()) { run() }
-func (inline) Wait()         {}
+func (inline) Wait()                            {}
 
 func newVirtual(ctx context.Context, o Options, t *tally) (*virtual, error) {
 	c := o.Config

@@ -18,8 +18,9 @@ import (
 // The bound. A request has a credit of time: a tenth of C and one step to begin with,
 // plus the time that it would take to compute whatever its load has delivered. Each
 // moment that it waits for the connector when it could have run is charged to that.
-// With no credit left it is overdue, and computes like any miss. So it loses at most a
-// tenth of C and a step, whatever the connector does and however wrong a forecast is.
+// With no credit left it is overdue, and computes like any miss. It may still spend a
+// little on ending steps early, to give its load another chance. So it loses at most
+// 0.13 C and a step, whatever the connector does and however wrong a forecast is.
 //
 // The gain. With credit, it leaves the engine to others. If nobody else needs the
 // engine, and the forecast says that waiting is not clearly quicker, it races: it
@@ -30,6 +31,8 @@ import (
 const (
 	// waitShare is how many times C is the credit that a request starts with.
 	waitShare = 10
+	// overdraftShare is the same for what it may spend on extra steps beyond that.
+	overdraftShare = 33
 	// fastRatio is how many times quicker than computing a load must be, for a race
 	// to gain too little to be worth the hits that it costs.
 	fastRatio = 8
@@ -40,6 +43,8 @@ type wait struct {
 	opened bool
 	// credit leaves out the chunks that are verified but not yet skipped to.
 	credit time.Duration
+	// overdraft is how far below 0 the credit may go for extra steps, though not for waiting.
+	overdraft time.Duration
 	// until is when the credit ends, if the request is deferred; zero for never.
 	until time.Time
 }
@@ -47,8 +52,7 @@ type wait struct {
 // credit returns how much longer a request may wait for the connector.
 func (s *Scheduler) credit(r *Request) time.Duration {
 	if !r.wait.opened {
-		r.wait.opened = true
-		r.wait.credit += s.firstCredit(r)
+		s.openCredit(r)
 	}
 	if r.load == nil || !s.races {
 		return r.wait.credit
@@ -56,15 +60,17 @@ func (s *Scheduler) credit(r *Request) time.Duration {
 	return r.wait.credit + s.speed.Time(s.verifiedFrom(r), r.load.to)
 }
 
-// firstCredit is worked out when a request's turn first comes. Its time in the queue
-// is part of C.
-func (s *Scheduler) firstCredit(r *Request) time.Duration {
+// openCredit runs when a request's turn first comes. Its time in the queue is part of C.
+func (s *Scheduler) openCredit(r *Request) {
+	r.wait.opened = true
 	if !s.races {
-		return s.jobTimeout
+		r.wait.credit = s.jobTimeout
+		return
 	}
 	queued := max(s.tracker.Now().Sub(r.Arrived), 0)
-	computing := s.speed.Time(max(r.lookup.local, r.computed), r.Sequence.Len())
-	return (queued+computing)/waitShare + s.speed.Step()
+	cold := queued + s.speed.Time(max(r.lookup.local, r.computed), r.Sequence.Len())
+	r.wait.credit += cold/waitShare + s.speed.Step()
+	r.wait.overdraft = cold / overdraftShare
 }
 
 // verifiedFrom returns the position from which all the rest of a load has arrived.
@@ -243,19 +249,29 @@ func (s *Scheduler) meetingPoint(r *Request, from sdk.Tokens, arrivals []time.Du
 }
 
 // stopForLoad ends a step before `to` if the request can skip ahead from there, or
-// should by then have met its load. The extra step is charged like a wait.
+// should by then have met its load or heard from a late lookup.
 func (s *Scheduler) stopForLoad(r *Request, to sdk.Tokens) sdk.Tokens {
 	to = s.nextSkip(r, to)
-	if r.load == nil || !s.races {
+	if !s.races || r.load == nil && r.lookup.ready {
 		return to
 	}
-	meet := s.meetingPoint(r, r.computed, s.forecast(r))
-	meet = max(meet, s.layout.ChunkEnd(s.layout.WholeChunks(r.computed)))
-	if meet >= min(to, r.load.to) || s.credit(r) < s.speed.Step() {
+	stop := s.layout.ChunkEnd(s.layout.WholeChunks(r.computed))
+	if r.load != nil {
+		stop = max(stop, s.meetingPoint(r, r.computed, s.forecast(r)))
+		if stop >= r.load.to {
+			return to
+		}
+	} else {
+		lookup := max(s.tracker.Now().Sub(r.lookup.started), s.tracker.LookupLatency())
+		for stop < to && s.speed.Time(r.computed, stop) < lookup {
+			stop += s.layout.ChunkTokens
+		}
+	}
+	if stop >= to || s.credit(r)+r.wait.overdraft < s.speed.Step() {
 		return to
 	}
-	r.wait.credit -= s.speed.Step()
-	return meet
+	r.wait.credit -= s.speed.Step() // The extra step is charged like a wait.
+	return stop
 }
 
 // nextSkip returns the first position before `to` from which loaded blocks lead far

@@ -148,6 +148,16 @@ func TestAnEvenStoreIsMetHalfway(t *testing.T) {
 	})
 }
 
+// Its first chunk comes only after the request has run out of credit.
+func TestAnEvenStoreHelpsAShortPromptFromTheStart(t *testing.T) {
+	c := pacedConfig()
+	c.Replay.TokenMicros = 1000
+	r := newRig(t, c, false, 1, 2049)
+	if _, took := r.serve(r.host(c, link{perToken: time.Millisecond, queues: true}), 0); took > r.cold*65/100 {
+		t.Errorf("%v, of %v cold", took, r.cold)
+	}
+}
+
 func hangs(op client.Op) func(*call) bool { return func(c *call) bool { return c.Op == op } }
 
 var slowLinks = map[string]link{
@@ -305,7 +315,7 @@ func TestALongLookupIsAnsweredInSlices(t *testing.T) {
 
 func TestALateAnswerStillSavesTheRest(t *testing.T) {
 	c := pacedConfig()
-	c.Scheduler.MaxNumBatchedTokens = 1024
+	c.Replay.StepMicros, c.Scheduler.MaxNumBatchedTokens = 1000, 2*longTokens
 	r := newRig(t, c, false, 1, longTokens)
 	if request, took := r.serve(r.host(c, link{lookupLatency: r.cold / 4}), 0); took > r.cold/2 {
 		t.Errorf("%d tokens hit, in %v of %v cold", request.ExternalHit, took, r.cold)

@@ -50,7 +50,8 @@ func (e *Engine) Observe(step []kv.Work, took time.Duration) {
 	case tokens == 0 && e.step == 0:
 		e.step = took
 	case tokens == 0:
-		e.step += (took - e.step) / 8
+		// One step that also restored a long hit must not count for much.
+		e.step += (min(took, 2*e.step) - e.step) / 8
 	default:
 		e.step = min(e.step, took)
 	}

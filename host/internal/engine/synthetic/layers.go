@@ -170,17 +170,21 @@ func absorb(state []byte, from sdk.Tokens, prefixes []uint64) (change uint64) {
 }
 
 func fill(b []byte, seed uint64) {
-	for i := 0; i < len(b); i += wordBytes {
-		storeWord(b[i:], mix(seed+uint64(i)))
+	for ; len(b) >= wordBytes; b = b[wordBytes:] {
+		binary.LittleEndian.PutUint64(b, mix(seed))
+		seed += wordBytes
 	}
+	storeWord(b, mix(seed))
 }
 
 // sumWords has odd weights, so that no change to one word can cancel.
 func sumWords(b []byte) (sum uint64) {
-	for i := 0; i < len(b); i += wordBytes {
-		sum += loadWord(b[i:]) * uint64(2*i/wordBytes+1)
+	weight := uint64(1)
+	for ; len(b) >= wordBytes; b = b[wordBytes:] {
+		sum += binary.LittleEndian.Uint64(b) * weight
+		weight += 2
 	}
-	return sum
+	return sum + loadWord(b)*weight
 }
 
 // loadWord and storeWord take a last word that is cut short.

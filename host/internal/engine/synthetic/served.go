@@ -29,6 +29,8 @@ type Served struct {
 	// Raw leaves tokens as a replay has them, instead of making letters.
 	Raw bool
 
+	// released is when the step began. Its audits and poisoning are part of its pace.
+	released    time.Time
 	wrongBlocks atomic.Int64
 }
 
@@ -37,6 +39,7 @@ var logits = []float32{0, -1, -2, -3, -4, -5, -6, -7, -8, -9, -10, -11, -12, -13
 
 // Release implements [engine.Engine].
 func (s *Served) Release(step *kv.Step) {
+	s.released = time.Now()
 	s.Engine.Release(step)
 	s.wrongBlocks.Store(s.Engine.WrongBlocks)
 }
@@ -44,7 +47,7 @@ func (s *Served) Release(step *kv.Step) {
 // Run implements [engine.Engine].
 func (s *Served) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampling) ([]kv.Token, error) {
 	const alphabet, meanReplyTokens = "abcdefghijklmnopqrstuvwxyz     ", 256
-	end := time.Now().Add(StepTime(s.Pace, step.Work))
+	end := s.released.Add(StepTime(s.Pace, step.Work))
 	tokens := s.Engine.Run(step)
 	for i := 0; i < len(tokens) && !s.Raw; i++ {
 		choice := int(tokens[i]) + sampling[i].Draw(logits, step.Work[i].To)

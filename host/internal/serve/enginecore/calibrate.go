@@ -49,11 +49,11 @@ func (c *Core) runAlone(ctx context.Context, tokens sdk.Tokens, measured *speed.
 	alone.Add(&scheduler.Request{Sequence: o.Layout.NewSequence(prompt, kv.Scope{}), PromptTokens: tokens, MaxTokens: 1})
 	for {
 		step := alone.Schedule()
+		started := time.Now()
 		o.Engine.Release(step)
 		if len(step.Work) == 0 {
 			return nil
 		}
-		started := time.Now()
 		output, err := o.Engine.Run(ctx, step, make([]engine.Sampling, 1))
 		if err != nil {
 			return err

@@ -58,6 +58,7 @@ type Core struct {
 
 	generations map[*kv.Sequence]*Generation
 	sampling    []engine.Sampling
+	stepStarted time.Time
 	// quiet, if set, is closed once the tracker is idle.
 	quiet chan struct{}
 	// advanced is when work last moved or was due to; zero while there is none.
@@ -125,6 +126,7 @@ func (c *Core) schedule() *kv.Step {
 	}
 	c.session.Pump()
 	step := c.scheduler.Schedule()
+	c.stepStarted = time.Now()
 	c.options.Engine.Release(step)
 	c.session.Send()
 	if c.quiet != nil && c.tracker.Idle() {
@@ -160,9 +162,8 @@ func (c *Core) execute(ctx context.Context, step *kv.Step) error {
 	var took time.Duration
 	var err error
 	c.beside(func() {
-		started := time.Now()
 		tokens, err = c.options.Engine.Run(ctx, step, c.sampling)
-		took = time.Since(started)
+		took = time.Since(c.stepStarted)
 	})
 	if err != nil {
 		return err
