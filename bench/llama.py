@@ -8,79 +8,20 @@ speed drifts by more than the servers differ, so they take turns, and turns at g
 
 import json
 import os
-import random
-import socket
-import subprocess
 import sys
 import tempfile
-import time
-import urllib.error
-import urllib.request
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from statistics import mean, median
 
+from client import Timing, complete, serving, tokens
+
 ROUNDS = 8
 PAST_A_CHUNK, MID_CHUNK, OUTPUT = 2049, 1792, 24
 CHATS, TURNS, SYSTEM, QUESTION, REPLY = 12, 3, 300, 120, 16
-# SmolLM2's "\n\nIn short, the". Random ids alone may be answered with half a character,
-# which llama-server cannot send.
-CUE = [198, 198, 788, 1890, 28, 260]
 THREADS = str(len(os.sched_getaffinity(0)))
-web = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-@dataclass
-class Timing:
-    first_token: float
-    per_token: float
-    total: float
-
-
-@contextmanager
-def serving(command: list[str]) -> Iterator[str]:
-    """Run a command with a free port for PORT, and yield its URL once it is healthy."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
-    command = [word.replace("PORT", port) for word in command]
-    url = f"http://127.0.0.1:{port}"
-    with tempfile.TemporaryFile() as log:
-        server = subprocess.Popen(command, stdout=log, stderr=log)
-        try:
-            while not healthy(url):
-                if server.poll() is not None:
-                    log.seek(0)
-                    sys.exit(log.read().decode())
-                time.sleep(0.05)
-            complete(url, tokens(-1, 8), 2)  # Touches the weights.
-            yield url
-        finally:
-            server.terminate()
-            server.wait()
-
-
-def healthy(url: str) -> bool:
-    try:
-        web.open(url + "/health").close()
-    except urllib.error.URLError:
-        return False
-    return True
-
-
-def tokens(seed: int, count: int) -> list[int]:
-    return random.Random(seed).choices(range(1000, 30000), k=count - len(CUE)) + CUE
-
-
-def complete(url: str, prompt: list[int], output: int) -> Timing:
-    fields = {"max_tokens": output, "temperature": 0, "ignore_eos": True}
-    body = json.dumps(fields | {"prompt": prompt, "stream": True}).encode()
-    start = time.perf_counter()
-    with web.open(url + "/v1/completions", body) as events:
-        times = [time.perf_counter() - start for line in events if b"choices" in line]
-    return Timing(times[0], (times[-1] - times[0]) / (output - 1), times[-1])
 
 
 @dataclass

@@ -1,12 +1,18 @@
 # Every published figure. Run it on an idle machine.
 TRACE ?= ../shared/traces/mooncake-conversation.jsonl
 
-.PHONY: bench bench-speed bench-scaling bench-retention
+.PHONY: bench bench-speed bench-time bench-scaling bench-retention
 
-bench: bench-speed bench-scaling bench-retention
+bench: bench-speed bench-time bench-scaling bench-retention
 
 bench-speed: build $(TRACE) vllm-install
 	python3 bench/figures.py bin/kvhost "$(TRACE)" speed env $(vllm-python) bench/vllm_peer.py
+
+# It redraws the manual's plot.
+bench-time: llama small-model $(TRACE)
+	python3 bench/first_token.py bin/kvhost synthetic docs/first-token.svg
+	python3 bench/first_token.py bin/kvhost saturated "$(TRACE)"
+	python3 bench/first_token.py bin/kvhost llama "$(SMALL_MODEL)"
 
 bench-scaling bench-retention: build $(TRACE)
 	python3 bench/figures.py bin/kvhost "$(TRACE)" $(@:bench-%=%)

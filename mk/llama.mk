@@ -11,7 +11,7 @@ LLAMA_HEADER := $(LLAMA_PREFIX)/include/llama.h
 llama-cgo = CGO_ENABLED=1 CGO_CFLAGS="-O2 -Wno-deprecated-declarations -I$(LLAMA_PREFIX)/include" \
 	CGO_LDFLAGS="-L$(LLAMA_PREFIX)/lib -Wl,-rpath,$(LLAMA_PREFIX)/lib -Wl,--disable-new-dtags,--allow-shlib-undefined"
 
-.PHONY: llama serve-llama test-llama baseline-llama bench-llama
+.PHONY: llama small-model serve-llama test-llama baseline-llama bench-llama
 
 bench: bench-llama
 lint-go: $(LLAMA_HEADER)
@@ -33,6 +33,8 @@ $(GGUF_VENV)/installed:
 $(SMALL_MODEL): | $(GGUF_VENV)/installed
 	mkdir -p "$(MODELS)"
 	"$(GGUF_VENV)/bin/python" integrations/llama/convert.py "$@"
+
+small-model: $(SMALL_MODEL)
 
 serve-llama: llama $(SMALL_MODEL)
 	exec bin/kvhost serve --model "$(SMALL_MODEL)" --set 'connector.options.disk={path: "$(CACHE)/kv", size: 4GiB}' $(ARGS)
