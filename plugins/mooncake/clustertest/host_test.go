@@ -74,6 +74,8 @@ type host struct {
 func startHost(t *testing.T, connector spec) *host {
 	config, err := json.Marshal(map[string]any{
 		"connector": connector,
+		// Otherwise the host would compute some of what the store has.
+		"scheduler": map[string]any{"load_policy": "always"},
 		"model":     map[string]any{"groups": []any{map[string]any{"kind": "full", "bytes_per_token": bytesPerToken}}},
 	})
 	must(t, err)
