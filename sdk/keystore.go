@@ -33,7 +33,7 @@ type KeyStore interface {
 //   - A lookup answers shortly before its deadline, with [Pending] for the keys that
 //     it has not heard about.
 //   - A cancelled call ends at once, even if the store's client does not.
-//   - An error fails its own chunk, and the whole call if no chunk succeeded.
+//   - An error fails its own chunk and is logged, or fails the call if no chunk succeeded.
 //   - A value of the wrong length is removed, so that it can be stored again.
 //
 // To add optional methods such as [Resetter], embed the result in the store's own

@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 )
 
 // fanOut bounds the requests of one kind that are in flight.
@@ -19,7 +22,8 @@ import (
 type fanOut struct {
 	permits chan struct{}
 	// lastStart is when a request last got a permit.
-	lastStart atomic.Pointer[time.Time]
+	lastStart       atomic.Pointer[time.Time]
+	partialFailures atomic.Uint64
 }
 
 // hungAfter is how long requests may hold every permit. Their calls have ended, so
@@ -40,7 +44,17 @@ func (f *fanOut) run(ctx context.Context, n int, unanswered Outcome, request fun
 	if errors.Is(err, ErrFatal) || succeeded == 0 && err != nil {
 		return nil, err
 	}
+	if err != nil && ctx.Err() == nil {
+		f.logPartialFailure(err)
+	}
 	return outcomes, nil
+}
+
+// logPartialFailure logs ever fewer of the errors that no reply carries.
+func (f *fanOut) logPartialFailure(err error) {
+	if n := f.partialFailures.Add(1); bits.OnesCount64(n) == 1 {
+		hclog.Default().Warn("some keys of a call failed", "error", err, "calls", n)
+	}
 }
 
 // all makes a request for each of n keys, all of which must succeed.

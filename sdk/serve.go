@@ -32,6 +32,7 @@ func Serve(p Plugin) {
 		Output:     os.Stderr,
 		JSONFormat: socket == "",
 	})
+	hclog.SetDefault(logger)
 	s := &server{plugin: p, logger: logger}
 	if socket != "" {
 		if err := s.listen(socket); err != nil {

@@ -9,7 +9,7 @@ from . import _connector_pb2 as pb
 from ._connector import Chunk, Connector, Outcome, Result, overrides
 from ._context import Context
 from ._errors import ConnectorError, Denied, Fatal, Full, TooLarge
-from ._logs import logger
+from ._logs import log_once
 
 _ERROR_CLASSES = {
     Full: pb.ERROR_CLASS_FULL,
@@ -18,19 +18,12 @@ _ERROR_CLASSES = {
     Fatal: pb.ERROR_CLASS_FATAL,
 }
 
-_logged_failures: set[tuple[object, ...]] = set()
-
 
 def encode_error(error: BaseException) -> pb.Error:
-    """Logs an unexpected exception's traceback, once for each place that raises it."""
     message = str(error) or type(error).__name__
     if not isinstance(error, ConnectorError):
         message = traceback.format_exception_only(error)[-1].strip()
-        stack = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        place = (type(error), *stack[-1:])
-        if place not in _logged_failures:
-            _logged_failures.add(place)
-            logger.warning("the connector raised an exception", exc_info=error)
+        log_once("the connector raised an exception", error)
 
     error_class = next((c for kind, c in _ERROR_CLASSES.items() if isinstance(error, kind)), pb.ERROR_CLASS_UNAVAILABLE)
     if not isinstance(error, Exception):  # Such as SystemExit, which would end only its thread.
@@ -127,7 +120,7 @@ class Dispatcher:
                 chunks = _decode_runs(chain.runs, chain.id, self._window)
                 self._connector.hint(sorted(chunks, key=lambda chunk: (chunk.position, chunk.group)))
         except Exception as error:  # noqa: BLE001
-            encode_error(error)
+            log_once("a hint failed", error)
 
 
 def _release(chunks: Iterable[Chunk]) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from ._connector import Outcome
 from ._context import Context
 from ._errors import Fatal, Unavailable
+from ._logs import log_once
 from ._workers import Workers
 
 # How long requests may hold every thread. Their calls have ended, so the host cannot see that they hang, and only a
@@ -59,6 +60,8 @@ class FanOut:
                 raise error
         if self._succeeded < (keys if need_all else 1):
             raise self._errors[0] if self._errors else Unavailable("the store had not answered")
+        if self._errors and not ctx.cancelled:
+            log_once("some keys of a call failed", self._errors[0])
         return self._outcomes
 
     def _more_to_start(self) -> bool:

@@ -18,7 +18,7 @@ class KeyByKey(Connector):
     - A lookup answers shortly before its deadline, with PENDING for the keys that it has not heard about.
     - A cancelled call ends at once, even if the store's client cannot be interrupted. The client is given copies and
       never a slot, so it may finish in its own time.
-    - An exception fails its own chunk, and the whole call if no chunk succeeded.
+    - An exception fails its own chunk and is logged, or fails the call if no chunk succeeded.
     - A value of the wrong length is removed, so that it can be stored again.
     """
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import traceback
 
 _HOST_LEVELS = {
     "trace": logging.DEBUG,
@@ -28,6 +29,17 @@ class _HostFormatter(logging.Formatter):
 
 
 logger = logging.getLogger("kvhost")
+
+_logged_places: set[tuple[object, ...]] = set()
+
+
+def log_once(message: str, error: BaseException) -> None:
+    """Logs an exception's traceback, once for each place that raises it."""
+    stack = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    place = (type(error), *stack[-1:])
+    if place not in _logged_places:
+        _logged_places.add(place)
+        logger.warning(message, exc_info=error)
 
 
 def start(for_host: bool) -> None:

@@ -77,7 +77,7 @@ def test_a_cancelled_load_ends_at_once_and_leaves_its_slot_alone():
     assert chunks[0].value == b"mine"
 
 
-def test_an_exception_fails_its_own_chunk():
+def test_an_exception_fails_its_own_chunk(caplog):
     def before(key):
         if error := {b"\1": OSError("slow down"), b"\2": Full()}.get(key):
             raise error
@@ -85,6 +85,7 @@ def test_an_exception_fails_its_own_chunk():
     store = Far(4, before)
     assert store.store(Context(), chunks_of(4)) == [Outcome.STORED, Outcome.FAILED, Outcome.DECLINED, Outcome.STORED]
     assert store.lookup(Context(), chunks_of(2)) == [Outcome.HIT, Outcome.PENDING]
+    assert caplog.text.count("OSError: slow down") == 1
     with pytest.raises(OSError, match="slow down"):
         store.delete(Context(), [b"\0", b"\1"])
 
