@@ -20,9 +20,10 @@ stop() {
 trap stop EXIT
 trap 'exit 0' INT TERM
 
-"$weed" -logtostderr server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false \
+# One volume is enough. Adding more would stall writes for the first 15 seconds.
+WEED_MASTER_VOLUME_GROWTH_COPY_1=1 "$weed" -logtostderr server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false \
 	-s3 -s3.port="$port" -s3.port.iceberg=0 -s3.config=identities.json -s3.localSocket=s3.sock \
-	-master.port=$((port + 1)) -master.peers=none -master.volumeSizeLimitMB=4096 \
+	-master.port=$((port + 1)) -master.peers=none \
 	-volume.port=$((port + 2)) -volume.max=32 -volume.minFreeSpace=100MiB \
 	-filer.port=$((port + 3)) -filer.localSocket=filer.sock >>log 2>&1 &
 server=$!
@@ -31,7 +32,9 @@ request() {
 	curl --silent --fail --output /dev/null --noproxy '*' --max-time 10 --aws-sigv4 aws:amz:us-east-1:s3 \
 		--user "$access_key:$secret_key" --header 'x-amz-content-sha256: UNSIGNED-PAYLOAD' "${@:2}" "http://127.0.0.1:$port/$1"
 }
-until request cache/ready --request PUT --data-binary ready && request cache/ready; do
+# A small object is kept in the index, and would succeed before any volume is ready.
+head --bytes 1M /dev/zero >ready
+until request cache/ready --upload-file ready && request cache/ready; do
 	kill -0 $server 2>/dev/null || { tail log >&2; exit 1; }
 	request cache --request PUT || sleep 0.2
 done

@@ -60,8 +60,8 @@ func (o options) newClient() (*minio.Core, error) {
 		Transport:    transport,
 		Region:       cmp.Or(o.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
 		BucketLookup: addressingStyles[o.Addressing],
-		// One attempt: by the time of a retry, computing the chunk is quicker.
-		MaxRetries: 1,
+		// S3 answers "try again" now and then. After two attempts, computing the chunk is quicker.
+		MaxRetries: 2,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("endpoint: %w", err)

@@ -34,20 +34,22 @@ func command(t *testing.T, given options, env []string, args ...string) *exec.Cm
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	s := startServer(t)
 	for name, test := range map[string]struct {
 		options options
 		flags   []string
 	}{
-		"with reset and pressure":       {s.options(options{"prefix": "/a b/é/"}), []string{"--destructive"}},
+		"directly, with reset":          {s.options(options{"prefix": "/a b/é/"}), []string{"--destructive", "--pressure=8MiB", "--run=^(start|roundtrip|reset|pressure|cancel|replay)/"}},
 		"30 ms away, the default flags": {s.faraway(t), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			output, err := command(t, test.options, nil, append([]string{"conform"}, test.flags...)...).CombinedOutput()
 			if err != nil {
 				t.Fatalf("%v\n%s", err, output)
 			}
-			t.Logf("%s", output[strings.LastIndex(string(output), "s3:"):])
+			t.Logf("%s", output[strings.LastIndex(string(output), "\ns3:")+1:])
 		})
 	}
 }

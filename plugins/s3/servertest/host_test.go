@@ -76,6 +76,7 @@ func share(t *testing.T, producer, consumer string, topic int) string {
 }
 
 func TestTwoHostsShareHitsAcrossAnOutage(t *testing.T) {
+	t.Parallel()
 	s := startServer(t)
 	far := s.faraway(t)
 	first := startHost(t, far)
