@@ -67,7 +67,7 @@ class Replay:
                 "chunk_tokens": setting.CHUNK_TOKENS,
                 "retention_interval": self.retention,
             },
-            "scheduler": {"max_num_seqs": setting.CONCURRENCY},
+            "scheduler": {"max_num_seqs": setting.CONCURRENCY, "load_policy": "always"},
             "connector": connector,
         }
         with tempfile.NamedTemporaryFile("w", suffix=".json") as config:
