@@ -3,6 +3,7 @@ package replay
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
 	"time"
 
@@ -15,14 +16,14 @@ import (
 
 // link puts a real connector on the virtual clock, beside the engine.
 //
-// Calls go out at once and take effect in order, so the same calls always get the same
+// Calls take effect in the order sent, so the same calls always get the same
 // answers. But a reply reaches the session only when the model says that it is due:
 // a lookup after the latency, and a load after the latency and its turn on a link that
 // all loads share. However long the connector really takes, the clock waits for it, up to
 // the call's timeout on the wall clock.
 //
-// Stores take no modelled time. Nothing waits for their replies, so those are taken as
-// late as possible, and the connector works on them beside the host.
+// Stores take no modelled time. Nothing waits for them, so they travel with the next
+// lookup or load, and a request usually costs one round trip between the processes.
 type link struct {
 	*connector.Plugin
 	now     func() time.Duration
@@ -32,6 +33,8 @@ type link struct {
 	// freeAt is when the link has carried all the loads so far.
 	freeAt time.Duration
 	calls  []*heldCall // in the order sent
+	// unsent go to the connector with the next batch.
+	unsent []*client.Call
 }
 
 // heldCall is a call whose reply the session has not had.
@@ -61,8 +64,11 @@ func newLink(plugin *connector.Plugin, cost config.Replay, layout *kv.Layout, no
 
 // Send implements [connector.Link].
 func (l *link) Send(hints []sdk.Chain, calls ...*client.Call) {
-	sent := make([]*client.Call, len(calls))
-	for i, call := range calls {
+	if len(hints) > 0 {
+		l.flush(nil) // A batch's hints would pass its stores.
+	}
+	onlyStores := len(hints) == 0
+	for _, call := range calls {
 		held := &heldCall{call: call, reply: make(chan client.Reply, 1), due: l.now()}
 		switch call.Op {
 		case client.OpLookup:
@@ -78,10 +84,21 @@ func (l *link) Send(hints []sdk.Chain, calls ...*client.Call) {
 		case client.OpStore:
 			held.due += l.Spec().JobTimeout / 2
 		}
-		sent[i] = held.newReal()
+		onlyStores = onlyStores && call.Op == client.OpStore
+		l.unsent = append(l.unsent, held.newReal())
 		l.calls = append(l.calls, held)
 	}
-	l.SendInOrder(hints, sent...)
+	if !onlyStores {
+		l.flush(hints)
+		runtime.Gosched() // The sender runs on this thread, sooner than another could be woken.
+	}
+}
+
+func (l *link) flush(hints []sdk.Chain) {
+	if len(hints)+len(l.unsent) > 0 {
+		l.SendInOrder(hints, l.unsent...)
+		l.unsent = nil
+	}
 }
 
 func (h *heldCall) newReal() *client.Call {
@@ -142,6 +159,7 @@ func (l *link) deliver(ctx context.Context, oldestStore bool) (delivered bool) {
 // while it is pending, since virtual time would not give the connector any.
 func (l *link) await(ctx context.Context, held *heldCall) client.Reply {
 	const askAgain = 2 * time.Millisecond
+	l.flush(nil)
 	timeout := l.Spec().JobTimeout
 	if held.call.Op == client.OpLookup && !l.hasEarlierJob(held) {
 		timeout = l.Spec().LookupTimeout
