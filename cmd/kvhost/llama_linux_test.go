@@ -37,10 +37,12 @@ func modelFile(t *testing.T, name string) string {
 }
 
 // engineArgs asks for one thread, since threads that spin are slow on a busy machine,
-// and for small chunks, so that short prompts have several.
+// and for small chunks, so that short prompts have several. Loads are waited for, so
+// that hits can be counted.
 func engineArgs(t *testing.T, path string) []string {
 	return []string{
 		"--set=model.path=" + path, "--set=llama.path=" + installed(t, "KVHOST_TEST_ENGINE"), "--set=llama.threads=1", "--set=cache.chunk_tokens=256",
+		"--set=scheduler.load_policy=always",
 	}
 }
 
