@@ -4,6 +4,8 @@ VLLM_ENV := $(CACHE)/vllm-$(VLLM_VERSION)
 WHEEL_VENV := $(CACHE)/wheel-tools
 VLLM_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 VLLM_HUB := $(CACHE)/vllm-hub
+LMCACHE_VERSION := 0.5.7.post1
+LMCACHE_PACKAGES := $(CACHE)/lmcache-$(LMCACHE_VERSION)
 
 # vLLM sees the wheel as a user would have it. It runs on one thread, on loopback, and reports to nobody.
 vllm-env = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(CURDIR)/integrations/vllm/tests" \
@@ -60,8 +62,14 @@ bench: bench-vllm
 
 bench-vllm: bench-vllm-faults bench-vllm-speed
 
-bench-vllm-faults: vllm-install
-	$(vllm-python) integrations/vllm/tests/bench_faults.py
+# Its own requirements would bring CUDA, so this names the few that vLLM's do not cover.
+$(LMCACHE_PACKAGES)/installed: | $(VLLM_ENV)/installed
+	"$(VLLM_ENV)/bin/uv" pip install --quiet --python "$(VLLM_ENV)/bin/python" --target "$(LMCACHE_PACKAGES)" --no-deps \
+		lmcache==$(LMCACHE_VERSION) aiofile aiofiles caio nvtx redis sortedcontainers opentelemetry-exporter-prometheus==0.61b0
+	touch "$@"
+
+bench-vllm-faults: vllm-install $(LMCACHE_PACKAGES)/installed
+	LMCACHE_PACKAGES="$(LMCACHE_PACKAGES)" $(vllm-python) integrations/vllm/tests/bench_faults.py $(ARGS)
 
 bench-vllm-speed: vllm-install
 	$(vllm-python) integrations/vllm/tests/bench.py "$(DISK)"

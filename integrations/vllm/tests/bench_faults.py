@@ -1,33 +1,72 @@
-"""Prints what a client of a real `vllm serve` sees when a secondary tier's disk fails: kvhost beside vLLM's fs tier.
+"""Prints what a client of a real `vllm serve` sees when its cache's disk fails, for vLLM's fs tier, LMCache and kvhost.
 
-Both run with their default timeouts. It mounts a small file system, so it needs a mount namespace of its own.
+All run with their default timeouts. It mounts a small file system, so it needs a mount namespace of its own.
 """
 
+import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.error import HTTPError
 
 import disk_faults
-from server import Answer, Json, Server, prompt
+import psutil
+from server import Answer, Server, prompt, wait_until
 
-TIERS: dict[str, Callable[[Path], Json]] = {
-    "fs": lambda directory: {"type": "fs", "root_dir": str(directory)},
-    "kvhost": lambda directory: {
-        "type": "KVHostTier",
-        "module_path": "kvhost_vllm",
-        "connector": {"options": {"disk": {"path": str(directory)}}},
-    },
-}
 CHUNKS = 2
 # Less than the time for which a file stays frozen.
-CLIENT_TIMEOUT_SECONDS = 40
+CLIENT_TIMEOUT_SECONDS = 30
+LMCACHE_PORT = 17000
+LMCACHE_ARGUMENTS = f"""
+    --host 127.0.0.1 --port {LMCACHE_PORT} --http-port {LMCACHE_PORT + 1} --supported-transfer-mode auto
+    --l1-size-gb 0.25 --no-l1-use-lazy --eviction-policy LRU --l2-store-policy skip_l1"""
+
+
+def with_fs(directory: Path, kv: Path) -> Server:
+    return Server(directory, {"type": "fs", "root_dir": str(kv)})
+
+
+def with_kvhost(directory: Path, kv: Path) -> Server:
+    connector = {"options": {"disk": {"path": str(kv)}}}
+    return Server(directory, {"type": "KVHostTier", "module_path": "kvhost_vllm", "connector": connector})
+
+
+@contextmanager
+def with_lmcache(directory: Path, kv: Path) -> Iterator[Server]:
+    """LMCache has a server of its own. With skip_l1, its hits come from the disk as the others' do."""
+    environ = {"PYTHONPATH": os.environ["LMCACHE_PACKAGES"], "LMCACHE_TRACK_USAGE": "false", "DO_NOT_TRACK": "1"}
+    command = [sys.executable, "-m", "lmcache.cli.main", "server", *LMCACHE_ARGUMENTS.split()]
+    command += ["--l2-adapter", json.dumps({"type": "fs", "base_path": str(kv)})]
+    transfer = {
+        "kv_connector": "LMCacheMPConnector",
+        "kv_connector_module_path": "lmcache_connector",
+        "kv_role": "kv_both",
+        "kv_load_failure_policy": "recompute",
+        "kv_connector_extra_config": {"lmcache.mp.host": "tcp://127.0.0.1", "lmcache.mp.port": LMCACHE_PORT},
+    }
+    arguments = ["--kv-transfer-config", json.dumps(transfer)]
+    log = directory / "lmcache.log"
+    with log.open("w") as output:
+        lmcache = subprocess.Popen(command, env=os.environ | environ, stdout=output, stderr=output)
+    try:
+        wait_until(lambda: lmcache.poll() is not None or psutil.Process(lmcache.pid).net_connections(), "LMCache")
+        assert lmcache.poll() is None, log.read_text()
+        with Server(directory, None, arguments, environ=environ, package=Path(environ["PYTHONPATH"])) as server:
+            yield server
+    finally:
+        lmcache.kill()
+        lmcache.wait()
+
+
+Start = Callable[[Path, Path], AbstractContextManager[Server]]
+CACHES: dict[str, Start] = {"fs": with_fs, "LMCache": with_lmcache, "kvhost": with_kvhost}
 
 
 @dataclass(frozen=True)
@@ -82,14 +121,15 @@ def full(directory: Path) -> Iterator[None]:
         yield
 
 
-def run_faults(directory: Path, tier: Callable[[Path], Json]) -> dict[str, str]:
+def run_faults(directory: Path, start: Start) -> dict[str, str]:
     kv = directory / "kv"
     seen = {}
     with small_disk(kv):
-        with Server(directory, tier(kv)) as server:
-            server.complete(prompt(0))  # A first request pays for more than its tokens.
+        with start(directory, kv) as server:
+            server.complete(prompt(0, CHUNKS))  # A first request pays for more than its tokens.
             damaged, frozen, kept = (store(server, seed) for seed in (1, 2, 3))
-        with Server(directory, tier(kv)) as server:
+            wait_until(lambda: len(disk_faults.chunk_files(kv)) == 4 * CHUNKS, "the stores")
+        with start(directory, kv) as server:
             server.complete(prompt(4))
             seen["Restart"] = observe(server, kept)
             server.forget()
@@ -112,15 +152,18 @@ def run_faults(directory: Path, tier: Callable[[Path], Json]) -> dict[str, str]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=CACHES)
+    only = parser.parse_args().only
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    columns = []
-    for tier in TIERS.values():
+    columns = {}
+    for name in [only] if only else CACHES:
         with tempfile.TemporaryDirectory() as directory:
-            columns.append(run_faults(Path(directory), tier))
-    print("| Fault |", " | ".join(TIERS), "|")
-    print("|---" * (len(TIERS) + 1) + "|")
-    for fault in columns[0]:
-        print(f"| {fault} |", " | ".join(column[fault] for column in columns), "|")
+            columns[name] = run_faults(Path(directory), CACHES[name])
+    print("| Fault |", " | ".join(columns), "|")
+    print("|---" * (len(columns) + 1) + "|")
+    for fault in next(iter(columns.values())):
+        print(f"| {fault} |", " | ".join(column[fault] for column in columns.values()), "|")
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ class Server:
     environ: dict[str, str] = field(default_factory=dict)
     # Lifts HF_HUB_OFFLINE. The Hub is then the one of `hub.py`.
     online: bool = False
-    # A directory with another kvhost_vllm than the installed one.
+    # A directory of packages that come before the installed ones.
     package: Path | None = None
 
     def __enter__(self) -> Self:
