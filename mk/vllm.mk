@@ -69,6 +69,7 @@ $(LMCACHE_PACKAGES)/installed: | $(VLLM_ENV)/installed
 	touch "$@"
 
 bench-vllm-faults: vllm-install $(LMCACHE_PACKAGES)/installed
+	@command -v bindfs >/dev/null || { echo "This needs bindfs: apt-get install bindfs" >&2; exit 1; }
 	LMCACHE_PACKAGES="$(LMCACHE_PACKAGES)" $(vllm-python) integrations/vllm/tests/bench_faults.py $(ARGS)
 
 bench-vllm-speed: vllm-install

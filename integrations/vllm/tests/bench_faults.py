@@ -1,6 +1,6 @@
 """Prints what a client of a real `vllm serve` sees when its cache's disk fails, for vLLM's fs tier, LMCache and kvhost.
 
-All run with their default timeouts. It mounts a small file system, so it needs a mount namespace of its own.
+All run with their default timeouts.
 """
 
 import argparse
@@ -21,7 +21,6 @@ import psutil
 from server import Answer, Server, prompt, wait_until
 
 CHUNKS = 2
-# Less than the time for which a file stays frozen.
 CLIENT_TIMEOUT_SECONDS = 30
 LMCACHE_PORT = 17000
 LMCACHE_ARGUMENTS = f"""
@@ -103,28 +102,10 @@ def observe(server: Server, probe: Probe, logprobs: bool = True) -> str:
     return f"{verdict}, {answer.cached_tokens} cached, {seconds:.1f} s ({seconds / probe.cold_seconds:.2f} of cold)"
 
 
-@contextmanager
-def small_disk(directory: Path) -> Iterator[None]:
-    directory.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", directory], check=True)
-    try:
-        yield
-    finally:
-        subprocess.run(["umount", directory], check=True)
-
-
-@contextmanager
-def full(directory: Path) -> Iterator[None]:
-    space = os.statvfs(directory)
-    with tempfile.TemporaryFile(dir=directory) as filler:
-        os.posix_fallocate(filler.fileno(), 0, space.f_bavail * space.f_frsize)
-        yield
-
-
 def run_faults(directory: Path, start: Start) -> dict[str, str]:
-    kv = directory / "kv"
     seen = {}
-    with small_disk(kv):
+    with disk_faults.mounted(directory) as disk:
+        kv = disk.path
         with start(directory, kv) as server:
             server.complete(prompt(0, CHUNKS))  # A first request pays for more than its tokens.
             damaged, frozen, kept = (store(server, seed) for seed in (1, 2, 3))
@@ -134,13 +115,13 @@ def run_faults(directory: Path, start: Start) -> dict[str, str]:
             seen["Restart"] = observe(server, kept)
             server.forget()
 
-            with full(kv):
+            with disk.full():
                 unstored = store(server, 5)
                 seen["Full disk, a new prompt again"] = observe(server, unstored)
                 seen["Full disk, an old prompt"] = observe(server, kept)
                 server.forget()
 
-            with disk_faults.frozen(kv):
+            with disk.frozen():
                 seen["Frozen store"] = observe(server, frozen)
             server.forget()
 

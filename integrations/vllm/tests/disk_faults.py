@@ -1,10 +1,15 @@
 """What can happen to the files of any tier that keeps a chunk in each."""
 
-import fcntl
+import os
 import signal
+import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+
+from server import wait_until
 
 _MIB = 1 << 20
 
@@ -24,13 +29,45 @@ def damage(directory: Path) -> None:
                 file.write(b"\xff" * 4096)
 
 
+@dataclass(frozen=True)
+class Disk:
+    """A small file system in memory, behind a FUSE daemon that can be stopped."""
+
+    path: Path
+    _backing: Path
+    _daemon: subprocess.Popen[bytes]
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Block every call on the file system, as a lost file server does."""
+        self._daemon.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._daemon.send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def full(self) -> Iterator[None]:
+        space = os.statvfs(self._backing)
+        with tempfile.TemporaryFile(dir=self._backing) as filler:
+            os.posix_fallocate(filler.fileno(), 0, space.f_bavail * space.f_frsize)
+            yield
+
+
 @contextmanager
-def frozen(directory: Path) -> Iterator[None]:
-    """Block whoever opens a chunk, as a stalled mount does. Linux ends that after fs.lease-break-time, 45 s."""
-    files = chunk_files(directory)
-    assert files
-    signal.signal(signal.SIGIO, signal.SIG_IGN)  # It asks for the lease back.
-    with ExitStack() as leases:
-        for path in files:
-            fcntl.fcntl(leases.enter_context(path.open("rb")), fcntl.F_SETLEASE, fcntl.F_WRLCK)
-        yield
+def mounted(directory: Path) -> Iterator[Disk]:
+    """It needs bindfs, and a mount namespace of its own."""
+    path = directory / "kv"
+    backing = directory / "backing"
+    path.mkdir()
+    backing.mkdir()
+    with ExitStack() as cleanup:
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", backing], check=True)
+        cleanup.callback(lambda: subprocess.run(["umount", backing], check=True))
+        # The kernel remembers no name, so nothing is answered while the daemon is stopped.
+        command = ["bindfs", "-f", "--no-allow-other", "-o", "attr_timeout=0,entry_timeout=0", str(backing), str(path)]
+        daemon = cleanup.enter_context(subprocess.Popen(command))
+        cleanup.callback(daemon.terminate)
+        wait_until(lambda: path.is_mount() or daemon.poll() is not None, "bindfs")
+        assert path.is_mount(), "bindfs could not mount: it needs /dev/fuse"
+        yield Disk(path, backing, daemon)

@@ -26,7 +26,7 @@ ROW_BYTES = CHUNK_TOKENS * 23040
 def manuals_arguments() -> list[str]:
     """Return what follows the model in the manual's command, with a CPU tier that fits a small machine."""
     command = re.search(r"^vllm serve .*?^}'$", (ROOT / "docs/vllm.md").read_text(), re.DOTALL | re.MULTILINE)
-    assert command
+    assert command and "--shutdown-timeout" in command[0]
     return shlex.split(re.sub(r'("cpu_bytes_to_use": )\d+', r"\g<1>200000000", command[0]))[3:]
 
 
