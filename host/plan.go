@@ -22,6 +22,8 @@ type PlanOptions struct {
 	// another type. It or BytesPerToken, if set, replaces the configured groups.
 	ModelConfig, KVDtype string
 	BytesPerToken        sdk.Size
+	// TensorParallelSize is how many GPUs share each layer of that model; 0 stands for 1.
+	TensorParallelSize int
 	// Sizes are bytes, such as 64GiB, or tokens, such as 4M. Without any they follow
 	// from the trace.
 	Sizes []string
@@ -63,7 +65,7 @@ func (p PlanOptions) model(c config.Config) (model config.Model, sized bool, err
 		if err := hfconfig.CheckKVDtype(p.KVDtype); err != nil {
 			return model, false, fmt.Errorf("--kv-cache-dtype: %w", err)
 		}
-		if model, err = hfconfig.Load(p.ModelConfig, p.KVDtype); err != nil {
+		if model, err = hfconfig.Load(p.ModelConfig, hfconfig.Serving{KVDtype: p.KVDtype, TensorParallelSize: p.TensorParallelSize}); err != nil {
 			return model, false, fmt.Errorf("--model: %w", err)
 		}
 	case p.BytesPerToken > 0:

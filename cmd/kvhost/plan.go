@@ -50,6 +50,7 @@ pool, chunks and scheduler are as configured. No configured store is touched.`,
 	f.workload.addFlags(flags)
 	flags.StringVar(&f.options.ModelConfig, "model", "", "size the KV from a Hugging Face config.json `FILE`, or its directory")
 	flags.StringVar(&f.options.KVDtype, "kv-cache-dtype", "", "`TYPE` of that model's KV, such as fp8 (default: the model's own)")
+	flags.IntVar(&f.options.TensorParallelSize, "tensor-parallel-size", 1, "`GPUS` that share each layer of that model, which may copy its KV heads")
 	flags.StringVar(&f.bytesPerToken, "bytes-per-token", "", "`SIZE` of one token's KV, such as 128KiB, instead of --model")
 	flags.StringSliceVar(&f.options.Sizes, "sizes", nil, "`SIZES` to try, in bytes (64GiB,1TiB) or tokens (500k,4M) (default: doubling until all fits)")
 	flags.StringSliceVar(&f.options.Policies, "policies", evictionPolicies, "eviction `POLICIES` to try")
@@ -60,7 +61,7 @@ pool, chunks and scheduler are as configured. No configured store is touched.`,
 
 // parse checks the flags, and completes f.options from them.
 func (f *planFlags) parse() error {
-	const mostSizes, mostBytesPerToken = 64, sdk.Size(1 << 30)
+	const mostSizes, mostGPUs, mostBytesPerToken = 64, 1024, sdk.Size(1 << 30)
 	o, problems := &f.options, []error{f.workload.validate()}
 	fail := func(format string, args ...any) { problems = append(problems, fmt.Errorf(format, args...)) }
 	if f.bytesPerToken != "" {
@@ -75,6 +76,11 @@ func (f *planFlags) parse() error {
 	}
 	if o.KVDtype != "" && o.ModelConfig == "" {
 		fail("--kv-cache-dtype: applies to --model; give that, or remove this")
+	}
+	if n := o.TensorParallelSize; n < 1 || n > mostGPUs {
+		fail("--tensor-parallel-size: %d is out of range; use 1 to %d", n, mostGPUs)
+	} else if n > 1 && o.ModelConfig == "" {
+		fail("--tensor-parallel-size: applies to --model; give that, or remove this")
 	}
 	if len(o.Sizes) > mostSizes {
 		fail("--sizes: has %d sizes; give at most %d", len(o.Sizes), mostSizes)

@@ -21,9 +21,8 @@ const (
 )
 
 // Load reads a config.json, or the one in a directory. The groups are summed over
-// the layers, and have no BlockTokens. kvDtype, unless it is empty or "auto", is
-// the type of attention's cache instead of the model's own.
-func Load(path, kvDtype string) (config.Model, error) {
+// the layers and the GPUs, and have no BlockTokens.
+func Load(path string, serving Serving) (config.Model, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		path = filepath.Join(path, "config.json")
 	}
@@ -36,7 +35,7 @@ func Load(path, kvDtype string) (config.Model, error) {
 	if err != nil {
 		return config.Model{}, err
 	}
-	model, err := parse(text, kvDtype)
+	model, err := parse(text, serving)
 	if err != nil {
 		return config.Model{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -44,7 +43,7 @@ func Load(path, kvDtype string) (config.Model, error) {
 	return model, nil
 }
 
-func parse(text []byte, kvDtype string) (config.Model, error) {
+func parse(text []byte, serving Serving) (config.Model, error) {
 	switch {
 	case bytes.HasPrefix(text, []byte("GGUF")):
 		return config.Model{}, errors.New("is a GGUF file; give the original model's config.json, or --bytes-per-token")
@@ -57,12 +56,13 @@ func parse(text []byte, kvDtype string) (config.Model, error) {
 	}
 	model := config.Model{Name: cmp.Or(top.text("_name_or_path"), top.text("model_type"))}
 	f := languageModel(top)
-	types := f.dtypes(top, kvDtype)
+	types := f.storage(top, serving)
 	for i, kind := range f.layerKinds() {
-		for _, cache := range f.layer(i).caches(kind, types) {
+		for _, cache := range f.layer(i).caches(i, kind, types) {
 			model.Groups = add(model.Groups, cache)
 		}
 	}
+	f.refuseUnsized(model.Groups)
 	if len(model.Groups) == 0 {
 		f.unsupported("no layer keeps a cache")
 	}

@@ -35,13 +35,18 @@ type groups = []config.Group
 
 const deltaNet = `"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 8, "linear_value_head_dim": 16, "linear_conv_kernel_dim": 4`
 
+const (
+	sparse    = `"kv_lora_rank": 512, "qk_rope_head_dim": 64, "index_head_dim": 128, "index_topk": 2048`
+	quantized = `"quantization_config": {"kv_cache_scheme": {"num_bits": 8, "type": "float"}}`
+)
+
 var models = map[string]struct {
 	text, kvDtype string
 	want          groups
 }{
 	"grouped queries": {llama, "auto", groups{fullGroup(128 << 10)}},
 	"8-bit KV":        {llama, "FP8_e4m3", groups{fullGroup(64 << 10)}},
-	"float32":         {small(`"dtype": "torch.float32"`), "", groups{fullGroup(512)}},
+	"float32":         {small(`"dtype": "torch.float32"`), "", groups{fullGroup(256)}},
 	"8-bit weights":   {small(`"torch_dtype": "float8_e4m3fn"`), "", groups{fullGroup(256)}},
 	"own head size":   {small(`"head_dim": 16`), "", groups{fullGroup(512)}},
 	"null head size":  {small(`"head_dim": null, "sliding_window": null`), "", groups{fullGroup(256)}},
@@ -51,9 +56,17 @@ var models = map[string]struct {
 		`{"num_hidden_layers": 61, "num_attention_heads": 128, "num_key_value_heads": 128, "kv_lora_rank": 512, "qk_rope_head_dim": 64, "v_head_dim": 128}`,
 		"", groups{fullGroup(70272)},
 	},
-	"sparse indexer":  {small(`"kv_lora_rank": 512, "qk_rope_head_dim": 64, "index_head_dim": 128`), "", groups{fullGroup(4 * (1152 + 132))}},
-	"nested":          {`{"dtype": "float32", "vision_config": {"num_hidden_layers": 9}, "text_config": ` + small(`"a": 1`) + `}`, "", groups{fullGroup(512)}},
-	"nested defaults": {`{"text_config": {"model_type": "llama"}}`, "", groups{fullGroup(512 << 10)}},
+	"sparse indexer":          {small(`"kv_lora_rank": 512, "qk_rope_head_dim": 64, "index_head_dim": 128`), "", groups{fullGroup(4 * (1152 + 132))}},
+	"packed latent":           {small(sparse), "fp8_ds_mla", groups{fullGroup(4 * (656 + 132))}},
+	"8-bit sparse latent":     {small(sparse), "fp8", groups{fullGroup(4 * (656 + 132))}},
+	"indexers in turns":       {small(sparse + `, "index_topk_freq": 4`), "", groups{fullGroup(4*1152 + 2*132)}},
+	"indexers by pattern":     {small(sparse + `, "index_topk_pattern": "FSSS"`), "", groups{fullGroup(4*1152 + 132)}},
+	"listed indexers":         {small(sparse + `, "indexer_types": ["full", "full", "shared", "full"]`), "", groups{fullGroup(4*1152 + 3*132)}},
+	"quantized KV":            {small(quantized), "", groups{fullGroup(128)}},
+	"quantized KV, overruled": {small(quantized), "bfloat16", groups{fullGroup(256)}},
+	"quantized weights":       {small(`"quantization_config": {"kv_cache_scheme": null}`), "", groups{fullGroup(256)}},
+	"nested":                  {`{"dtype": "float32", "vision_config": {"num_hidden_layers": 9}, "text_config": ` + small(`"a": 1`) + `}`, "", groups{fullGroup(256)}},
+	"nested defaults":         {`{"text_config": {"model_type": "llama"}}`, "", groups{fullGroup(512 << 10)}},
 	"Gemma 3 4B": {
 		`{"text_config": {"model_type": "gemma3_text", "hidden_size": 2560, "num_hidden_layers": 34, "sliding_window": 1024}}`,
 		"", groups{fullGroup(5 * 4096), windowGroup(1024, 29*4096)},
@@ -91,8 +104,44 @@ var models = map[string]struct {
 
 func TestModels(t *testing.T) {
 	for name, m := range models {
-		if got, err := parse([]byte(m.text), m.kvDtype); err != nil || !slices.Equal(got.Groups, m.want) {
+		if got, err := parse([]byte(m.text), Serving{KVDtype: m.kvDtype}); err != nil || !slices.Equal(got.Groups, m.want) {
 			t.Errorf("%s: got %+v, %v; want %+v", name, got.Groups, err, m.want)
+		}
+	}
+}
+
+func TestGPUsReplicateHeads(t *testing.T) {
+	for gpus, want := range map[int]int{2: 256, 4: 512, 8: 1024} {
+		got, err := parse([]byte(small(`"a": 1`)), Serving{TensorParallelSize: gpus})
+		if err != nil || !slices.Equal(got.Groups, groups{fullGroup(want)}) {
+			t.Errorf("%d GPUs: got %+v, %v", gpus, got.Groups, err)
+		}
+	}
+	if _, err := parse([]byte(llama), Serving{TensorParallelSize: 3}); err == nil {
+		t.Error("8 heads were spread over 3 GPUs")
+	}
+}
+
+func TestPublishedModels(t *testing.T) {
+	const dir = "../../../../../shared/models"
+	if _, err := os.Stat(dir); err != nil {
+		t.Skip("the published files are not in ../shared/models")
+	}
+	for _, m := range []struct {
+		name    string
+		serving Serving
+		bytes   int // 0 if it is refused
+	}{
+		{"meta-llama--Meta-Llama-3.1-70B", Serving{TensorParallelSize: 8}, 320 << 10},
+		{"Qwen--Qwen3-235B-A22B", Serving{TensorParallelSize: 8}, 376 << 10},
+		{"nvidia--MiniMax-M2.5-NVFP4", Serving{}, 124 << 10},
+		{"deepseek-ai--DeepSeek-V3.2", Serving{KVDtype: "fp8_ds_mla"}, 48_068},
+		{"zai-org--GLM-5.2", Serving{}, 78*1152 + 21*132},
+		{"deepseek-ai--DeepSeek-V4-Flash", Serving{}, 0},
+	} {
+		got, err := Load(filepath.Join(dir, m.name+".json"), m.serving)
+		if (err != nil) != (m.bytes == 0) || err == nil && !slices.Equal(got.Groups, groups{fullGroup(m.bytes)}) {
+			t.Errorf("%s: got %+v, %v; want %d bytes", m.name, got.Groups, err, m.bytes)
 		}
 	}
 }
@@ -106,7 +155,7 @@ func TestSpellingsAgree(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if got, err := Load(dir, ""); err != nil || !slices.Equal(got.Groups, groups{fullGroup(128 << 10)}) {
+		if got, err := Load(dir, Serving{}); err != nil || !slices.Equal(got.Groups, groups{fullGroup(128 << 10)}) {
 			t.Errorf("%q: got %+v, %v", text, got, err)
 		}
 	}
@@ -114,24 +163,29 @@ func TestSpellingsAgree(t *testing.T) {
 
 func TestWhatCannotBeSizedIsRefused(t *testing.T) {
 	for want, text := range map[string]string{
-		"line 2: not valid JSON":                    "{\n  oops\n}",
-		"is not a JSON object":                      "[1]",
-		"is a GGUF file":                            "GGUF\x03",
-		"text_config.num_hidden_layers: is missing": `{"text_config": {}}`,
-		`head_dim: "-8" is not a whole number`:      small(`"head_dim": -8`),
-		`head_dim: "nan" is not a whole number`:     small(`"head_dim": NaN`),
-		`dtype: "int3" is not known`:                small(`"dtype": "int3"`),
-		`layer_types: "quantum" is a layer`:         small(`"layer_types": ["quantum"]`),
-		"layer_types: lists 1 layers":               small(`"layer_types": ["full_attention"]`),
-		"layer_types: is missing":                   small(deltaNet),
-		"sliding_window: is missing":                small(`"layer_types": ["mlp", "mlp", "mlp", "sliding_attention"]`),
-		"compress_ratios: describes layers":         small(`"compress_ratios": [4]`),
-		"an encoder-decoder model":                  small(`"is_encoder_decoder": true`),
-		"no layer keeps a cache":                    small(`"num_kv_shared_layers": 4`),
-		"it has more than 4096 layers":              `{"n_layer": 16000000, "n_head": 1, "n_embd": 1}`,
-		"its full layers would keep":                `{"n_layer": 4096, "n_head": 16000000, "head_dim": 16000000}`,
+		"line 2: not valid JSON":                        "{\n  oops\n}",
+		"is not a JSON object":                          "[1]",
+		"is a GGUF file":                                "GGUF\x03",
+		"text_config.num_hidden_layers: is missing":     `{"text_config": {}}`,
+		`head_dim: "-8" is not a whole number`:          small(`"head_dim": -8`),
+		`head_dim: "nan" is not a whole number`:         small(`"head_dim": NaN`),
+		`dtype: "int3" is not known`:                    small(`"dtype": "int3"`),
+		`layer_types: "quantum" is a layer`:             small(`"layer_types": ["quantum"]`),
+		"layer_types: lists 1 layers":                   small(`"layer_types": ["full_attention"]`),
+		"layer_types: is missing":                       small(deltaNet),
+		"sliding_window: is missing":                    small(`"layer_types": ["mlp", "mlp", "mlp", "sliding_attention"]`),
+		"compress_ratios: describes layers":             small(`"compress_ratios": [4]`),
+		"swa_head_dim: describes layers":                small(`"swa_head_dim": 192`),
+		"index_head_dim: describes layers":              small(`"index_head_dim": 128`),
+		"lru_width: describes layers":                   small(`"lru_width": 2560`),
+		"total_ut_steps: describes layers":              small(`"total_ut_steps": 4`),
+		"quantization_config.kv_cache_quant_algo: asks": small(`"quantization_config": {"kv_cache_quant_algo": "NVFP4"}`),
+		"an encoder-decoder model":                      small(`"is_encoder_decoder": true`),
+		"no layer keeps a cache":                        small(`"num_kv_shared_layers": 4`),
+		"it has more than 4096 layers":                  `{"n_layer": 16000000, "n_head": 1, "n_embd": 1}`,
+		"its full layers would keep":                    `{"n_layer": 4096, "n_head": 16000000, "head_dim": 16000000}`,
 	} {
-		if _, err := parse([]byte(text), ""); err == nil || !strings.HasPrefix(err.Error(), want) {
+		if _, err := parse([]byte(text), Serving{}); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -142,7 +196,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(m.text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		model, err := parse([]byte(text), "")
+		model, err := parse([]byte(text), Serving{})
 		if err != nil {
 			return
 		}

@@ -35,15 +35,6 @@ const maxLayers = 4096
 
 // layerKinds returns the kind of each layer that has a cache of its own.
 func (f fields) layerKinds() []kind {
-	for _, key := range []string{"compress_ratios", "block_configs", "block_types", "hybrid_layer_ids", "hybrid_layer_pattern"} {
-		if f.has(key) {
-			f.fail(key, "describes layers whose cache kvhost cannot size; %s", giveSizesByHand)
-		}
-	}
-	// These have more KV than their files say.
-	if family := f.text("model_type"); family == "longcat_flash" || family == "mimo_v2_flash" {
-		f.fail("model_type", "kvhost cannot size the cache of %s; %s", family, giveSizesByHand)
-	}
 	kinds := f.listedKinds()
 	if kinds == nil {
 		layers, rule := f.need("num_hidden_layers", "n_layer", "num_layers", "n_layers"), f.kindRule()

@@ -2,55 +2,16 @@ package hfconfig
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// dtypeBytes has the names of PyTorch and of vLLM's --kv-cache-dtype.
-var dtypeBytes = map[string]int{
-	"float32": 4, "fp32": 4, "float": 4,
-	"bfloat16": 2, "bf16": 2, "float16": 2, "fp16": 2, "half": 2,
-	"fp8": 1, "fp8_e4m3": 1, "fp8_e5m2": 1, "float8_e4m3fn": 1, "float8_e5m2": 1, "int8": 1,
-}
-
-func bytesOf(dtype string) int { return dtypeBytes[strings.TrimPrefix(normal(dtype), "torch.")] }
-
-// CheckKVDtype says what is wrong with a kvDtype for [Load], if anything is.
-func CheckKVDtype(dtype string) error {
-	if dtype == "" || normal(dtype) == "auto" || bytesOf(dtype) > 0 {
-		return nil
-	}
-	return fmt.Errorf("%q is not known; use auto, float32, bfloat16, float16, fp8 or int8, or give --bytes-per-token", dtype)
-}
-
-// dtypes are the bytes of one number in each part of a cache. state is 0 if the
-// file does not say.
-type dtypes struct{ model, kv, state int }
-
-func (f fields) dtypes(top fields, kvDtype string) dtypes {
-	read := func(f fields, keys ...string) int {
-		for _, key := range keys {
-			name := f.text(key)
-			if n := bytesOf(name); n > 0 {
-				return n
-			} else if name != "" && normal(name) != "auto" {
-				f.fail(key, "%.40q is not known; write float32, bfloat16 or float16", name)
-			}
-		}
-		return 0
-	}
-	// Weights of 8 bits still compute in 16.
-	model := max(cmp.Or(read(f, "dtype", "torch_dtype"), read(top, "dtype", "torch_dtype")), 2)
-	return dtypes{model: model, kv: cmp.Or(bytesOf(kvDtype), model), state: read(f, "mamba_ssm_dtype", "mamba_ssm_cache_dtype")}
-}
-
 // caches returns what one layer of a kind keeps.
-func (f fields) caches(k kind, types dtypes) (groups []config.Group) {
+func (f fields) caches(layer int, k kind, types storage) (groups []config.Group) {
 	if k&(full|sliding|chunked) != 0 {
-		g := config.Group{Kind: sdk.Full, BytesPerToken: f.attentionBytes(k, types)}
+		g := config.Group{Kind: sdk.Full, BytesPerToken: f.attentionBytes(layer, k, types)}
 		if window := f.window(k); window > 0 {
 			g.Kind, g.Window = sdk.SlidingWindow, sdk.Tokens(max(window, 2))
 		}
@@ -80,12 +41,11 @@ func (f fields) window(k kind) (window int) {
 	return window
 }
 
-func (f fields) attentionBytes(k kind, types dtypes) int {
-	if latent := f.count("kv_lora_rank"); latent > 0 {
-		// Multi-head latent attention keeps one vector for all heads. A sparse
-		// attention's indexer adds a key of 8-bit numbers, with a scale for every 128.
-		index := f.count("index_head_dim")
-		return product(latent+f.count("qk_rope_head_dim"), types.kv) + index + index/128*4
+func (f fields) attentionBytes(layer int, k kind, types storage) int {
+	if rank := f.count("kv_lora_rank"); rank > 0 {
+		// Multi-head latent attention keeps one vector for all heads, on every GPU.
+		latent := cmp.Or(types.packedLatent, product(rank+f.count("qk_rope_head_dim"), types.kv))
+		return product(latent+f.indexerBytes(layer), types.gpus)
 	}
 	heads, keySize := f.kvHeads(), f.headSize()
 	if k == full {
@@ -94,7 +54,32 @@ func (f fields) attentionBytes(k kind, types dtypes) int {
 			heads = cmp.Or(f.count("num_global_key_value_heads"), heads)
 		}
 	}
-	return product(heads, keySize+cmp.Or(f.count("v_head_dim"), keySize), types.kv)
+	return product(f.replicated(heads, types.gpus), keySize+cmp.Or(f.count("v_head_dim"), keySize), types.kv)
+}
+
+// indexerBytes sizes the key of sparse attention's indexer: 8-bit numbers, with a scale
+// for every 128. A layer that reuses the choice of an earlier one has none.
+func (f fields) indexerBytes(layer int) int {
+	var reuses bool
+	pattern := f.text("index_topk_pattern")
+	listed := f.list("indexer_types")
+	switch {
+	case pattern != "":
+		reuses = layer < len(pattern) && pattern[layer] == 'S'
+	case f.has("index_topk_freq"):
+		offset := 2
+		if f.has("index_skip_topk_offset") {
+			offset = f.count("index_skip_topk_offset")
+		}
+		reuses = max(layer-offset+1, 0)%f.need("index_topk_freq") != 0
+	case layer < len(listed):
+		reuses = listed[layer] == "shared"
+	}
+	if reuses {
+		return 0
+	}
+	size := f.count("index_head_dim")
+	return size + size/128*4
 }
 
 func (f fields) hiddenSize() int { return f.need("hidden_size", "n_embd", "n_embed", "d_model") }
@@ -123,7 +108,7 @@ func (f fields) kvHeads() int {
 
 // stateBytes sizes a recurrent layer: the inputs that its convolution still needs,
 // and the state itself.
-func (f fields) stateBytes(types dtypes) int {
+func (f fields) stateBytes(types storage) int {
 	sum := func(channels, kernel, numbers, stateDtype int) int {
 		return product(channels, kernel-1, types.model) + product(numbers, cmp.Or(types.state, stateDtype))
 	}
@@ -149,7 +134,11 @@ func (f fields) stateBytes(types dtypes) int {
 	if inner == 0 {
 		inner = product(f.need("mamba_expand", "expand"), f.hiddenSize())
 	}
-	channels := inner + product(2, f.count("mamba_n_groups", "n_groups"), size)
+	groups := f.count("mamba_n_groups", "n_groups")
+	if groups > 0 {
+		groups = f.replicated(groups, types.gpus)
+	}
+	channels := inner + product(2, groups, size)
 	return sum(channels, f.need("mamba_d_conv", "conv_kernel"), product(inner, size), types.model)
 }
 
