@@ -29,6 +29,8 @@ type PlanOptions struct {
 	Sizes []string
 	// Policies are values of offloading's eviction option.
 	Policies []string
+	// Offloading, if set, is that connector, to be run in this process, which is faster.
+	Offloading *sdk.Plugin
 	// Progress, if set, gets how many replays have ended, and the most that will.
 	Progress func(done, most int)
 }
@@ -38,7 +40,7 @@ type PlanOptions struct {
 func Plan(ctx context.Context, o Options, options PlanOptions) (*PlanReport, error) {
 	sweep := plan.Options{
 		Config: o.Config, Source: options.source(), TraceName: options.TraceName, Concurrency: options.Concurrency, Limit: options.Limit,
-		Policies: options.Policies, Discovery: o.Discovery, Logger: o.logger(), Progress: options.Progress,
+		Policies: options.Policies, Offloading: options.Offloading, Discovery: o.Discovery, Logger: o.logger(), Progress: options.Progress,
 	}
 	var err error
 	if sweep.Config.Model, sweep.InBytes, err = options.model(o.Config); err != nil {

@@ -35,6 +35,12 @@ func NewPlugin[O any](name, summary string, defaults O, open func(ctx context.Co
 // Name returns the name that the plugin was defined with.
 func (p Plugin) Name() string { return p.description.GetName() }
 
+// Open opens the connector in this process, with options as a configuration has them.
+// Nothing supervises it: it is for tests, and for tools that trust it.
+func (p Plugin) Open(ctx context.Context, env Env, options map[string]any) (Connector, error) {
+	return p.open(ctx, env, options)
+}
+
 // Env is what the host tells a connector when it opens it.
 type Env struct {
 	// Namespace is the scope of Reset. Keys of different namespaces never

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kvhost/kvhost/host"
+	"github.com/kvhost/kvhost/plugins/offloading"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -116,6 +118,9 @@ func (f *planFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	defer closeTrace()
 
 	f.options.Workload = f.workload.Workload
+	// Replays make much short-lived garbage beside a small heap.
+	debug.SetGCPercent(300)
+	f.options.Offloading = new(offloading.Plugin())
 	f.options.Progress = func(done, most int) {
 		a.stderr.show(fmt.Sprintf("sweeping: %d of at most %d replays done", done, most))
 	}

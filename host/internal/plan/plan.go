@@ -31,8 +31,10 @@ type Options struct {
 	Sizes    []Size
 	Policies []string
 
-	Discovery sdk.Discovery
-	Logger    hclog.Logger
+	// Offloading, if set, spares each replay a process, which Discovery otherwise finds.
+	Offloading *sdk.Plugin
+	Discovery  sdk.Discovery
+	Logger     hclog.Logger
 	// Progress may be nil. It gets how many replays have ended, and the most that will.
 	Progress func(done, most int)
 }

@@ -54,10 +54,9 @@ func (s *sweep) run(ctx context.Context) error {
 			}
 		}
 	}
-	// A replay and its connector take turns, and each is slow to wake on an idle core.
 	const mostAtOnce = 16
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(min(3*runtime.GOMAXPROCS(0), mostAtOnce))
+	group.SetLimit(min(runtime.GOMAXPROCS(0), mostAtOnce))
 	s.results = map[point]Hits{}
 	for _, p := range points {
 		group.Go(func() error {
@@ -104,7 +103,8 @@ func (s *sweep) replay(ctx context.Context, p point) (Hits, error) {
 		return Hits{}, err
 	}
 	run, err := replay.New(ctx, replay.Options{
-		Config: c, Layout: layout, Target: target, Source: s.workload.source(), Concurrency: s.options.Concurrency, Logger: s.options.Logger,
+		Config: c, Layout: layout, Target: target, Embedded: s.options.Offloading,
+		Source: s.workload.source(), Concurrency: s.options.Concurrency, Logger: s.options.Logger,
 	})
 	if err != nil {
 		return Hits{}, err

@@ -25,7 +25,7 @@ import (
 // Stores take no modelled time. Nothing waits for them, so they travel with the next
 // lookup or load, and a request usually costs one round trip between the processes.
 type link struct {
-	*connector.Plugin
+	ordered
 	now     func() time.Duration
 	latency time.Duration
 	// perByte is the time of one byte on the link, in nanoseconds.
@@ -35,6 +35,19 @@ type link struct {
 	calls  []*heldCall // in the order sent
 	// unsent go to the connector with the next batch.
 	unsent []*client.Call
+}
+
+// ordered is one start of a connector that takes calls in the order sent: a
+// [connector.Plugin], or an [embedded] one.
+type ordered interface {
+	SendInOrder(hints []sdk.Chain, calls ...*client.Call)
+	Cancel(call *client.Call)
+	Spec() sdk.Spec
+	Err() error
+	Window() []byte
+	Concurrency() int
+	Violations() int64
+	Release()
 }
 
 // heldCall is a call whose reply the session has not had.
@@ -48,7 +61,7 @@ type heldCall struct {
 	takes time.Duration
 }
 
-func newLink(plugin *connector.Plugin, cost config.Replay, layout *kv.Layout, now func() time.Duration) *link {
+func newLink(plugin ordered, cost config.Replay, layout *kv.Layout, now func() time.Duration) *link {
 	tokenBytes := 0.0
 	for _, g := range layout.Groups {
 		tokenBytes += float64(g.BytesPerToken)
@@ -56,7 +69,7 @@ func newLink(plugin *connector.Plugin, cost config.Replay, layout *kv.Layout, no
 	// A model with recurrent state alone loads one state for a chunk of tokens.
 	tokenBytes = cmp.Or(tokenBytes, float64(layout.LargestChunkBytes())/float64(layout.ChunkTokens))
 	return &link{
-		Plugin: plugin, now: now,
+		ordered: plugin, now: now,
 		latency: time.Duration(cost.LinkLatencyMicros * float64(time.Microsecond)),
 		perByte: cost.LoadTokenMicros * float64(time.Microsecond) / tokenBytes,
 	}
@@ -182,7 +195,7 @@ func (l *link) await(ctx context.Context, held *heldCall) client.Reply {
 			err = ctx.Err()
 		}
 		// The slots are the connector's until the call ends, or it is killed.
-		l.Plugin.Cancel(held.real)
+		l.ordered.Cancel(held.real)
 		<-held.reply
 		return client.Reply{Err: err}
 	}

@@ -21,7 +21,9 @@ type Options struct {
 	Config config.Config
 	Layout *kv.Layout
 	Target connector.Target
-	Source trace.Source
+	// Embedded, if set, runs the target in this process. It needs the virtual clock.
+	Embedded *sdk.Plugin
+	Source   trace.Source
 	// Concurrency, if not 0, keeps that many requests in flight instead of
 	// following timestamps. Limit, if not 0, ends the trace early.
 	Concurrency, Limit int

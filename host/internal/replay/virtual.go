@@ -54,14 +54,25 @@ func newVirtual(ctx context.Context, o Options, t *tally) (*virtual, error) {
 	v.session = connector.New(connector.Options{
 		Tracker: v.tracker, Memory: memory, Logger: o.Logger, Copier: inline{},
 		Clock: func() time.Time { return epoch.Add(v.clock) },
-		Wrap: func(plugin *connector.Plugin) connector.Link {
-			return newLink(plugin, c.Replay, o.Layout, func() time.Duration { return v.clock })
-		},
+		Wrap:  func(plugin *connector.Plugin) connector.Link { return v.newLink(plugin) },
 	})
 	if !c.Connector.Enabled() {
 		return v, nil
 	}
-	return v, v.session.Start(ctx, o.Target)
+	if o.Embedded == nil {
+		return v, v.session.Start(ctx, o.Target)
+	}
+	opened, err := openEmbedded(ctx, *o.Embedded, o.Target)
+	if err != nil {
+		return nil, err
+	}
+	v.session.Connect(v.newLink(opened))
+	v.session.Pump()
+	return v, nil
+}
+
+func (v *virtual) newLink(to ordered) *link {
+	return newLink(to, v.options.Config.Replay, v.options.Layout, func() time.Duration { return v.clock })
 }
 
 // modelledSpeed stands in for the measuring that a server does at its start. It is
@@ -287,6 +298,10 @@ func (v *virtual) finish(ctx context.Context) totals {
 func (v *virtual) close(ctx context.Context) connector.Snapshot {
 	v.session.Publish()
 	snapshot := v.session.Snapshot(statsWait(ctx, v.options.Target.Spec))
+	if l := v.link(); l != nil && v.options.Embedded != nil {
+		v.session.Disconnect(l)
+		v.session.Pump()
+	}
 	if err := v.session.Close(); err != nil {
 		v.options.Logger.Warn("the connector did not stop cleanly", "error", err)
 	}
