@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -22,6 +23,8 @@ type Options struct {
 	Discovery sdk.Discovery
 	// Logger may be nil.
 	Logger hclog.Logger
+	// Record, if set, gets the traffic of [Serve] as a trace, without any text or token.
+	Record io.Writer
 }
 
 // MostDefaultWindow is how far the transfer window grows for a connector's concurrency,

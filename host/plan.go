@@ -38,11 +38,16 @@ type PlanOptions struct {
 // Plan sweeps sizes and eviction policies of offloading's memory tier over a trace.
 // It leaves the configured connector and its stores alone.
 func Plan(ctx context.Context, o Options, options PlanOptions) (*PlanReport, error) {
+	var assumptions []string
+	source, done, err := options.open(ctx, o, func(assumption string) { assumptions = append(assumptions, assumption) })
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	sweep := plan.Options{
-		Config: o.Config, Source: options.source(), TraceName: options.TraceName, Concurrency: options.Concurrency, Limit: options.Limit,
+		Config: o.Config, Source: source, TraceName: options.TraceName, Concurrency: options.Concurrency, Limit: options.Limit,
 		Policies: options.Policies, Offloading: options.Offloading, Discovery: o.Discovery, Logger: o.logger(), Progress: options.Progress,
 	}
-	var err error
 	if sweep.Config.Model, sweep.InBytes, err = options.model(o.Config); err != nil {
 		return nil, inputError{err}
 	}
@@ -56,6 +61,9 @@ func Plan(ctx context.Context, o Options, options PlanOptions) (*PlanReport, err
 	report, err := plan.Run(ctx, sweep)
 	if err != nil && !errors.Is(err, plan.ErrFault) {
 		err = startError(ctx, err)
+	}
+	if report != nil {
+		report.Assumptions = append(assumptions, report.Assumptions...)
 	}
 	return report, err
 }

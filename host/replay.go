@@ -3,7 +3,6 @@ package host
 import (
 	"context"
 	"errors"
-	"io"
 
 	"github.com/kvhost/kvhost/host/internal/replay"
 	"github.com/kvhost/kvhost/host/internal/replay/trace"
@@ -15,29 +14,6 @@ type (
 	// Progress is how far a replay has come.
 	Progress = replay.Progress
 )
-
-// Workload says which requests to run, and when.
-type Workload struct {
-	// Trace holds Mooncake JSON Lines, gzipped or not; nil for the built-in chat
-	// workload. Errors call it TraceName.
-	Trace     io.Reader
-	TraceName string
-	// TokensPerID is how many tokens each of the trace's hash ids covers. If it is
-	// 0, it is the power of two that fits the trace.
-	TokensPerID int
-	// Concurrency, if not 0, keeps that many requests in flight, in file order,
-	// instead of following timestamps.
-	Concurrency int
-	// Limit, if not 0, takes only the first requests.
-	Limit int
-}
-
-func (w Workload) source() trace.Source {
-	if w.Trace == nil {
-		return trace.Chat(1)
-	}
-	return trace.NewReader(w.Trace, w.TraceName, w.TokensPerID)
-}
 
 // ReplayOptions says what to replay.
 type ReplayOptions struct {
@@ -52,13 +28,22 @@ type ReplayOptions struct {
 // configured connector. If ctx ends it returns a partial report, marked
 // Interrupted. With an error the report is partial, or nil if nothing ran.
 func Replay(ctx context.Context, o Options, options ReplayOptions) (*Report, error) {
+	if o.Config.Model.Path != "" {
+		return nil, inputError{errors.New("model.path: a replay runs the synthetic engine, not a model; " +
+			"remove it, with --set model.path=, and give the file as --tokenizer if the trace is text")}
+	}
 	layout, target, err := o.prepare()
 	if err != nil {
 		return nil, err
 	}
+	source, done, err := options.open(ctx, o, func(assumption string) { o.logger().Warn("assumed: " + assumption) })
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	run := replay.Options{
 		Config: o.Config, Layout: layout, Target: target, Live: options.Live,
-		Source: options.source(), Concurrency: options.Concurrency, Limit: options.Limit,
+		Source: source, Concurrency: options.Concurrency, Limit: options.Limit,
 		Progress: options.Progress, Logger: target.Env.Logger,
 	}
 	r, err := replay.New(ctx, run)

@@ -55,6 +55,10 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 	if err != nil {
 		return startError(ctx, err)
 	}
+	if o.Record != nil {
+		stop := s.Record(o.Record)
+		defer stop()
+	}
 	ready(listener.Addr(), parts.Config.Model.Name)
 	return s.Serve(ctx, listener)
 }

@@ -36,8 +36,10 @@ cache sizes, under each eviction policy. Prints the share of prompt tokens hit
 beside the best that any policy could do, and names the size past which more buys
 little. With a model, sizes are in GiB; without one, in tokens.
 
-TRACE holds Mooncake JSON Lines, gzipped or not; - is standard input. The local
-pool, chunks and scheduler are as configured. No configured store is touched.`,
+` + traceHelp + `
+
+The local pool, chunks and scheduler are as configured. No configured store is
+touched.`,
 		Example: `  kvhost plan trace.jsonl.gz --model Qwen3-32B/config.json --html plan.html
   kvhost plan trace.jsonl --bytes-per-token 128KiB --sizes 256GiB,1TiB --policies lru --json`,
 		Args: func(_ *cobra.Command, args []string) error {

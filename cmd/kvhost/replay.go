@@ -28,8 +28,8 @@ connector on a virtual clock, checks every byte, and reports where the prompt
 tokens came from. Ctrl-C prints the report so far. With --live the clock is the
 wall's, so that the connector's real latency shows.
 
-TRACE holds Mooncake JSON Lines, gzipped or not; - is standard input. Without
-it, a generated chat workload is replayed.`,
+` + traceHelp + `
+Without it, a generated chat workload is replayed.`,
 		Example: `  kvhost replay
   kvhost replay trace.jsonl.gz --concurrency 16 --set connector.options.memory=4GiB --json`,
 		Args: cobra.MaximumNArgs(1),

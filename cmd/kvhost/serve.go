@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -10,6 +11,7 @@ import (
 )
 
 func serveCommand(a *app) *cobra.Command {
+	var recordFile string
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Serve an OpenAI-compatible API",
@@ -26,6 +28,14 @@ it. SIGTERM or Ctrl-C lets requests finish.`,
 			options, err := a.hostOptions()
 			if err != nil {
 				return err
+			}
+			if recordFile != "" {
+				file, err := os.OpenFile(recordFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+				if err != nil {
+					return inputError{fmt.Errorf("--record: %w", err)}
+				}
+				defer file.Close()
+				options.Record = file
 			}
 			engine := "the synthetic engine, whose text means nothing"
 			if path := options.Config.Model.Path; path != "" {
@@ -45,5 +55,6 @@ it. SIGTERM or Ctrl-C lets requests finish.`,
 		{"gpu-layers", "llama.gpu_layers", "`LAYERS` on the GPU; -1 is all"},
 		{"api-key", "server.api_key", "require `KEY` as a bearer token"},
 	})
+	cmd.Flags().StringVar(&recordFile, "record", "", "append the traffic to `FILE` as a trace for plan, without any text or token")
 	return cmd
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -18,6 +20,7 @@ func (w *workloadFlags) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&w.Concurrency, "concurrency", 0, "keep `N` requests in flight, in file order, instead of following timestamps")
 	flags.IntVar(&w.Limit, "limit", 0, "take only the first `N` requests")
 	flags.IntVar(&w.TokensPerID, "tokens-per-id", 0, "`TOKENS` that each of the trace's hash ids covers (default: the power of two that fits)")
+	flags.StringVar(&w.Tokenizer, "tokenizer", "", "tokenize a trace of text with this GGUF `FILE` (default: 4 bytes a token)")
 }
 
 func (w *workloadFlags) validate() error {
@@ -45,6 +48,11 @@ func (w *workloadFlags) open(cmd *cobra.Command, a *app, args []string) (closeTr
 		}
 	case args[0] == "-":
 		w.Trace, w.TraceName = cmd.InOrStdin(), "standard input"
+	case isDirectory(args[0]):
+		w.TraceName = args[0]
+		if w.TraceFiles, err = traceFiles(args[0]); err != nil {
+			return nil, inputError{err}
+		}
 	default:
 		file, err := os.Open(args[0])
 		if err != nil {
@@ -55,3 +63,30 @@ func (w *workloadFlags) open(cmd *cobra.Command, a *app, args []string) (closeTr
 	}
 	return func() {}, nil
 }
+
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func traceFiles(dir string) (paths []string, err error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(entry.Name()), ".gz"))
+		if (extension == ".json" || extension == ".jsonl") && !strings.HasPrefix(entry.Name(), ".") {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	if paths == nil {
+		return nil, fmt.Errorf("%s: has no .json or .jsonl file", dir)
+	}
+	return paths, nil
+}
+
+// traceHelp is in the help of both commands.
+const traceHelp = `TRACE is a file, gzipped or not, a directory of them, or - for standard input. It
+may be from serve --record; in the format of Mooncake, Qwen-Bailian, aiperf,
+ShareGPT or kv-cache-tester; or a log or batch file of OpenAI requests or token ids.`

@@ -14,6 +14,8 @@ type Report struct {
 	DistinctTokens  int64  `json:"distinct_tokens"`
 	TokensPerID     int    `json:"tokens_per_id"`
 	ChunkTokens     int    `json:"chunk_tokens"`
+	// Assumptions are what the trace and the options did not say.
+	Assumptions []string `json:"assumptions,omitempty"`
 
 	// Model is nil if the plan counts tokens.
 	Model     *Model   `json:"model"`

@@ -50,13 +50,17 @@ func (r *Report) facts() []fact {
 	if r.LocalPool.Bytes > 0 {
 		pool += ", " + formatBytes(r.LocalPool.Bytes)
 	}
-	return []fact{
+	facts := []fact{
 		{"Trace", trace},
 		{"Prompts", fmt.Sprintf("%s tokens, about %s of them distinct; %d tokens an id", humanize.Comma(r.PromptTokens), humanize.Comma(r.DistinctTokens), r.TokensPerID)},
 		{"Model", model},
 		{"Local pool", pool + " (cache.blocks)"},
 		{"Cache", fmt.Sprintf("the memory tier of offloading, in chunks of %d tokens", r.ChunkTokens)},
 	}
+	for _, assumption := range r.Assumptions {
+		facts = append(facts, fact{"Assumed", assumption})
+	}
+	return facts
 }
 
 func (m *Model) describe() string {

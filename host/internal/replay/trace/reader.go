@@ -1,18 +1,15 @@
 package trace
 
 import (
-	"bufio"
-	"bytes"
-	"compress/gzip"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/kvhost/kvhost/host/internal/engine"
 )
-
-const maxLineBytes = 4 << 20
 
 // Error says what is wrong with a trace, and where.
 type Error struct {
@@ -32,78 +29,150 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Err }
 
-// NewReader streams the records of r, which may be gzipped, and in UTF-16 if it
-// has a byte order mark. Every error but io.EOF is an [*Error] that calls r by
-// name. If tokensPerID is 0, the trace shows it.
-func NewReader(r io.Reader, name string, tokensPerID int) Source {
-	return &reader{input: r, name: name, ids: idSize{tokens: tokensPerID}}
+// File is a trace, or one of several that make one up. It may be gzipped, and in
+// UTF-16 if it has a byte order mark.
+type File struct {
+	Name string
+	Open func() (io.ReadCloser, error)
+}
+
+// Options says how to read a trace. All may be left out.
+type Options struct {
+	// TokensPerID, if it is 0, is shown by the trace.
+	TokensPerID int
+	// Tokenizer turns text into tokens. Without one their number is estimated.
+	Tokenizer Tokenizer
+	// Assume hears, once each, what the trace does not say and the reader made up.
+	Assume func(assumption string)
+}
+
+// Tokenizer is the part of an [engine.Tokenizer] that a trace of text needs.
+type Tokenizer interface {
+	Encode(text string) ([]uint32, error)
+	EncodeChat(chat engine.Chat) ([]uint32, error)
+}
+
+// NewReader streams the records of files, telling each value's format by its keys.
+// Every error but io.EOF is an [*Error].
+func NewReader(files []File, o Options) Source {
+	return &reader{options: o, files: files, unordered: len(files) > 1, ids: idSize{tokens: o.TokensPerID}, sessions: map[string]Record{}}
 }
 
 type reader struct {
-	input io.Reader
-	name  string
-	ids   idSize
-	// lines is made by the first Next, because sniffing the input may block.
-	lines *bufio.Reader
-	line  int
+	options Options
+	assumed []string
+
+	// files begins with the one that is being read.
+	files  []File
+	input  io.Closer
+	values *values
+	// count numbers the values of all files.
+	count uint64
+
+	// One value may hold requests that arrive long after those of the next. They
+	// wait in pending, in order once sorted is set, until clock has passed them.
+	pending []Record
+	sorted  bool
+	// clock is the arrival of the latest value, which later ones do not precede by much.
+	clock time.Duration
+	// unordered is set if they may, so that all must be read first.
+	unordered bool
+	// timed is set once a value has had a time.
+	timed bool
+
+	ids idSize
+	// madeUp counts the ids that the trace did not give.
+	madeUp uint64
+	// sessions holds the latest turn of each of aiperf's.
+	sessions map[string]Record
 }
 
 func (r *reader) Next() (Record, error) {
-	if r.lines == nil {
-		if err := r.open(); err != nil {
-			return Record{}, &Error{Name: r.name, Line: 1, Err: err}
+	for len(r.files) > 0 && !r.hasDue() {
+		if err := r.readValue(); err != nil {
+			r.closeFile()
+			return Record{}, err
 		}
 	}
-	for {
-		text, err := r.nextLine()
-		switch {
-		case errors.Is(err, io.EOF):
-			return Record{}, io.EOF
-		case err != nil:
-			return Record{}, &Error{Name: r.name, Line: r.line, Err: err}
-		case len(text) == 0:
-			continue
-		}
-		record, field, err := parseRecord(text)
-		if err != nil {
-			return Record{}, &Error{r.name, r.line, field, err}
-		}
-		record.Line = r.line
-		if record.TokensPerID, err = r.ids.of(record); err != nil {
-			return Record{}, &Error{r.name, r.line, "hash_ids", err}
-		}
-		return record, nil
+	if len(r.pending) == 0 {
+		return Record{}, io.EOF
+	}
+	r.sort()
+	record := r.pending[0]
+	r.pending[0] = Record{}
+	r.pending = r.pending[1:]
+	return record, nil
+}
+
+func (r *reader) hasDue() bool {
+	if len(r.pending) == 0 || r.unordered {
+		return false
+	}
+	r.sort()
+	return r.pending[0].Timestamp <= r.clock
+}
+
+func (r *reader) sort() {
+	if !r.sorted {
+		slices.SortStableFunc(r.pending, func(a, b Record) int { return cmp.Compare(a.Timestamp, b.Timestamp) })
+		r.sorted = true
 	}
 }
 
-// nextLine returns a trimmed line, which is valid until the next call.
-func (r *reader) nextLine() ([]byte, error) {
-	r.line++
-	text, err := r.lines.ReadSlice('\n')
-	switch {
-	case errors.Is(err, bufio.ErrBufferFull):
-		err = fmt.Errorf("is longer than the limit of %dMiB; a trace has one request a line", maxLineBytes>>20)
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		err = errors.New("the compressed data ends early; the file is cut short")
-	case errors.Is(err, io.EOF) && len(text) > 0:
-		err = nil
-	}
-	// Files joined with cat have a byte order mark at the start of each part.
-	return bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF"))), err
+func (r *reader) add(record Record) {
+	record.Line = r.values.line
+	r.pending = append(r.pending, record)
+	r.sorted = false
 }
 
-func (r *reader) open() error {
-	buffered := bufio.NewReader(r.input)
-	text := io.Reader(buffered)
-	magic, err := buffered.Peek(2)
-	if err != nil && !errors.Is(err, io.EOF) {
+func (r *reader) readValue() error {
+	name := r.files[0].Name
+	if r.values == nil {
+		if err := r.openFile(); err != nil {
+			return &Error{Name: name, Line: 1, Err: err}
+		}
+	}
+	text, err := r.values.next()
+	if errors.Is(err, io.EOF) {
+		r.closeFile()
+		return nil
+	}
+	if err != nil {
+		return &Error{Name: name, Line: r.values.line, Err: err}
+	}
+	r.count++
+	o := r.parse(text)
+	if !o.failed() {
+		return nil
+	}
+	r.pending = nil
+	o.problem.Name = name
+	o.problem.Line = r.values.line
+	return o.problem
+}
+
+func (r *reader) openFile() error {
+	input, err := r.files[0].Open()
+	if err != nil {
 		return err
 	}
-	if string(magic) == "\x1f\x8b" {
-		if text, err = gzip.NewReader(buffered); err != nil {
-			return fmt.Errorf("not a whole gzip file: %w", err)
-		}
+	r.input = input
+	r.values, err = openValues(input)
+	return err
+}
+
+func (r *reader) closeFile() {
+	if r.input != nil {
+		_ = r.input.Close() // It was only read.
 	}
-	r.lines = bufio.NewReaderSize(transform.NewReader(text, unicode.BOMOverride(transform.Nop)), maxLineBytes)
-	return nil
+	r.input = nil
+	r.values = nil
+	r.files = r.files[1:]
+}
+
+func (r *reader) assume(assumption string) {
+	if r.options.Assume != nil && !slices.Contains(r.assumed, assumption) {
+		r.assumed = append(r.assumed, assumption)
+		r.options.Assume(assumption)
+	}
 }

@@ -37,8 +37,12 @@ func drain(source Source) (records []Record, err error) {
 	}
 }
 
+func readerOf(input io.Reader, o Options) Source {
+	return NewReader([]File{{"t.jsonl", func() (io.ReadCloser, error) { return io.NopCloser(input), nil }}}, o)
+}
+
 func read(text string) ([]Record, error) {
-	return drain(NewReader(strings.NewReader(text), "t.jsonl", 0))
+	return drain(readerOf(strings.NewReader(text), Options{}))
 }
 
 func gzipped(text string) string {
@@ -75,20 +79,23 @@ func TestBadLinesAreLocated(t *testing.T) {
 	const good = `{"timestamp": 0, "input_length": 1, "output_length": 2, "hash_ids": [3]}`
 	with := func(old, replacement string) string { return strings.Replace(good, old, replacement, 1) }
 	for want, line := range map[string]string{
-		`"timestamp,input_length" is not a JSON object`: "timestamp,input_length",
-		"not valid JSON":                      good[:20],
-		"is longer than the limit of 4MiB":    strings.Repeat("x", maxLineBytes+1),
-		"timestamp: is missing":               with("timestamp", "time"),
-		`timestamp: "NaN" is not`:             with("0", `"NaN"`),
-		`timestamp: "1e18" is not`:            with("0", "1e18"),
-		`input_length: "0" is not`:            with("1", "0"),
-		`input_length: "1.5" is not`:          with("1", "1.5"),
-		`output_length: "99999999999" is not`: with("2", "99999999999"),
-		`output_length: "null" is not`:        with("2", "null"),
-		`hash_ids: "3" is not a list`:         with("[3]", "3"),
-		`hash_ids: id 2, "x", is not`:         with("3", `3, "x"`),
-		"hash_ids: is empty":                  with("3", ""),
-		"hash_ids: has 2 ids":                 with("3", "3, 4"),
+		`"oops" is not a JSON object`:              "oops",
+		"this table says how long prompts are":     "TIMESTAMP,ContextTokens,GeneratedTokens",
+		"hash_ids: is missing: this line says how": with("hash_ids", "ids"),
+		"is in no known format":                    `{"a": 1}`,
+		`requests.in: "x" is not`:                  `{"block_size": 64, "requests": [{"t": 0, "in": "x", "hash_ids": []}]}`,
+		"not valid JSON":                           good[:20],
+		"is longer than the limit of 64MiB":        strings.Repeat("x", maxLineBytes+1),
+		"input_length: is missing":                 with("1", "null"),
+		`timestamp: "NaN" is not`:                  with("0", `"NaN"`),
+		`timestamp: "1e18" is not`:                 with("0", "1e18"),
+		`input_length: "0" is not`:                 with("1", "0"),
+		`input_length: "1.5" is not`:               with("1", "1.5"),
+		`output_length: "99999999999" is not`:      with("2", "99999999999"),
+		`hash_ids: "3" is not a list`:              with("[3]", "3"),
+		`hash_ids: id 2, "x", is not`:              with("3", `3, "x"`),
+		"hash_ids: is empty":                       with("3", ""),
+		"hash_ids: has 2 ids":                      with("3", "3, 4"),
 	} {
 		records, err := read(good + "\n\n" + line + "\n" + good)
 		if len(records) != 1 || !errors.As(err, new(*Error)) || !strings.HasPrefix(err.Error(), "t.jsonl: line 3: "+want) {
@@ -107,17 +114,19 @@ func TestTheSizeOfIDs(t *testing.T) {
 		{0, [][2]int{{9, 1}, {17, 2}, {1600, 100}, {16, 1}}, "16"},
 		{0, [][2]int{{64, 1}, {128, 2}}, "64"},
 		{0, [][2]int{{3000, 1}, {4097, 2}}, "4096"},
+		{64, [][2]int{{65, 1}}, "64"},
+		{0, [][2]int{{20090, 313}, {200, 3}, {200, 4}}, "64"},
 		{100, [][2]int{{150, 2}, {1000, 10}}, "100"},
 		{0, [][2]int{{150, 2}, {1000, 10}}, "line 2: hash_ids: has 10 ids, but 1000 tokens need 8 at 128 tokens an id, as on line 1;"},
 		{0, [][2]int{{1000, 10}}, "no other power of two fits"},
 		{0, [][2]int{{500, 1}, {32, 2}}, "line 2: hash_ids: has 2 ids, but 32 tokens need 1 at 512"},
-		{512, [][2]int{{32, 2}}, "mend the line or --tokens-per-id"},
+		{512, [][2]int{{32, 2}}, "fix the line or --tokens-per-id"},
 	} {
 		var text strings.Builder
 		for _, line := range c.lines {
 			fmt.Fprintf(&text, `{"timestamp": 0, "input_length": %d, "output_length": 1, "hash_ids": [0%s]}`+"\n", line[0], strings.Repeat(",0", line[1]-1))
 		}
-		records, err := drain(NewReader(strings.NewReader(text.String()), "t", c.given))
+		records, err := drain(readerOf(strings.NewReader(text.String()), Options{TokensPerID: c.given}))
 		if err != nil && (len(c.want) < 5 || !strings.Contains(err.Error(), c.want)) || err == nil && fmt.Sprint(records[len(records)-1].TokensPerID) != c.want {
 			t.Errorf("%v: got %v, %v; want %s", c.lines, records, err, c.want)
 		}
@@ -135,7 +144,7 @@ func TestCutGzipIsNeverTakenForTheEnd(t *testing.T) {
 
 func TestRecordsArriveBeforeTheInputEnds(t *testing.T) {
 	broken := errors.New("broken")
-	records, err := drain(NewReader(io.MultiReader(strings.NewReader(sample+`{"time`), iotest.ErrReader(broken)), "t", 0))
+	records, err := drain(readerOf(io.MultiReader(strings.NewReader(sample+`{"time`), iotest.ErrReader(broken)), Options{}))
 	if !reflect.DeepEqual(records, sampleRecords) || !errors.Is(err, broken) {
 		t.Errorf("got %v, %v", records, err)
 	}
@@ -186,6 +195,9 @@ func TestChat(t *testing.T) {
 func FuzzReader(f *testing.F) {
 	f.Add(sample)
 	f.Add(gzipped(sample))
+	for _, format := range formats {
+		f.Add(format.text)
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		records, err := read(text)
 		if err != nil && !errors.As(err, new(*Error)) {

@@ -34,12 +34,15 @@ func (s *Server) completions(api api) func(http.ResponseWriter, *http.Request) e
 			return err
 		}
 		defer generation.Close()
+		var result *enginecore.Result
+		endRecord := s.record(c.Request)
+		defer func() { endRecord(result) }()
 
 		send := s.sendWhole
 		if c.stream {
 			send = s.sendStream
 		}
-		result, err := send(r.Context(), w, s.newReply(api, c), generation)
+		result, err = send(r.Context(), w, s.newReply(api, c), generation)
 		if result != nil {
 			s.metrics.observeRequest(arrived, result)
 		}

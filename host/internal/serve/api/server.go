@@ -17,6 +17,7 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/host/internal/replay/trace"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 )
 
@@ -36,6 +37,8 @@ type Server struct {
 	core      *enginecore.Core
 	metrics   *metrics
 	started   time.Time
+	// recorder is nil unless the traffic is recorded.
+	recorder *trace.Recorder
 	// places holds a token for each completion, from before its body is read.
 	places chan struct{}
 }
