@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/plan"
@@ -29,6 +30,13 @@ type PlanOptions struct {
 	Sizes []string
 	// Policies are values of offloading's eviction option.
 	Policies []string
+	// PrefillRate, in tokens a second, and the link add modelled times to the plan.
+	PrefillRate float64
+	// Bandwidth is for a second, such as 1.25GB or 10Gbit.
+	Bandwidth string
+	Latency   time.Duration
+	// Bench is the path of a report from [Bench], as JSON. It gives what those two leave out.
+	Bench string
 	// Offloading, if set, is that connector, to be run in this process, which is faster.
 	Offloading *sdk.Plugin
 	// Progress, if set, gets how many replays have ended, and the most that will.
@@ -51,6 +59,9 @@ func Plan(ctx context.Context, o Options, options PlanOptions) (*PlanReport, err
 	if sweep.Config.Model, sweep.InBytes, err = options.model(o.Config); err != nil {
 		return nil, inputError{err}
 	}
+	if sweep.Speeds, err = options.speeds(); err != nil {
+		return nil, inputError{err}
+	}
 	for _, text := range options.Sizes {
 		size, err := plan.ParseSize(text)
 		if err != nil {
@@ -66,6 +77,21 @@ func Plan(ctx context.Context, o Options, options PlanOptions) (*PlanReport, err
 		report.Assumptions = append(assumptions, report.Assumptions...)
 	}
 	return report, err
+}
+
+func (p PlanOptions) speeds() (speeds plan.Speeds, err error) {
+	speeds = plan.Speeds{PrefillRate: p.PrefillRate, Latency: p.Latency}
+	if p.Bandwidth != "" {
+		if speeds.Bandwidth, err = plan.ParseBandwidth(p.Bandwidth); err != nil {
+			return speeds, fmt.Errorf("--bandwidth: %w", err)
+		}
+	}
+	if p.Bench != "" {
+		if speeds.Bench, err = plan.ReadBench(p.Bench); err != nil {
+			return speeds, fmt.Errorf("--bench: %w", err)
+		}
+	}
+	return speeds, nil
 }
 
 // model returns the model to plan for, and whether its sizes were given by anyone.

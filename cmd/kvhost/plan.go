@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -36,11 +37,15 @@ cache sizes, under each eviction policy. Prints the share of prompt tokens hit
 beside the best that any policy could do, and names the size past which more buys
 little. With a model, sizes are in GiB; without one, in tokens.
 
+With a prefill rate and a link, it models the time to first token too, and says
+whether a cache is worth having.
+
 ` + traceHelp + `
 
 The local pool, chunks and scheduler are as configured. No configured store is
 touched.`,
 		Example: `  kvhost plan trace.jsonl.gz --model Qwen3-32B/config.json --html plan.html
+  kvhost plan trace.jsonl --model Llama-3.1-70B --prefill-rate 10000 --bandwidth 10Gbit
   kvhost plan trace.jsonl --bytes-per-token 128KiB --sizes 256GiB,1TiB --policies lru --json`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
@@ -58,13 +63,17 @@ touched.`,
 	flags.StringVar(&f.bytesPerToken, "bytes-per-token", "", "`SIZE` of one token's KV, such as 128KiB, instead of --model")
 	flags.StringSliceVar(&f.options.Sizes, "sizes", nil, "`SIZES` to try, in bytes (64GiB,1TiB) or tokens (500k,4M) (default: doubling until all fits)")
 	flags.StringSliceVar(&f.options.Policies, "policies", evictionPolicies, "eviction `POLICIES` to try")
+	flags.Float64Var(&f.options.PrefillRate, "prefill-rate", 0, "prompt `TOKENS` that the engine computes a second; adds times and a verdict")
+	flags.StringVar(&f.options.Bandwidth, "bandwidth", "", "`SIZE` that the link to the cache carries a second, such as 2GB or 10Gbit")
+	flags.DurationVar(&f.options.Latency, "latency", 0, "`DURATION` that the link adds to each lookup and load")
+	flags.StringVar(&f.options.Bench, "bench", "", "take the link from a `FILE` that bench --json wrote")
 	flags.BoolVar(&f.asJSON, "json", false, "print one JSON object")
 	flags.StringVar(&f.htmlFile, "html", "", "also write a page with plots to `FILE`")
 	return cmd
 }
 
 // parse checks the flags, and completes f.options from them.
-func (f *planFlags) parse() error {
+func (f *planFlags) parse(rateGiven bool) error {
 	const mostSizes, mostGPUs, mostBytesPerToken = 64, 1024, sdk.Size(1 << 30)
 	o, problems := &f.options, []error{f.workload.validate()}
 	fail := func(format string, args ...any) { problems = append(problems, fmt.Errorf(format, args...)) }
@@ -85,6 +94,12 @@ func (f *planFlags) parse() error {
 		fail("--tensor-parallel-size: %d is out of range; use 1 to %d", n, mostGPUs)
 	} else if n > 1 && o.ModelConfig == "" {
 		fail("--tensor-parallel-size: applies to --model; give that, or remove this")
+	}
+	if rate := o.PrefillRate; rateGiven && !(rate >= 1 && rate <= 1e9) {
+		fail("--prefill-rate: %v is out of range; use 1 to 1e9 tokens a second", rate)
+	}
+	if o.Latency < 0 || o.Latency > time.Minute {
+		fail("--latency: %v is out of range; use 0 to 1m", o.Latency)
 	}
 	if len(o.Sizes) > mostSizes {
 		fail("--sizes: has %d sizes; give at most %d", len(o.Sizes), mostSizes)
@@ -110,7 +125,7 @@ func (f *planFlags) parse() error {
 
 func (f *planFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	options, err := a.hostOptions()
-	if err = errors.Join(err, f.parse()); err != nil {
+	if err = errors.Join(err, f.parse(cmd.Flags().Changed("prefill-rate"))); err != nil {
 		return inputError{err}
 	}
 	closeTrace, err := f.workload.open(cmd, a, args)

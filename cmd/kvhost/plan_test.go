@@ -104,3 +104,27 @@ func TestPlanAgreesWithFullReplays(t *testing.T) {
 		})
 	}
 }
+
+// Both sides are on the virtual clock. bench/plan.py compares a plan with the wall's.
+func TestPlannedTimesAgreeWithFullReplays(t *testing.T) {
+	const bytesPerToken, prefillRate = 16, 20_000
+	trace := conversations(512, 2000)
+	settings := []string{"--limit", "150", "--set", "cache.blocks=2000", "--set", "cache.chunk_tokens=512", "--set", "model.groups=[{kind: full, bytes_per_token: 16}]"}
+	for _, tokensASecond := range []float64{prefillRate / 4, prefillRate, 8 * prefillRate} {
+		var plan host.PlanReport
+		runForJSON(t, trace, &plan, slices.Concat([]string{
+			"plan", "--policies", "lru", "--sizes", "64MiB", "--prefill-rate", fmt.Sprint(prefillRate), "--latency", "5ms",
+			"--bandwidth", fmt.Sprint(bytesPerToken * tokensASecond),
+		}, settings)...)
+		var replay host.Report
+		runForJSON(t, trace, &replay, slices.Concat([]string{
+			"replay", "--set", fmt.Sprint("replay.token_micros=", 1e6/prefillRate), "--set", "replay.link_latency_micros=5000",
+			"--set", fmt.Sprint("replay.load_token_micros=", 1e6/tokensASecond),
+		}, settings)...)
+		planned := plan.Sizes[0].Policies["lru"].TTFT.Mean
+		t.Logf("loading %v tokens a second: planned %.3f s, replayed %.3f s", tokensASecond, planned, replay.ModelledTTFT.Mean)
+		if math.Abs(planned/replay.ModelledTTFT.Mean-1) > 0.15 {
+			t.Error("they disagree")
+		}
+	}
+}

@@ -17,12 +17,20 @@ var page = template.Must(template.New("page").Parse(pageSource))
 
 // WriteHTML writes one page that needs no other file and runs no script.
 func (r *Report) WriteHTML(w io.Writer) error {
-	table := r.table()
-	return page.Execute(w, map[string]any{
-		"Trace": r.Trace, "Verdict": r.verdict(), "Facts": r.facts(), "Heading": table[0].Cells, "Lines": table[1:],
-		"Hits": r.hitsPlot(), "Gains": r.gainsPlot(),
-	})
+	parts := map[string]any{
+		"Trace": r.Trace, "Verdict": r.verdict(), "Facts": r.facts(), "Table": r.table(), "Hits": r.hitsPlot(), "Gains": r.gainsPlot(),
+	}
+	if r.Timing != nil {
+		parts["Verdict"] = r.timeVerdict()
+		parts["Times"] = r.timePlot()
+		parts["Links"] = r.linkPlot()
+		parts["TimeTable"] = r.timeTable()
+	}
+	return page.Execute(w, parts)
 }
+
+// labelWidth is the room that a label on the horizontal axis needs.
+const labelWidth = 76
 
 // The edges of a plot's frame, inside the viewBox of page.html.
 const frameLeft, frameRight, frameTop, frameBottom = 56, 780, 24, 290
@@ -31,8 +39,8 @@ type plot struct {
 	XTitle         string
 	XTicks, YTicks []mark
 	Series         []series
-	// Enough, if not nil, is where the size that is enough lies.
-	Enough *mark
+	// Rules are upright lines, such as at the size that is enough.
+	Rules []mark
 }
 
 // series is a line through its marks, or bars if they have a Width.
@@ -55,23 +63,38 @@ func (s series) Points() string {
 	return points.String()
 }
 
-// hitsPlot draws the hit ratio over a logarithmic axis of sizes.
-func (r *Report) hitsPlot() plot {
-	position := func(row Row) float64 { return math.Log2(float64(max(row.Bytes, row.Tokens))) }
+// logAxis places values from least to most, with a margin. One that is 0 lies far off.
+func logAxis(least, most float64) func(value float64) float64 {
 	const margin = 0.4
-	first, last := position(r.Sizes[0])-margin, position(r.Sizes[len(r.Sizes)-1])+margin
-	x := func(row Row) float64 {
-		return tenths(frameLeft + (position(row)-first)/(last-first)*(frameRight-frameLeft))
+	first := math.Log2(least) - margin
+	last := math.Log2(most) + margin
+	return func(value float64) float64 {
+		return tenths(frameLeft + (math.Log2(value)-first)/(last-first)*(frameRight-frameLeft))
 	}
-	p := r.newPlot(x)
-	y := p.scaleY(max(r.Sizes[len(r.Sizes)-1].BestPossible, r.Unlimited.Ratio), "%")
+}
 
+func (r *Report) sizeAxis() func(Row) float64 {
+	size := func(row Row) float64 { return float64(max(row.Bytes, row.Tokens)) }
+	x := logAxis(size(r.Sizes[0]), size(r.Sizes[len(r.Sizes)-1]))
+	return func(row Row) float64 { return x(size(row)) }
+}
+
+// overSizes returns the line of a value that each size has.
+func (r *Report) overSizes(name, class string, x func(Row) float64, y func(float64) float64, format func(float64) string, value func(Row) float64) series {
+	s := series{Name: name, Class: class}
+	for _, row := range r.Sizes {
+		s.Marks = append(s.Marks, mark{X: x(row), Y: y(value(row)), Label: fmt.Sprintf("%s, %v: %s", name, row.Capacity, format(value(row)))})
+	}
+	return s
+}
+
+// hitsPlot draws the hit ratio over the sizes.
+func (r *Report) hitsPlot() plot {
+	x := r.sizeAxis()
+	p := r.newPlot(x, r.Enough)
+	y := p.scaleY(max(r.Sizes[len(r.Sizes)-1].BestPossible, r.Unlimited.Ratio), func(ratio float64) string { return points(ratio) + "%" })
 	draw := func(name, class string, ratio func(Row) float64) {
-		s := series{Name: name, Class: class}
-		for _, row := range r.Sizes {
-			s.Marks = append(s.Marks, mark{X: x(row), Y: y(ratio(row)), Label: fmt.Sprintf("%s, %v: %s", name, row.Capacity, percent(ratio(row)))})
-		}
-		p.Series = append(p.Series, s)
+		p.Series = append(p.Series, r.overSizes(name, class, x, y, percent, ratio))
 	}
 	for _, policy := range r.Policies {
 		draw(policy, policy, func(row Row) float64 { return row.Policies[policy].Ratio })
@@ -80,6 +103,8 @@ func (r *Report) hitsPlot() plot {
 	draw("no cache", "none", func(Row) float64 { return r.NoCache.Ratio })
 	return p
 }
+
+func points(ratio float64) string { return threeDigits(100 * ratio) }
 
 // gainsPlot draws what each size adds to the one before it.
 func (r *Report) gainsPlot() plot {
@@ -100,9 +125,8 @@ func (r *Report) gainsPlot() plot {
 	}
 	slot := float64(frameRight-frameLeft) / float64(len(r.Sizes))
 	x := func(row Row) float64 { return tenths(frameLeft + (float64(index(row))+0.5)*slot) }
-	p := r.newPlot(x)
-	p.Enough = nil
-	y, width := p.scaleY(most, ""), tenths(min(0.75*slot/float64(len(r.Policies)), 40))
+	p := r.newPlot(x, nil)
+	y, width := p.scaleY(most, points), tenths(min(0.75*slot/float64(len(r.Policies)), 40))
 	for n, policy := range r.Policies {
 		s := series{Name: policy, Class: policy}
 		for i, row := range r.Sizes {
@@ -118,8 +142,7 @@ func (r *Report) gainsPlot() plot {
 }
 
 // newPlot lays out the axis of sizes, labelling those that have room.
-func (r *Report) newPlot(x func(Row) float64) plot {
-	const labelWidth = 76
+func (r *Report) newPlot(x func(Row) float64, enough *Choice) plot {
 	p := plot{XTitle: "Cache size"}
 	if r.Sizes[0].Bytes == 0 {
 		p.XTitle = "Cache size in tokens"
@@ -132,24 +155,26 @@ func (r *Report) newPlot(x func(Row) float64) plot {
 		if len(p.XTicks) == 0 || tick.X-p.XTicks[len(p.XTicks)-1].X >= labelWidth {
 			p.XTicks = append(p.XTicks, tick)
 		}
-		if r.Enough != nil && r.Enough.Capacity == row.Capacity {
-			p.Enough = &tick
+		if enough != nil && enough.Capacity == row.Capacity {
+			p.Rules = append(p.Rules, mark{X: tick.X, Label: "enough"})
 		}
 	}
 	return p
 }
 
-// scaleY lays out round ticks from 0 to past a ratio, and returns the height of any ratio.
-func (p *plot) scaleY(most float64, unit string) func(ratio float64) float64 {
-	const mostTicks = 6
-	steps := []float64{0.1, 0.2, 0.5, 1, 2, 5, 10, 20}
-	step := steps[slices.IndexFunc(steps, func(step float64) bool { return step*mostTicks >= 100*min(most, 1) })]
-	ticks := max(math.Ceil(100*most/step), 1)
-	y := func(ratio float64) float64 {
-		return tenths(frameBottom - 100*ratio/(ticks*step)*(frameBottom-frameTop))
+// scaleY lays out round ticks from 0 to past a value, and returns the height of any value.
+func (p *plot) scaleY(most float64, format func(float64) string) func(value float64) float64 {
+	const mostTicks, leastStep = 6, 0.001
+	step := leastStep
+	for i := 0; step*mostTicks < most; i++ {
+		step *= [...]float64{2, 2.5, 2}[i%3]
+	}
+	ticks := max(math.Ceil(most/step), 1)
+	y := func(value float64) float64 {
+		return tenths(frameBottom - value/(ticks*step)*(frameBottom-frameTop))
 	}
 	for tick := 0.0; tick <= ticks; tick++ {
-		p.YTicks = append(p.YTicks, mark{Y: y(tick * step / 100), Label: fmt.Sprintf("%v%s", tenths(tick*step), unit)})
+		p.YTicks = append(p.YTicks, mark{Y: y(tick * step), Label: format(tick * step)})
 	}
 	return y
 }

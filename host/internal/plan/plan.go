@@ -30,6 +30,8 @@ type Options struct {
 	// Sizes, if there are none, follow from the trace.
 	Sizes    []Size
 	Policies []string
+	// Speeds, if any is set, add times to the hits.
+	Speeds Speeds
 
 	// Offloading, if set, spares each replay a process, which Discovery otherwise finds.
 	Offloading *sdk.Plugin
@@ -56,6 +58,13 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	assumptions, err := o.completeSpeeds(layout)
+	if err != nil {
+		return nil, err
+	}
+	if o.Speeds.given() {
+		o.Config.Replay.TokenMicros = 1e6 / o.Speeds.PrefillRate
+	}
 	if err := w.shrink(layout); err != nil {
 		return nil, err
 	}
@@ -67,6 +76,12 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 		return nil, err
 	}
 	report := s.report(layout)
+	report.Assumptions = assumptions
+	if o.Speeds.given() {
+		if err := s.time(ctx, report); err != nil {
+			return nil, err
+		}
+	}
 	report.WallSeconds = time.Since(started).Seconds()
 	return report, nil
 }

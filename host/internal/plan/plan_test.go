@@ -80,6 +80,16 @@ func TestParseSize(t *testing.T) {
 	}
 }
 
+func TestParseBandwidth(t *testing.T) {
+	for text, want := range map[string]float64{
+		"10Gbit/s": 1.25e9, "10 Gbps": 1.25e9, "10Gb": 1.25e9, "10GB/s": 1e10, "1MiB": 1 << 20, "800mbit": 1e8, "10": 0, "fast": 0, "1.2.3Gbit": 0,
+	} {
+		if got, err := ParseBandwidth(text); got != want || (err != nil) != (want == 0) {
+			t.Errorf("%q: got %v, %v", text, got, err)
+		}
+	}
+}
+
 func FuzzParseSize(f *testing.F) {
 	f.Add("1.5 TiB")
 	f.Add("4Mi")

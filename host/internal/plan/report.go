@@ -28,6 +28,9 @@ type Report struct {
 	// Enough is nil if every size falls short.
 	Enough *Choice `json:"enough"`
 
+	// Timing is nil unless the plan was given speeds.
+	*Timing
+
 	WallSeconds float64 `json:"wall_seconds"`
 }
 
@@ -64,6 +67,8 @@ type Hits struct {
 	Ratio          float64 `json:"hit_ratio"`
 	LocalTokens    int64   `json:"local_hit_tokens"`
 	ExternalTokens int64   `json:"external_hit_tokens"`
+	// Times is nil unless the plan was given speeds.
+	*Times
 }
 
 // Choice is a size with its best policy. Both are empty if no cache is needed.
@@ -79,7 +84,7 @@ func (s *sweep) report(layout *kv.Layout) *Report {
 		Trace: o.TraceName, Requests: len(w.records), SkippedRequests: w.skipped,
 		PromptTokens: w.promptTokens, DistinctTokens: w.distinctTokens, TokensPerID: w.tokensPerID, ChunkTokens: int(layout.ChunkTokens),
 		Policies: o.Policies, LocalPool: Capacity{Tokens: int64(localTokens(o.Config))},
-		NoCache: s.results[point{}], Unlimited: s.results[s.unlimited()],
+		NoCache: s.results[point{}].Hits, Unlimited: s.results[s.unlimited()].Hits,
 	}
 	if o.InBytes {
 		r.Model = &Model{Name: o.Config.Model.Name}
@@ -94,7 +99,7 @@ func (s *sweep) report(layout *kv.Layout) *Report {
 		}
 		row := Row{Policies: map[string]Hits{}, BestPossible: w.ratio(w.bestHits(s.scaled.blocksHeld(bytes)))}
 		for _, policy := range o.Policies {
-			row.Policies[policy] = s.results[s.point(bytes, policy)]
+			row.Policies[policy] = s.results[s.point(bytes, policy)].Hits
 		}
 		if perToken := bytesPerToken(layout); perToken > 0 {
 			row.Tokens = bytes / perToken

@@ -25,6 +25,8 @@ type scaledConfig struct {
 	chunkBytes int64
 	// fullBlockBytes is the true size of one grain of full attention.
 	fullBlockBytes int64
+	// bytesPerToken is 0 for a hybrid model. resumeBytes is a chunk of each of its other groups.
+	bytesPerToken, resumeBytes int64
 	// everything is enough true bytes for all that the trace can store.
 	everything int64
 }
@@ -34,7 +36,12 @@ func newScaledConfig(c config.Config, layout *kv.Layout, w *workload) scaledConf
 	m := scaledConfig{fullBlockBytes: fullBytesPerToken(layout) * int64(w.grain), everything: mostStored(c, layout, w), scale: valueScale(layout)}
 	if len(layout.Groups) == 1 && layout.Groups[0].Kind == sdk.Full {
 		m.chunkBytes = chunkBytes(layout, 0)
+		// Values are as short as can be: a byte a token, and a seal.
+		value, _ := client.SlotFor(int(shrink(layout.ChunkTokens)))
+		m.scale = float64(m.chunkBytes) / float64(value)
 	}
+	m.bytesPerToken = bytesPerToken(layout)
+	m.resumeBytes = leastSize(layout) - fullBytesPerToken(layout)*int64(layout.ChunkTokens)
 
 	var longest sdk.Tokens
 	for _, r := range w.records {
@@ -47,7 +54,7 @@ func newScaledConfig(c config.Config, layout *kv.Layout, w *workload) scaledConf
 		c.Cache.Retention = sdk.Retention(shrink(sdk.Tokens(c.Cache.Retention)))
 	}
 	c.Replay.TokenMicros *= float64(w.grain) / scaledBlock
-	// A plan counts what the cache had, however slow the link to it.
+	// Hits count what the cache had, however slow the link to it.
 	c.Scheduler.LoadPolicy = config.LoadAlways
 	c.Replay.LoadTokenMicros = 0
 	c.Replay.LinkLatencyMicros = 0

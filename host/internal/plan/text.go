@@ -21,8 +21,20 @@ func (r *Report) WriteText(w io.Writer) error {
 		fmt.Fprintf(&text, "%-11s %s\n", f.Label, replay.Printable(f.Text))
 	}
 	text.WriteString("\nPrompt tokens hit, in the local pool or the cache:\n\n")
-	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', tabwriter.AlignRight)
-	for _, line := range r.table() {
+	writeTable(&text, r.table())
+	fmt.Fprintf(&text, "\n%s\n", strings.Join(r.verdict(), "\n"))
+	if r.Timing != nil {
+		text.WriteString("\nModelled time to first token, under each size's quickest policy:\n\n")
+		writeTable(&text, r.timeTable())
+		fmt.Fprintf(&text, "\n%s\n", strings.Join(r.timeVerdict(), "\n"))
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+func writeTable(text *strings.Builder, lines []line) {
+	table := tabwriter.NewWriter(text, 0, 0, 3, ' ', tabwriter.AlignRight)
+	for _, line := range lines {
 		mark := ""
 		if line.Enough {
 			mark = "  <- enough"
@@ -30,9 +42,6 @@ func (r *Report) WriteText(w io.Writer) error {
 		fmt.Fprintf(table, "%s\t%s\n", strings.Join(line.Cells, "\t"), mark)
 	}
 	_ = table.Flush() // A Builder takes everything.
-	fmt.Fprintf(&text, "\n%s\n", strings.Join(r.verdict(), "\n"))
-	_, err := io.WriteString(w, text.String())
-	return err
 }
 
 type fact struct{ Label, Text string }
@@ -56,6 +65,9 @@ func (r *Report) facts() []fact {
 		{"Model", model},
 		{"Local pool", pool + " (cache.blocks)"},
 		{"Cache", fmt.Sprintf("the memory tier of offloading, in chunks of %d tokens", r.ChunkTokens)},
+	}
+	if r.Timing != nil {
+		facts = append(facts, r.Timing.facts()...)
 	}
 	for _, assumption := range r.Assumptions {
 		facts = append(facts, fact{"Assumed", assumption})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -192,6 +193,14 @@ func (w *workload) trueTokens(scaled int64) int64 { return scaled / scaledBlock 
 
 func (w *workload) ratio(hitTokens int64) float64 {
 	return float64(hitTokens) / float64(w.promptTokens)
+}
+
+// span is the time from the first arrival to the last.
+func (w *workload) span() (span time.Duration) {
+	for _, r := range w.records {
+		span = max(span, r.Timestamp-w.records[0].Timestamp)
+	}
+	return span
 }
 
 func (w *workload) source() trace.Source { return &cursor{w.records} }

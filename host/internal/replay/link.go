@@ -61,17 +61,21 @@ type heldCall struct {
 	takes time.Duration
 }
 
-func newLink(plugin ordered, cost config.Replay, layout *kv.Layout, now func() time.Duration) *link {
+// TokenBytes returns the bytes that take replay.load_token_micros on the link.
+func TokenBytes(layout *kv.Layout) float64 {
 	tokenBytes := 0.0
 	for _, g := range layout.Groups {
 		tokenBytes += float64(g.BytesPerToken)
 	}
 	// A model with recurrent state alone loads one state for a chunk of tokens.
-	tokenBytes = cmp.Or(tokenBytes, float64(layout.LargestChunkBytes())/float64(layout.ChunkTokens))
+	return cmp.Or(tokenBytes, float64(layout.LargestChunkBytes())/float64(layout.ChunkTokens))
+}
+
+func newLink(plugin ordered, cost config.Replay, layout *kv.Layout, now func() time.Duration) *link {
 	return &link{
 		ordered: plugin, now: now,
 		latency: time.Duration(cost.LinkLatencyMicros * float64(time.Microsecond)),
-		perByte: cost.LoadTokenMicros * float64(time.Microsecond) / tokenBytes,
+		perByte: cost.LoadTokenMicros * float64(time.Microsecond) / TokenBytes(layout),
 	}
 }
 
