@@ -28,6 +28,8 @@ func newARC() *arc {
 
 func (*arc) begin(*Visit, []sdk.Chunk, int) {}
 
+func (*arc) stored(v *Visit, _ sdk.Key) *Visit { return v }
+
 func (a *arc) place(_ *Visit, n *node) *queue {
 	id := recent.ID(n.key)
 	once, often := float64(a.onceGhosts.order.Len()), float64(a.oftenGhosts.order.Len())

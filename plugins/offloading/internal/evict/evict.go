@@ -23,6 +23,8 @@ type policy interface {
 	// begin sees a request's chain before any of its chunks is placed, and the
 	// number of chunks held.
 	begin(v *Visit, chain []sdk.Chunk, held int)
+	// stored is told of a chunk that v brings, and returns the visit that counts as its last use.
+	stored(v *Visit, key sdk.Key) *Visit
 	// place returns the queue for a node that v uses; n.run is nil if it is new.
 	place(v *Visit, n *node) *queue
 	// choose returns the run that is worth least, given that there is one.
@@ -51,6 +53,8 @@ func New(name string) *Order {
 type Visit struct {
 	time int64 // in requests
 	runs []*run
+	// computing is set by the request's first store, which follows its loads.
+	computing bool
 }
 
 // Begin starts a request, which uses the chunks of its chain that are held.
@@ -77,6 +81,7 @@ func (o *Order) Use(v *Visit, chunk sdk.Chunk) {
 	if n == nil {
 		n = &node{key: chunk.Key}
 		o.nodes[chunk.Key] = n
+		v = o.policy.stored(v, chunk.Key)
 	}
 	o.use(v, n, chunk.Position)
 }
@@ -116,7 +121,8 @@ func (o *Order) Remove(key sdk.Key) {
 // lru evicts from the request that came longest ago.
 type lru struct{ all queue }
 
-func (*lru) begin(*Visit, []sdk.Chunk, int) {}
-func (l *lru) place(*Visit, *node) *queue   { return &l.all }
-func (l *lru) choose() *run                 { return l.all.oldest }
-func (*lru) evicted(*node, int)             {}
+func (*lru) begin(*Visit, []sdk.Chunk, int)    {}
+func (*lru) stored(v *Visit, _ sdk.Key) *Visit { return v }
+func (l *lru) place(*Visit, *node) *queue      { return &l.all }
+func (l *lru) choose() *run                    { return l.all.oldest }
+func (*lru) evicted(*node, int)                {}

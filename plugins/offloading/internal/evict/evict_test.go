@@ -17,6 +17,7 @@ func TestVictimIsAlwaysTheTailOfItsRequest(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		policy := rapid.SampledFrom(policies).Draw(t, "policy")
 		order, held := New(policy), map[sdk.Key]rank{}
+		hinted := map[sdk.Key]int64{}
 		visits := []*Visit{order.Begin(nil)}
 		chains := rapid.Custom(func(t *rapid.T) []sdk.Chunk {
 			first := 10 * rapid.Uint64Range(0, 3).Draw(t, "prompt")
@@ -29,6 +30,7 @@ func TestVictimIsAlwaysTheTailOfItsRequest(t *testing.T) {
 				v := order.Begin(chain)
 				visits = append(visits, v)
 				for _, chunk := range chain {
+					hinted[chunk.Key] = v.time
 					if _, ok := held[chunk.Key]; ok {
 						held[chunk.Key] = rank{v.time, chunk.Position}
 					}
@@ -37,7 +39,11 @@ func TestVictimIsAlwaysTheTailOfItsRequest(t *testing.T) {
 			"use": func(t *rapid.T) {
 				v, chunk := visits[rapid.IntRange(0, len(visits)-1).Draw(t, "visit")], chunks.Draw(t, "chunk")
 				order.Use(v, chunk)
-				held[chunk.Key] = rank{max(v.time, held[chunk.Key].time), chunk.Position}
+				last := max(v.time, held[chunk.Key].time)
+				if policy == "adaptive" {
+					last = max(last, hinted[chunk.Key])
+				}
+				held[chunk.Key] = rank{last, chunk.Position}
 			},
 			"remove": func(t *rapid.T) {
 				key := chunks.Draw(t, "chunk").Key
@@ -59,6 +65,30 @@ func TestVictimIsAlwaysTheTailOfItsRequest(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestAWaitingRequestKeepsItsHitsUntilOthersPassIt(t *testing.T) {
+	order, w := New("adaptive"), &workload{}
+	hit := chainOf(w.fresh(1))
+	order.Use(order.Begin(hit), hit[0])
+	// Each of these stores one chunk, into a cache that has room for one.
+	var queue []*Visit
+	const ahead = 20
+	for i := range ahead + 2*overtakes {
+		if i == ahead {
+			order.Begin(hit) // It is aborted, and so never loads.
+		}
+		queue = append(queue, order.Begin(nil))
+	}
+	for i, v := range queue {
+		order.Use(v, chainOf(w.fresh(1))[0])
+		if key, _ := order.Evict(); key == hit[0].Key && i < ahead {
+			t.Fatalf("the hit was evicted for request %d, which is ahead of the one that waits for it", i)
+		}
+	}
+	if order.nodes[hit[0].Key] != nil {
+		t.Error("the hit is still kept")
+	}
 }
 
 func TestHistoryIsBounded(t *testing.T) {

@@ -4,6 +4,7 @@ package evict
 // reports to curves how long each key waited for its next use.
 type history struct {
 	now     int64
+	latest  *Visit
 	records map[uint64]record
 	// cohorts is in order of time. passed[b] counts those that have outgrown
 	// age bucket b.
@@ -21,6 +22,7 @@ type record struct {
 // A cohort is the keys that one request gave one class.
 type cohort struct {
 	time    int64
+	visit   *Visit
 	class   int
 	weight  float64 // of each key
 	ids     []uint64
@@ -33,13 +35,15 @@ const (
 	minKeys      = 1 << 13
 	maxKeys      = 1 << 20
 	// cohortKeys is what a cohort takes in memory, counted in keys.
-	cohortKeys = 2
+	cohortKeys = 3
 
 	requestsPerUpdate = 32
 )
 
 // advance moves to the next request.
-func (h *history) advance(now int64, held int) {
+func (h *history) advance(v *Visit, held int) {
+	now := v.time
+	h.latest = v
 	h.now = now
 	h.curves.now = now
 	for b := range ageBuckets - 1 {
@@ -98,7 +102,7 @@ func (h *history) current(class int, weight float64) *cohort {
 			return h.cohorts[i]
 		}
 	}
-	c := &cohort{time: h.now, class: class, weight: weight}
+	c := &cohort{time: h.now, visit: h.latest, class: class, weight: weight}
 	h.cohorts = append(h.cohorts, c)
 	return c
 }
