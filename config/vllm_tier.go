@@ -23,6 +23,7 @@ type tierEntry struct {
 	Model     map[string]any `json:"model"`
 	Cache     map[string]any `json:"cache"`
 	Connector map[string]any `json:"connector"`
+	Scheduler map[string]any `json:"scheduler"`
 
 	SilenceSeconds float64 `json:"silence_timeout"`
 	LogLevel       string  `json:"log_level" oneof:"trace debug info warn warning error off"`
@@ -80,7 +81,8 @@ func (t *translator) ownTier(found []foundTier) {
 		t.refuse(tier.at+".silence_timeout", "%v is not a positive number of seconds", entry.SilenceSeconds)
 	}
 
-	for section, values := range map[string]map[string]any{"model": entry.Model, "cache": entry.Cache, "connector": entry.Connector} {
+	sections := map[string]map[string]any{"model": entry.Model, "cache": entry.Cache, "connector": entry.Connector, "scheduler": entry.Scheduler}
+	for section, values := range sections {
 		if values != nil {
 			t.values[section] = values
 		}

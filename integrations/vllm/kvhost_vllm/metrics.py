@@ -25,13 +25,23 @@ _COUNTERS = {
 }
 # kvhost's names for the counters that have another here.
 _RENAMED = {"missing_chunks": "evicted_chunks"}
+_ESTIMATES = {
+    "latency_seconds": "Measured time of a small load.",
+    "bytes_per_second": "Measured speed of loads.",
+    "pays_off": "1 while loading is quicker than computing.",
+}
 
 
 def definitions() -> dict[str, OffloadingMetricMetadata]:
-    return {_PREFIX + name: OffloadingCounterMetadata(text) for name, text in _COUNTERS.items()} | {
-        _PREFIX + "up": OffloadingGaugeMetadata("1 while kvhost and its connector run."),
-        _PREFIX + "connector_stat": OffloadingGaugeMetadata("The connector's own figures.", ("source", "name")),
-    }
+    return (
+        {_PREFIX + name: OffloadingCounterMetadata(text) for name, text in _COUNTERS.items()}
+        | {
+            _PREFIX + "up": OffloadingGaugeMetadata("1 while kvhost and its connector run."),
+            _PREFIX + "connector_stat": OffloadingGaugeMetadata("The connector's own figures.", ("source", "name")),
+            _PREFIX + "prefill_tokens_per_second": OffloadingGaugeMetadata("vLLM's measured speed of prefill."),
+        }
+        | {_PREFIX + "source_" + name: OffloadingGaugeMetadata(text, ("source",)) for name, text in _ESTIMATES.items()}
+    )
 
 
 class Metrics:
@@ -47,6 +57,10 @@ class Metrics:
         for name, total in status["counts"].items():
             stats.increase_counter(_PREFIX + _RENAMED.get(name, name), total - self._totals.get(name, 0))
         self._totals = status["counts"]
+        stats.set_gauge(_PREFIX + "prefill_tokens_per_second", status["prefill_rate"])
+        for source in status.get("sources", ()):
+            for name in _ESTIMATES:
+                stats.set_gauge(_PREFIX + "source_" + name, float(source[name]), (source["name"],))
         for stat in status.get("stats", ()):
             stats.set_gauge(_PREFIX + "connector_stat", stat["Value"], (stat["Source"], stat["Name"]))
 

@@ -14,6 +14,7 @@ from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, Tra
 from kvhost_vllm import engine, metrics, rows
 from kvhost_vllm.child import Child, Message
 from kvhost_vllm.keeper import Keeper
+from kvhost_vllm.steps import StepTimer
 
 _BUNDLED = str(Path(__file__).with_name("kvhost"))
 _HIT, _MISS, _RETRY = LookupResult.HIT, LookupResult.MISS, LookupResult.RETRY
@@ -41,6 +42,7 @@ class KVHostTier(SecondaryTierManager):
         model: Message | None = None,
         cache: Message | None = None,
         connector: Message | None = None,
+        scheduler: Message | None = None,
         executable: str = _BUNDLED,
         locality: str | None = None,
         log_level: str = "warn",
@@ -52,8 +54,9 @@ class KVHostTier(SecondaryTierManager):
         if not isinstance(silence_timeout, int | float) or silence_timeout <= 0:
             raise ValueError(f"silence_timeout: {silence_timeout!r} is not a positive number of seconds")
         command = [executable, "bridge", f"--log-level={log_level}", *([f"--config={config}"] if config else [])]
-        command += _settings(model=model, cache=cache, connector=connector)
-        hello = engine.describe(offloading_spec, self.block_size_bytes)
+        command += _settings(model=model, cache=cache, connector=connector, scheduler=scheduler)
+        self._chunk_tokens: int = max(offloading_spec.tokens_per_block) * offloading_spec.blocks_per_chunk
+        hello = engine.describe(offloading_spec, self.block_size_bytes) | {"chunk_tokens": self._chunk_tokens}
         hello["segments"] = segments = rows.open_segments(primary_kv_view)
         self._fds = [segment["fd"] for segment in segments]
         try:
@@ -61,7 +64,6 @@ class KVHostTier(SecondaryTierManager):
         except BaseException:
             self._close_rows()
             raise
-        self._chunk_tokens: int = max(offloading_spec.tokens_per_block) * offloading_spec.blocks_per_chunk
         self._ids = itertools.count(1)
         self._requests: dict[str, _Request] = {}
         self._unasked: dict[str, list[bytes]] = {}
@@ -69,6 +71,7 @@ class KVHostTier(SecondaryTierManager):
         self._jobs: dict[int, TransferJob] = {}
         self._results: list[JobResult] = []
         self._metrics = metrics.Metrics()
+        self._steps = StepTimer()
 
     def lookup(self, key: bytes, req_context: ReqContext) -> LookupResult:
         request = self._request(req_context)
@@ -79,6 +82,7 @@ class KVHostTier(SecondaryTierManager):
         return answer
 
     def on_schedule_end(self, context: Any) -> None:
+        self._time_step(context)
         for req_id, keys in self._unasked.items():
             self._ask(self._requests[req_id], keys)
         self._unasked.clear()
@@ -88,6 +92,7 @@ class KVHostTier(SecondaryTierManager):
     def on_request_finished(self, req_context: ReqContext) -> None:
         request = self._requests.pop(req_context.req_id, None)
         self._unasked.pop(req_context.req_id, None)
+        self._steps.finish(req_context.req_id)
         for lookup_id in [lookup_id for lookup_id, (asker, _) in self._lookups.items() if asker is request]:
             del self._lookups[lookup_id]
             self._send({"op": "withdraw", "id": lookup_id})
@@ -119,6 +124,15 @@ class KVHostTier(SecondaryTierManager):
 
     def get_stats(self) -> Any:
         return self._metrics.take()
+
+    def _time_step(self, context: Any) -> None:
+        for req_id in context.preempted_req_ids:
+            self._steps.forget(req_id)
+        if step := self._steps.measure():
+            self._send(step)
+        for req_id in context.new_req_ids:
+            if request := self._requests.get(req_id):
+                self._steps.follow(request.context)
 
     def _request(self, context: ReqContext) -> _Request:
         request = self._requests.get(context.req_id)

@@ -49,9 +49,9 @@ def kvhost(connector: Json, **more: Any) -> Json:
     """Return the entry of secondary_tiers for our tier."""
     entry = {"type": "KVHostTier", "module_path": "kvhost_vllm", "model": {"revision": "1"}}
     # A busy machine must not turn a hit into a miss.
-    return (
-        entry | {"connector": {"lookup_timeout": "30s", "job_timeout": "60s"} | connector, "silence_timeout": 60} | more
-    )
+    entry |= {"connector": {"lookup_timeout": "30s", "job_timeout": "60s"} | connector, "silence_timeout": 60}
+    entry |= {"scheduler": {"load_policy": "always"}} | more
+    return {key: value for key, value in entry.items() if value is not None}
 
 
 def disk(path: Path) -> Json:

@@ -62,7 +62,7 @@ def test_check_accepts_the_manuals_configuration(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("online", [True, False], ids=["from the Hub", "offline with a revision"])
 def test_the_released_cache_still_hits(tmp_path: Path, online: bool) -> None:
-    tier = kvhost(disk(tmp_path / "kv"), model={} if online else {"revision": "1"})
+    tier = kvhost(disk(tmp_path / "kv"), model={} if online else {"revision": "1"}, scheduler=None)
     with hub.running():
         with Server(tmp_path, tier, online=online, package=RELEASED) as released:
             assert Path(released.kvhost().exe()).is_relative_to(RELEASED)
@@ -136,3 +136,25 @@ def test_every_file_is_damaged(server: Server) -> None:
 
     server.forget()
     assert server.complete(PROMPT) == own_hit, "the chunks were not stored again"
+
+
+def test_a_slow_store_is_not_waited_for_once_it_has_been_measured(tmp_path: Path) -> None:
+    store = disk(tmp_path / "kv")
+    with Server(tmp_path, kvhost(store)) as first:
+        cold = [first.complete(prompt(seed)) for seed in range(3)]
+        first.reset()
+
+    slow = {
+        "name": "faulty",
+        "options": {"delay": "1h", "connector": store},
+        "job_timeout": "10s",
+        "stop_timeout": "1s",
+    }
+    with Server(tmp_path, kvhost(slow, scheduler={"load_policy": "auto"})) as server:
+        # This one waits for its load until the deadline, and is then computed. That measures both sides.
+        assert server.complete(prompt(0)) == cold[0]
+        wait_until(lambda: server.metric("vllm:kvhost_prefill_tokens_per_second"), "vLLM's speed")
+        assert [server.complete(prompt(seed)) for seed in (1, 2)] == cold[1:]
+        wait_until(lambda: server.metric("vllm:kvhost_overtaken_tokens_total"), "a hit to be declined")
+        assert server.metric("vllm:kvhost_source_pays_off") == 0
+        assert "stopped paying off" in server.log.read_text()
