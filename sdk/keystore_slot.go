@@ -60,12 +60,12 @@ func (w *slotWriter) Write(p []byte) (int, error) {
 }
 
 // copyBuffers are large enough to spare system calls, and small enough to stay in cache.
-var copyBuffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+var copyBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
 
 // ReadFrom makes [io.Copy] use a pooled buffer. Reading straight into the slot
 // would hold the loan for as long as the read blocks.
 func (w *slotWriter) ReadFrom(r io.Reader) (int64, error) {
-	buffer := copyBuffers.Get().(*[256 << 10]byte)
+	buffer := copyBuffers.Get().(*[128 << 10]byte)
 	defer copyBuffers.Put(buffer)
 	return io.CopyBuffer(struct{ io.Writer }{w}, r, buffer[:])
 }

@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"strings"
 	"sync/atomic"
 
@@ -39,6 +40,8 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The connector keeps nothing, so at the usual pace it would collect every few hundred requests.
+	debug.SetGCPercent(800)
 	s := &store{client: client, bucket: o.Bucket, folder: folderOf(o.Prefix, env.Namespace)}
 	s.Connector = sdk.KeyByKey(s, o.Parallel)
 	if err := s.checkBucket(ctx, env.Logger); err != nil {
