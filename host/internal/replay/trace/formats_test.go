@@ -72,13 +72,13 @@ var formats = map[string]struct{ text, want, assumes string }{
 		"0s: 32+9, 0; 0s: 33+9, 32; 1s: 32+9, 0", "4 bytes",
 	},
 	"a log of chats": {
-		`{"timestamp": "2025-01-01T00:00:00Z", "request": {"messages": [{"role": "user", "content": "` + long + `"}]}, "response": {"usage": {"completion_tokens": 4}}}
+		`{"timestamp": "2025-01-01T01:00:00+0100", "request": {"messages": [{"role": "user", "content": "` + long + `"}]}, "response": {"usage": {"completion_tokens": 4}}}
 		{"timestamp": 1735689602.5, "messages": [{"role": "user", "content": [{"type": "text", "text": "` + long + `"}]}], "max_tokens": 7}
 		{"timestamp": 1735689603000, "messages": [{"role": "user", "content": "` + long + `"}], "tools": [{}], "max_tokens": 7}`,
 		"0s: 34+4, 0; 2.5s: 34+7, 34; 3s: 38+7, 0", "as long as its request allows",
 	},
 	"token ids": {
-		`{"timestamp": 0, "prompt_token_ids": [` + strings.Repeat("5, ", 16) + `1], "output_token_ids": [1, 2]}
+		`{"timestamp": 0, "prompt_token_ids": [` + strings.Repeat("5, ", 16) + `"1"], "output_token_ids": [1, 2]}
 		{"timestamp": 7, "prompt": [` + strings.Repeat("5, ", 16) + `2], "max_tokens": 1}`,
 		"0s: 17+2, 0; 7ms: 17+1, 16", "in milliseconds",
 	},

@@ -31,7 +31,8 @@ func (r *reader) readRequest(line, body object) {
 	scope := body.text("model") + "\x00" + body.text("cache_salt")
 	key := body.first(promptKeys...)
 	prompts := []json.RawMessage{body.values[key]}
-	if isListOf(prompts[0], `"[`) {
+	hasIDs := strings.HasSuffix(key, "_ids")
+	if isListOf(prompts[0], "[") || isListOf(prompts[0], `"`) && !hasIDs {
 		prompts = body.list(key)
 	}
 	for _, prompt := range prompts {
@@ -39,7 +40,7 @@ func (r *reader) readRequest(line, body object) {
 		switch {
 		case key == "messages" || isListOf(prompt, "{"):
 			tokens = r.encodeChat(body, key, chatOf(body, key))
-		case strings.HasSuffix(key, "_ids") || prompt[0] == '[':
+		case hasIDs || prompt[0] == '[':
 			tokens = tokenIDs(body, key, prompt)
 		default:
 			tokens = r.encode(body, key, body.text("instructions")+textOf(prompt))
@@ -121,7 +122,7 @@ func (r *reader) logTime(line, body object) (at time.Duration, ok bool) {
 	o := places[i]
 	key := o.first(timeKeys...)
 	text := strings.Replace(strings.TrimSpace(o.text(key)), " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05"} {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05"} {
 		if date, err := time.Parse(layout, text); err == nil {
 			return min(max(date.Sub(time.Unix(0, 0)), 0), maxTime), true
 		}

@@ -145,7 +145,7 @@ func (a *adaptive) leastWorth() *run {
 			if r == nil {
 				break
 			}
-			worth := a.history.curves.worth[class][ageBucket(a.history.now-r.visit.time)]
+			worth := a.worth(class, r)
 			if chosen == nil || worth < least || worth == least && r.visit.time < chosen.visit.time {
 				chosen = r
 				least = worth
@@ -153,6 +153,17 @@ func (a *adaptive) leastWorth() *run {
 		}
 	}
 	return cmp.Or(chosen, last)
+}
+
+// worth leans towards chunks that have come back before, as ARC does. Estimates are
+// poor on traffic that is new, and that is the safer way to be wrong.
+func (a *adaptive) worth(class int, r *run) float64 {
+	const knownLean = 1.5
+	worth := a.history.curves.worth[class][ageBucket(a.history.now-r.visit.time)]
+	if class >= familyClasses {
+		return knownLean * worth
+	}
+	return worth
 }
 
 // ends returns a queue's oldest and newest runs that no request waits for, or nils.

@@ -70,8 +70,9 @@ const (
 	// Evidence fades over this multiple of the time that history covers.
 	fadeHorizons = 4
 	minHorizon   = 256
-	// trust is how many reuses a curve needs to count as much as its parent.
-	trust = 8
+	// These are how many reuses a curve needs to count as much as its parent. A class
+	// needs more, since among so many some look good or bad by chance.
+	familyTrust, classTrust = 8, 32
 	// Before any evidence, a key's rate is taken to be this over its age, which
 	// makes the policy start out as LRU.
 	priorRate = 0.4
@@ -100,11 +101,11 @@ func (c *curves) update(horizon int64) {
 		overall[b] = (all[b].reuses + 1) / (all[b].exposure + float64(bucketStart(b+1))/priorRate)
 	}
 	for f := range families {
-		family := families[f].refine(&overall)
+		family := families[f].refine(&overall, familyTrust)
 		unseen := family.worthByAge()
 		for class := f * familyClasses; class < (f+1)*familyClasses; class++ {
 			if c.worth[class] = unseen; c.cells[class][0].exposure > 0 {
-				own := c.cells[class].refine(&family)
+				own := c.cells[class].refine(&family, classTrust)
 				c.worth[class] = own.worthByAge()
 			}
 		}
@@ -113,8 +114,8 @@ func (c *curves) update(horizon int64) {
 
 // refine scales the parent curve to the evidence as a whole, and then bends it
 // at the ages that have enough of their own.
-func (e *evidence) refine(parent *rates) (refined rates) {
-	seen, expected := float64(trust), float64(trust)
+func (e *evidence) refine(parent *rates, trust float64) (refined rates) {
+	seen, expected := trust, trust
 	for b := range e {
 		seen += e[b].reuses
 		expected += e[b].exposure * parent[b]
