@@ -4,12 +4,13 @@ import json
 import subprocess
 from pathlib import Path
 
-import kvhost_vllm
 import pytest
 from harness import write_model
 from vllm.config import ModelConfig, ParallelConfig
 from vllm.utils.torch_utils import kv_cache_dtype_str_to_dtype, resolve_kv_cache_dtype_string
 from vllm.v1.kv_cache_interface import DS_MLA_STATE_CONTENT_BYTES, FullAttentionSpec
+
+import kvhost_vllm
 
 FP8_KV = {"quant_method": "modelopt", "kv_cache_scheme": {"dynamic": False, "num_bits": 8, "type": "float"}}
 HEADS = {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 64, "hidden_size": 512}
