@@ -26,6 +26,8 @@ type load struct {
 	// from is the local hit that the load adds to.
 	from, to sdk.Tokens
 	started  time.Time
+	// settled is set once it is Done and that has been acted on.
+	settled bool
 }
 
 func (r *Request) mayLoad() bool {
@@ -107,7 +109,7 @@ func (s *Scheduler) collectLoads() {
 }
 
 func (s *Scheduler) collectLoad(r *Request) {
-	if r.load != nil {
+	if r.load != nil && !r.load.settled {
 		s.cacheVerified(r)
 		if r.load.Faulted && s.limits.LoadFailurePolicy == config.Fail {
 			s.Fail(r, ErrLoadFailed)
@@ -117,9 +119,10 @@ func (s *Scheduler) collectLoad(r *Request) {
 			return
 		}
 		s.skipAhead(r)
-		s.endLoad(r)
+		s.settleLoad(r)
+		s.keepFarEnd(r)
 	}
-	if r.State == Loading && r.computed == 0 {
+	if r.State == Loading && r.computed == 0 && r.load == nil {
 		// Nothing can be resumed, so it gives up its blocks and its reservation.
 		s.backToQueue(r)
 		return
@@ -127,9 +130,20 @@ func (s *Scheduler) collectLoad(r *Request) {
 	if r.State == Loading {
 		r.State = Loaded
 	}
-	if !r.isDecoding() {
+	if r.load == nil && !r.isDecoding() {
 		s.loadMore(r)
 	}
+}
+
+// keepFarEnd releases a settled load, but for the part that it has beyond a gap. The
+// request has waited for that, and must not evict it while it computes the gap.
+func (s *Scheduler) keepFarEnd(r *Request) {
+	from := s.verifiedFrom(r)
+	if from >= r.load.to {
+		s.releaseLoad(r)
+		return
+	}
+	s.releaseBefore(r, from)
 }
 
 // loadMore starts another load for an admitted request, if it has learned of more.
@@ -201,9 +215,14 @@ func (s *Scheduler) overtake(r *Request, position sdk.Tokens) {
 		if !r.load.Started() {
 			s.tracker.Probe(r.load.Chunks)
 		}
-		s.endLoad(r)
+		s.releaseLoad(r)
 		return
 	}
+	s.releaseBefore(r, position)
+}
+
+// releaseBefore gives back the full attention that a load holds before a position.
+func (s *Scheduler) releaseBefore(r *Request, position sdk.Tokens) {
 	for group, g := range s.layout.Groups {
 		if g.Kind == sdk.Full {
 			s.cache.ReleaseBefore(group, &r.load.tables[group], g.Covering(position))
@@ -220,19 +239,22 @@ func (s *Scheduler) abandonLoad(r *Request) {
 	}
 }
 
-// endLoad follows a load that is Done. One that lost chunks may be tried again, for
+// settleLoad follows a load that is Done. One that lost chunks may be tried again, for
 // an earlier position. What was given up on, or failed as a whole, is not.
-func (s *Scheduler) endLoad(r *Request) {
+func (s *Scheduler) settleLoad(r *Request) {
+	r.load.settled = true
 	if r.load.GivenUp {
 		r.failedLoads = loadAttempts
 	} else if slices.Contains(r.load.States, transfer.Lost) {
 		r.failedLoads++
 	}
-	s.releaseLoad(r)
+	s.forgetLost(r)
 }
 
 func (s *Scheduler) releaseLoad(r *Request) {
-	s.forgetLost(r)
+	if !r.load.settled {
+		s.settleLoad(r)
+	}
 	s.cache.Free(r.load.tables)
 	r.load = nil
 }

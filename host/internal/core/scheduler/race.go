@@ -150,7 +150,7 @@ func (s *Scheduler) waitsForTurn(r *Request) bool {
 
 // waitsForLoad reports whether an admitted request is deferred for its load.
 func (s *Scheduler) waitsForLoad(r *Request) bool {
-	if r.load == nil {
+	if r.load == nil || r.load.settled {
 		return false
 	}
 	if !s.races {
@@ -252,7 +252,7 @@ func (s *Scheduler) meetingPoint(r *Request, from sdk.Tokens, arrivals []time.Du
 // should by then have met its load or heard from a late lookup.
 func (s *Scheduler) stopForLoad(r *Request, to sdk.Tokens) sdk.Tokens {
 	to = s.nextSkip(r, to)
-	if !s.races || r.load == nil && r.lookup.ready {
+	if !s.races || r.load == nil && r.lookup.ready || r.load != nil && r.load.settled {
 		return to
 	}
 	stop := s.layout.ChunkEnd(s.layout.WholeChunks(r.computed))
