@@ -16,7 +16,7 @@ class Context:
 
     def __init__(self, deadline: float | None = None) -> None:
         self.deadline = deadline
-        """When the host stops waiting, by `time.monotonic`. None for a reset, a flush or an ordered call."""
+        """When the host stops waiting, by `time.monotonic`. None if it has set no limit, as for a reset."""
         self._cancelled = False
         self._callbacks: list[Callable[[], object]] = []
         self._lock = threading.Lock()

@@ -139,11 +139,11 @@ class Session:
             self._end(self._run_in_order(opened.ctx, opened.call))
             return
         # A lookup's time runs from its arrival, since a request is waiting. Another call is not charged for its wait
-        # behind the host's own jobs. A reset or a flush may take as long as it needs.
+        # behind the host's own jobs. A reset, a flush and statistics have no deadline.
         op = opened.call.op
         if op == pb.OP_LOOKUP and self._env.lookup_timeout:
             opened.ctx.deadline = opened.arrived + self._env.lookup_timeout
-        elif op in (pb.OP_LOAD, pb.OP_STORE, pb.OP_DELETE, pb.OP_STATS) and self._env.job_timeout:
+        elif op in (pb.OP_LOAD, pb.OP_STORE, pb.OP_DELETE) and self._env.job_timeout:
             opened.ctx.deadline = time.monotonic() + self._env.job_timeout
         self._end(self._dispatcher.run(opened.ctx, opened.call))
 
