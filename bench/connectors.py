@@ -201,7 +201,7 @@ def sdks(kvhost: str, go: str, python: str) -> None:
     """Times the connectors that `kvhost new` writes, which both keep copies in memory."""
     heading("The Go SDK")
     for size in 4 * KIB, 64 * KIB, 2 * MIB, 16 * MIB:
-        flags = ("--working-set", min(8192 * size, 128 * MIB), "--rounds", 3)
+        flags = ("--working-set", min(8192 * size, 256 * MIB), "--rounds", 3)
         turns = [[bench(kvhost, {"path": program}, size, *flags) for program in (python, go)] for _ in range(TURNS)]
         report(size, [(ours, transfers(peer)) for ours, peer in turns])
     for language, runs in zip(("Python", "Go"), zip(*turns)):
