@@ -26,7 +26,8 @@
 //
 //  1. It caches the chunks that loads have delivered, and ends the loads that are done.
 //  2. Running requests continue. If blocks run out, the newest is preempted.
-//  3. Requests that hold their hit join the batch.
+//  3. Requests that hold their hit join the batch. A prefill that passed an earlier
+//     request, while that waited for the connector, gets its share only after it.
 //  4. Waiting requests are admitted, first come first served, if they can then finish.
 //     One that waits for the connector is passed over; one that waits for blocks is not.
 //  5. If nobody is left waiting for the engine, requests race their loads with the rest.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -105,8 +106,8 @@ func (t *Tier) loadsTake(d time.Duration) {
 	calls := t.tracker.Flush().Calls
 	t.pass(d)
 	for _, call := range calls {
-		t.tracker.Replied(call.ID, []sdk.Result{{Outcome: sdk.Loaded}}, nil)
-		t.tracker.Copied(call.ID, []bool{true})
+		t.tracker.Replied(call.ID, slices.Repeat([]sdk.Result{{Outcome: sdk.Loaded}}, len(call.Chunks)), nil)
+		t.tracker.Copied(call.ID, slices.Repeat([]bool{true}, len(call.Chunks)))
 	}
 }
 
@@ -125,6 +126,31 @@ func TestASlowStoreMissesUntilAProbeFindsItQuick(t *testing.T) {
 		tier.loadsTake(time.Millisecond)
 		if want := map[config.LoadPolicy]int64{config.LoadAuto: 512}[policy]; !tier.offers() || tier.overtaken != want {
 			t.Errorf("%s: it is not used again, or %d tokens were overtaken", policy, tier.overtaken)
+		}
+	}
+}
+
+// Its first load is too small to show that it can carry any amount in the same time.
+func TestProbesFindTheBandwidthOfAFarStore(t *testing.T) {
+	const latency = 50 * time.Millisecond
+	tier := unconnected(config.Config{})
+	tier.tracker.Up(1<<20, 4)
+	tier.computes512In(10 * time.Millisecond)
+	chunks := make([]transfer.Chunk, 64)
+	for i := range chunks {
+		chunks[i] = transfer.Chunk{Key: sdk.Key{byte(i)}, Position: sdk.Chunks(i), Bytes: rowBytes}
+	}
+	finishLoads := func() {
+		for !tier.tracker.Idle() {
+			tier.loadsTake(latency)
+		}
+		tier.pass(time.Second)
+	}
+	tier.tracker.Probe(chunks[:1])
+	finishLoads()
+	for probes := 0; !tier.worthLoading(chunks); probes++ {
+		if finishLoads(); probes == 5 {
+			t.Fatalf("what takes %v is still thought to take %v", latency, tier.tracker.LastArrival(chunks))
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
@@ -27,66 +29,89 @@ func (s *Scheduler) batchHasRoom() bool {
 	return false
 }
 
-// scheduleHolding starts the requests that have their blocks reserved. One that
-// waits for its load, or for a copy's blocks, does not keep the others waiting.
-func (s *Scheduler) scheduleHolding() {
-	for _, r := range slices.Clone(s.holding) {
-		if !s.batchHasRoom() {
-			return
+// scheduleByArrival gives out the rest of the budget, oldest request first. So waiting
+// for the connector never puts a request behind the whole prefill of one that passed it.
+// One that waits for its load, or for a copy's blocks, does not keep the others waiting.
+func (s *Scheduler) scheduleByArrival(admitting bool) {
+	s.plan.queue.blocked = !admitting
+	admitted := slices.Concat(s.plan.yielding, s.holding)
+	slices.SortFunc(admitted, func(a, b *Request) int { return cmp.Compare(a.chain, b.chain) })
+	for _, r := range admitted {
+		hasRoom := false
+		switch r.State {
+		case Running:
+			s.scheduleWaiting(r.chain)
+			hasRoom = s.plan.budget > 0
+		case Loading, Loaded:
+			hasRoom = admitting && s.batchHasRoom()
 		}
-		if !s.waitsForLoad(r) {
+		if hasRoom && !s.waitsForLoad(r) {
 			s.schedule(r)
 		}
 	}
+	s.scheduleWaiting(math.MaxUint64)
 }
 
-// scheduleWaiting admits requests in order. It passes over one that waits for the
-// connector, but not one that waits for blocks, which would then starve.
-func (s *Scheduler) scheduleWaiting() {
-	loadsAreFull := false
-	lookingUp := 0
-	for i := 0; i < len(s.waiting) && s.batchHasRoom(); {
-		r := s.waiting[i]
-		// Only the front of the queue is looked up: later answers would be stale when used.
-		if lookingUp >= s.limits.MaxNumSeqs && s.needsLookup(r) || s.waitsForLookup(r) {
-			lookingUp++
-			i++
-			continue
-		}
-		if r.isFollowing() || loadsAreFull && r.lookup.offersMore && s.waitsForTurn(r) {
-			i++
+// queueScan is how far a Schedule has come in the waiting queue.
+type queueScan struct {
+	// passed counts the requests that wait for the connector, and lookingUp those
+	// of them that wait for a lookup.
+	passed, lookingUp int
+	loadsAreFull      bool
+	// blocked is set once a request has found no blocks.
+	blocked bool
+}
+
+// scheduleWaiting admits, in order, the requests that arrived before a chain id. It
+// passes over one that waits for the connector, but not one that waits for blocks,
+// which would then starve.
+func (s *Scheduler) scheduleWaiting(before uint64) {
+	scan := &s.plan.queue
+	for !scan.blocked && scan.passed < len(s.waiting) && s.waiting[scan.passed].chain < before && s.batchHasRoom() {
+		r := s.waiting[scan.passed]
+		if s.waitsInQueue(r) {
+			scan.passed++
 			continue
 		}
 		if s.noRoom == (noRoom{r, s.cache.Releases()}) && len(s.running) > 0 {
-			s.plan.contended = true
-			return
+			scan.blocked = true
+			break
 		}
 
 		hit := s.findHit(r)
-		if r.isFollowing() {
-			i++
-			continue
-		}
 		if hit.needsLoad() && !s.mayLoadMore(r) {
-			loadsAreFull = true
+			scan.loadsAreFull = true
 			if s.waitsForTurn(r) {
-				i++
+				scan.passed++
 				continue
 			}
 			hit = s.findHit(r) // It may have given up on loading.
 		}
-		if !s.canFinish(r, hit.tables) {
+		switch {
+		case r.isFollowing():
+			scan.passed++
+		case !s.canFinish(r, hit.tables):
 			s.noRoom = noRoom{r, s.cache.Releases()}
-			s.plan.contended = true
-			return
-		}
-		if !s.admit(r, hit) {
-			return
-		}
-		if !s.waitsForLoad(r) {
+			scan.blocked = true
+		case !s.admit(r, hit):
+			scan.blocked = true
+		case !s.waitsForLoad(r):
 			s.schedule(r)
 		}
 	}
+	s.plan.contended = s.plan.contended || scan.blocked
+}
+
+// waitsInQueue reports whether a request is known to wait for the connector, without
+// working out its hit again.
+func (s *Scheduler) waitsInQueue(r *Request) bool {
+	scan := &s.plan.queue
+	// Only the front of the queue is looked up: later answers would be stale when used.
+	if scan.lookingUp >= s.limits.MaxNumSeqs && s.needsLookup(r) || s.waitsForLookup(r) {
+		scan.lookingUp++
+		return true
+	}
+	return r.isFollowing() || scan.loadsAreFull && r.lookup.offersMore && s.waitsForTurn(r)
 }
 
 // admit reserves a request's blocks and takes its hit, or starts loading that. It

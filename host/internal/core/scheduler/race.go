@@ -60,17 +60,27 @@ func (s *Scheduler) credit(r *Request) time.Duration {
 	return r.wait.credit + s.speed.Time(s.verifiedFrom(r), r.load.to)
 }
 
-// openCredit runs when a request's turn first comes. Its time in the queue is part of C.
+// openCredit runs when a request's turn first comes.
 func (s *Scheduler) openCredit(r *Request) {
 	r.wait.opened = true
 	if !s.races {
 		r.wait.credit = s.jobTimeout
 		return
 	}
-	queued := max(s.tracker.Now().Sub(r.Arrived), 0)
-	cold := queued + s.speed.Time(max(r.lookup.local, r.computed), r.Sequence.Len())
+	cold := s.queueTime(r) + s.computeTime(r)
 	r.wait.credit += cold/waitShare + s.speed.Step()
 	r.wait.overdraft = cold / overdraftShare
+}
+
+// queueTime is the part of C that a request spends behind others: its time in the queue so
+// far, and what the deferred requests ahead of it would take with no connector.
+func (s *Scheduler) queueTime(r *Request) time.Duration {
+	return max(s.tracker.Now().Sub(r.Arrived), 0) + s.plan.deferredWork
+}
+
+// computeTime is the rest of C.
+func (s *Scheduler) computeTime(r *Request) time.Duration {
+	return s.speed.Time(max(r.lookup.local, r.computed), r.Sequence.Len())
 }
 
 // verifiedFrom returns the position from which all the rest of a load has arrived.
@@ -118,9 +128,10 @@ func (s *Scheduler) deferFor(r *Request, least time.Duration) bool {
 	}
 	r.wait.until = s.tracker.Now().Add(credit)
 	s.plan.deferred = append(s.plan.deferred, r)
-	// Later requests must not take the last place, which they could keep for long.
-	if s.races && r.State != Running {
-		s.plan.keepsPlace = true
+	if s.races {
+		s.plan.deferredWork += s.computeTime(r)
+		// Later requests must not take the last place, which they could keep for long.
+		s.plan.keepsPlace = s.plan.keepsPlace || r.State != Running
 	}
 	return true
 }
@@ -157,6 +168,7 @@ func (s *Scheduler) waitsForLoad(r *Request) bool {
 		return true
 	}
 	arrivals := s.forecast(r)
+	workAhead := s.plan.deferredWork
 	if !s.deferFor(r, firstArrival(r.load, arrivals)) {
 		return false
 	}
@@ -167,7 +179,7 @@ func (s *Scheduler) waitsForLoad(r *Request) bool {
 		r.wait.until = transfer.Earlier(r.wait.until, trial)
 		return true
 	}
-	if slices.Max(arrivals) > s.speed.Time(from, s.verifiedFrom(r))/fastRatio && s.meetingPoint(r, from, arrivals) > from {
+	if slices.Max(arrivals) > (workAhead+s.speed.Time(from, s.verifiedFrom(r)))/fastRatio && s.meetingPoint(r, from, arrivals) > from {
 		s.plan.racers = append(s.plan.racers, r)
 	}
 	return true
@@ -207,9 +219,8 @@ func (s *Scheduler) worthLoading(r *Request, h *hit, chunks []transfer.Chunk) bo
 	if !s.races {
 		return true
 	}
-	queued := max(s.tracker.Now().Sub(r.Arrived), 0)
 	computing := s.speed.Time(h.local, h.Position)
-	if s.tracker.FirstArrival(chunks) <= computing+queued/waitShare+s.speed.Step() {
+	if s.tracker.FirstArrival(chunks) <= computing+s.queueTime(r)/waitShare+s.speed.Step() {
 		return true
 	}
 	s.tracker.Judge(chunks, computing)

@@ -66,6 +66,11 @@ type plan struct {
 	// deferred requests could have run, but wait for the connector. racers are those
 	// of them that would gain from compute that nobody else needs.
 	deferred, racers []*Request
+	// deferredWork is how long the deferred requests would take to compute.
+	deferredWork time.Duration
+	// yielding are running prefills that passed an earlier request, and go after it again.
+	yielding []*Request
+	queue    queueScan
 	// keepsPlace is set if a place in the batch is kept for a deferred request.
 	keepsPlace bool
 	// contended is set if a request was left waiting for budget, a place or blocks.

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"slices"
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
@@ -19,10 +20,7 @@ func (s *Scheduler) Schedule() *kv.Step {
 	s.collectLoads()
 	// A step that is short of blocks admits nobody, unless nobody is left running.
 	roomy := s.scheduleRunning()
-	if roomy || len(s.running) == 0 {
-		s.scheduleHolding()
-		s.scheduleWaiting()
-	}
+	s.scheduleByArrival(roomy || len(s.running) == 0)
 	if roomy {
 		s.scheduleRacers()
 	}
@@ -40,6 +38,10 @@ func (s *Scheduler) scheduleRunning() (roomy bool) {
 	roomy = true
 	for i := 0; i < len(s.running) && s.plan.budget > 0; i++ {
 		r := s.running[i]
+		if !r.isDecoding() && s.hasPassedAnother(i) {
+			s.plan.yielding = append(s.plan.yielding, r)
+			continue
+		}
 		if s.waitsForLoad(r) {
 			continue
 		}
@@ -57,6 +59,18 @@ func (s *Scheduler) scheduleRunning() (roomy bool) {
 		}
 	}
 	return roomy
+}
+
+// hasPassedAnother reports whether the i-th running request arrived after one that has
+// yet to be given this step's budget. That happens when one waits for the connector.
+func (s *Scheduler) hasPassedAnother(i int) bool {
+	if !s.connected {
+		return false
+	}
+	chain := s.running[i].chain
+	earlier := func(r *Request) bool { return r.chain < chain && (r.State != Running || !r.isDecoding()) }
+	return slices.ContainsFunc(s.running[i+1:], earlier) || slices.ContainsFunc(s.plan.yielding, earlier) ||
+		slices.ContainsFunc(s.holding, earlier) || slices.ContainsFunc(s.waiting, earlier)
 }
 
 // schedule gives a request its share of the step, if there are blocks for it.

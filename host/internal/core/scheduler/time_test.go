@@ -386,6 +386,83 @@ func TestABusyEngineLeavesAnOnTimeLoadAlone(t *testing.T) {
 	}
 }
 
+// The later request passes while the earlier one waits for its lookup or its load.
+func TestBeingPassedCostsAStepAndNotAPrefill(t *testing.T) {
+	const fullStep = stepTime + 8192*tokenTime
+	c := pacedConfig()
+	r := newRig(t, c, false, 1, 4097)
+	for name, l := range map[string]link{
+		"a quick load": {latency: time.Millisecond}, "a hung load": slowLinks["hung loads"], "a hung lookup": slowLinks["hung lookups"],
+	} {
+		host := r.host(c, l)
+		earlier := host.add(r.prompts[0], 1, kv.Scope{})
+		host.add(distinctPrompt(99, 120_000), 1, kv.Scope{}).MaxLoad = new(sdk.Tokens(0))
+		must(t, host.drain())
+		if took := host.firstToken[earlier]; took > 3*fullStep {
+			t.Errorf("with %s it took %v, of %v cold", name, took, r.cold)
+		}
+	}
+}
+
+func TestABurstOnAFastStoreIsWaitedFor(t *testing.T) {
+	for _, burst := range []struct {
+		count  int
+		tokens sdk.Tokens
+		link   link
+	}{
+		{32, 1025, link{perToken: tokenTime / 20}},
+		{100, longTokens, link{perToken: tokenTime / 100, latency: 20 * time.Millisecond}},
+	} {
+		r := newRig(t, pacedConfig(), false, burst.count, burst.tokens)
+		mean := func(c config.Config) (total time.Duration) {
+			host := r.host(c, burst.link)
+			for _, prompt := range r.prompts {
+				host.add(prompt, 1, kv.Scope{})
+			}
+			must(t, host.drain())
+			for _, took := range host.firstToken {
+				total += took
+			}
+			return total / time.Duration(burst.count)
+		}
+		if auto, waiting := mean(pacedConfig()), mean(always(pacedConfig())); auto > waiting*5/4+stepTime {
+			t.Errorf("%d prompts, %v: a mean of %v, and %v when all are waited for", burst.count, burst.link, auto, waiting)
+		}
+	}
+}
+
+func TestOneStalledStepDoesNotLoosenTheBound(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 3, longTokens)
+	host := r.host(c, link{perToken: 5 * tokenTime})
+	stalled := host.add(distinctPrompt(99, 8000), 1, kv.Scope{})
+	stalled.MaxLoad = new(sdk.Tokens(0))
+	host.scheduler.Complete(host.engine.Run(host.schedule()), 5*time.Second)
+	for prompt := range r.prompts {
+		_, took := r.serve(host, prompt)
+		r.withinBound("after the stall", took)
+	}
+}
+
+func TestFailingLoadsCostNoStores(t *testing.T) {
+	c := always(pacedConfig())
+	r := newRig(t, c, false, 8, 257)
+	host := r.host(c, link{faults: func(c *call) func(int) fault {
+		if c.Op == client.OpLoad {
+			return func(int) fault { return errs }
+		}
+		return honestly
+	}})
+	for prompt := range r.prompts {
+		r.serve(host, prompt)
+	}
+	_, _, err := host.serve(distinctPrompt(99, 257))
+	must(t, errors.Join(err, host.drain()))
+	if counts := host.tracker.Counts; counts.BreakerOpenings == 0 || len(host.store) != 9 {
+		t.Errorf("%d chunks are stored; %+v", len(host.store), counts)
+	}
+}
+
 func (l link) String() string {
 	return fmt.Sprintf("%v a token after %v, queues: %v", l.perToken, l.latency, l.queues)
 }

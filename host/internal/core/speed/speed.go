@@ -25,12 +25,16 @@ const (
 	LeastTokens = 64
 	// fadeTokens is how many new tokens halve the weight of what a bucket has seen.
 	fadeTokens = 2048
+	// mostRise is how many times slower than the estimate one step can count as.
+	mostRise = 1.25
 )
 
 // Engine is an engine's measured speed. The zero value has measured nothing, and
 // says that nothing takes time.
 type Engine struct {
-	step    time.Duration
+	step time.Duration
+	// seen counts the prefill tokens that have been measured.
+	seen    float64
 	prefill [buckets]struct{ tokens, seconds float64 }
 }
 
@@ -67,6 +71,11 @@ func (e *Engine) Observe(step []kv.Work, took time.Duration) {
 }
 
 func (e *Engine) record(index int, tokens, perToken float64) {
+	// One stalled step must not make waiting look cheap. The first few are taken as they come.
+	if known := e.perToken(index); known > 0 && e.seen >= firstBucketTokens {
+		perToken = min(perToken, mostRise*known)
+	}
+	e.seen += tokens
 	bucket := &e.prefill[index]
 	kept := fadeTokens / (fadeTokens + tokens)
 	bucket.tokens = kept*bucket.tokens + tokens
@@ -79,14 +88,7 @@ func (e *Engine) record(index int, tokens, perToken float64) {
 }
 
 // Measured reports whether any prefill has been seen.
-func (e *Engine) Measured() bool {
-	for _, bucket := range e.prefill {
-		if bucket.tokens > 0 {
-			return true
-		}
-	}
-	return false
-}
+func (e *Engine) Measured() bool { return e.seen > 0 }
 
 // Step returns the fixed cost of a step.
 func (e *Engine) Step() time.Duration { return e.step }

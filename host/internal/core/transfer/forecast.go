@@ -57,8 +57,11 @@ func (t *Tracker) outlook(from *source, load *Load) (backlog, earliest time.Dura
 			ahead += j.flight.bytes
 		}
 	}
+	older := true
 	for _, other := range t.loads.active {
-		if other != load && other.wantedBytes <= load.wantedBytes && other.hasUnsent() && t.source(other.Chunks[other.next].Source) == from {
+		older = older && other != load
+		goesFirst := other.wantedBytes < load.wantedBytes || other.wantedBytes == load.wantedBytes && older
+		if goesFirst && other.hasUnsent() && t.source(other.Chunks[other.next].Source) == from {
 			ahead += min(other.wantedBytes, totalBytes(other.Chunks[other.next:]))
 		}
 	}

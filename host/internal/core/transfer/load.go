@@ -11,8 +11,6 @@ import (
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
-const mostProbeChunks = 4
-
 // ChunkState is what has become of one chunk of a load.
 type ChunkState uint8
 
@@ -99,21 +97,29 @@ func (t *Tracker) StartLoad(chunks []Chunk, options LoadOptions) *Load {
 	return load
 }
 
-// Probe measures the source of some chunks by loading a few of them into nothing,
-// unless it is busy or was probed a moment ago. It is how a source that was judged too
-// slow to use gets another chance, without a request waiting for it.
+// Probe measures the source of some chunks by loading a part of them into nothing,
+// unless it is busy or was probed a short while ago. It is how a source that was judged
+// too slow to use gets another chance, without a request waiting for it.
 func (t *Tracker) Probe(chunks []Chunk) {
-	const interval = time.Second
 	from := t.source(chunks[0].Source)
 	if !t.CanLoad() || from.openJobs > 0 || t.now.Before(from.nextProbe) {
 		return
 	}
-	from.nextProbe = t.now.Add(interval)
-	chunks = slices.Clone(chunks[:min(len(chunks), max(t.concurrency-1, 1), mostProbeChunks)])
-	for i := range chunks {
-		chunks[i].Blocks = []kv.Block{kv.NoBlock}
+	// Two rounds of jobs are enough to show that it can go quicker than was thought.
+	enough := 2 * t.roundBytes(from, 0)
+	var probe []Chunk
+	bytes := 0
+	for _, chunk := range chunks {
+		chunk.Blocks = []kv.Block{kv.NoBlock}
+		probe = append(probe, chunk)
+		bytes += chunk.Bytes
+		if bytes >= enough {
+			break
+		}
 	}
-	t.StartLoad(chunks, LoadOptions{})
+	// Probes take about a quarter of a slow link's time.
+	from.nextProbe = t.now.Add(min(max(4*from.transferTime(bytes), time.Second), t.config.JobTimeout))
+	t.StartLoad(probe, LoadOptions{Interval: time.Nanosecond})
 }
 
 // Shared returns a load that has little else to bring but some of these chunks, so
@@ -224,20 +230,26 @@ func (t *Tracker) flushLoads() {
 // share a link end together, so a raced load keeps only one round of them open.
 func (t *Tracker) loadJobBytes(load *Load, from *source) int {
 	const oneChunk = 1
+	// This is how long a short load may find the link taken by a long one.
+	const longestRound = 250 * time.Millisecond
 	if load.options.Interval == 0 {
 		return t.bulkJobBytes(from)
 	}
-	round := t.roundBytes(from, load.options.Interval)
+	round := t.roundBytes(from, min(load.options.Interval, longestRound))
 	if from.bandwidth == 0 {
 		round = load.wantedBytes / 8
 	}
 	switch {
 	case from.openJobs == 0 && load.wantedBytes > round:
 		return oneChunk // By itself, it shows the source's latency.
-	case from.openJobs >= 2 && from.openBytes >= round:
+	case from.openJobs >= 2 && from.openBytes >= round && t.hasOpenJob(load):
 		return 0
 	}
 	return max(t.jobBytes(round), oneChunk)
+}
+
+func (t *Tracker) hasOpenJob(load *Load) bool {
+	return slices.ContainsFunc(t.jobs, func(j *job) bool { return j.load == load && j.stage == sent })
 }
 
 // sendLoadJob sends a load's next chunks from one source, if the window has room.

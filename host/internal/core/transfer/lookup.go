@@ -84,6 +84,8 @@ type lookups struct {
 	missed    map[sdk.Key][]waiter
 	hints     []*Lookup
 	sliceKeys int
+	// lastSource is that of the latest hit, and the guess for a chunk that was just stored.
+	lastSource string
 	// latency is how long a slice has lately taken.
 	latency time.Duration
 	breaker supervise.Breaker
@@ -102,8 +104,10 @@ type waiter struct {
 }
 
 // CanLoad reports whether lookups and loads are worth starting.
-func (t *Tracker) CanLoad() bool {
-	return t.up && !t.paused && t.config.Role.Loads() && !t.lookups.breaker.IsOpen(t.now) && !t.loads.breaker.IsOpen(t.now)
+func (t *Tracker) CanLoad() bool { return t.canLookUp() && !t.loads.breaker.IsOpen(t.now) }
+
+func (t *Tracker) canLookUp() bool {
+	return t.up && !t.paused && t.config.Role.Loads() && !t.lookups.breaker.IsOpen(t.now)
 }
 
 // LookupLatency returns how long the connector has lately taken to answer.
@@ -113,11 +117,15 @@ func (t *Tracker) LookupLatency() time.Duration { return t.lookups.latency }
 // With a chain id, they also go to the connector as that request's eviction hint.
 // The caller must Withdraw the lookup.
 func (t *Tracker) StartLookup(chunks []sdk.Chunk, chain uint64) *Lookup {
+	return t.startLookup(chunks, chain, t.CanLoad())
+}
+
+func (t *Tracker) startLookup(chunks []sdk.Chunk, chain uint64, send bool) *Lookup {
 	lookup := &Lookup{chunks: chunks, answers: make([]sdk.Result, len(chunks)), unanswered: len(chunks), chain: chain}
 	if t.up && chain != 0 && len(chunks) > 0 {
 		t.lookups.hints = append(t.lookups.hints, lookup)
 	}
-	if !t.CanLoad() {
+	if !send {
 		lookup.givenUp = true
 		return lookup
 	}
@@ -167,7 +175,7 @@ func (t *Tracker) retire(key *pendingKey) {
 
 // markStored turns the misses on a key into hits, and answers those who wait for it.
 func (t *Tracker) markStored(key sdk.Key) {
-	hit := sdk.Result{Outcome: sdk.Hit}
+	hit := sdk.Result{Outcome: sdk.Hit, Source: t.lookups.lastSource}
 	for _, w := range t.lookups.missed[key] {
 		w.lookup.answers[w.index] = hit
 	}
@@ -263,7 +271,9 @@ func (t *Tracker) lookupEnded(j *job, results []sdk.Result, err error) {
 }
 
 func (t *Tracker) answer(key *pendingKey, result sdk.Result) {
-	if result.Outcome != sdk.Hit {
+	if result.Outcome == sdk.Hit {
+		t.lookups.lastSource = result.Source
+	} else {
 		result = sdk.Result{Outcome: sdk.Miss}
 	}
 	for _, w := range key.waiters {

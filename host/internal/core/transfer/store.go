@@ -47,7 +47,7 @@ func (t *Tracker) StoreIfAbsent(chain uint64, chunks []Chunk) {
 	for i, chunk := range store.chunks {
 		keys[i] = sdk.Chunk{Key: chunk.Key, Group: chunk.Group, Position: chunk.Position}
 	}
-	store.lookup = t.StartLookup(keys, 0)
+	store.lookup = t.startLookup(keys, 0, t.canLookUp())
 }
 
 func (t *Tracker) queueStore(chain uint64, chunks []Chunk) *waitingStore {
