@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/kvhost/kvhost/host/internal/engine/llama"
 	"github.com/kvhost/kvhost/host/internal/replay/trace"
@@ -13,11 +15,11 @@ import (
 // Workload says which requests to run, and when.
 type Workload struct {
 	// Trace is in any format that docs/replay.md lists. Errors call it TraceName.
-	// Without it or TraceFiles, the workload is the built-in chat.
+	// Without it or TraceDir, the workload is the built-in chat.
 	Trace     io.Reader
 	TraceName string
-	// TraceFiles are the paths of files that make up a trace together, instead of Trace.
-	TraceFiles []string
+	// TraceDir is a directory whose .json and .jsonl files make up a trace together.
+	TraceDir string
 	// Tokenizer is the path of a GGUF model, for a trace of text. Without one, tokens are estimated.
 	Tokenizer string
 	// TokensPerID is how many tokens each of the trace's hash ids covers. If it is
@@ -36,8 +38,10 @@ func (w Workload) open(ctx context.Context, o Options, assume func(string)) (sou
 	if w.Trace != nil {
 		files = append(files, trace.File{Name: w.TraceName, Open: func() (io.ReadCloser, error) { return io.NopCloser(w.Trace), nil }})
 	}
-	for _, path := range w.TraceFiles {
-		files = append(files, trace.File{Name: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }})
+	if w.TraceDir != "" {
+		if files, err = traceFiles(w.TraceDir); err != nil {
+			return nil, nil, inputError{err}
+		}
 	}
 	if files == nil {
 		return trace.Chat(1), func() {}, nil
@@ -52,4 +56,22 @@ func (w Workload) open(ctx context.Context, o Options, assume func(string)) (sou
 	}
 	options.Tokenizer = tokenizer
 	return trace.NewReader(files, options), func() { _ = tokenizer.Close() }, nil
+}
+
+func traceFiles(dir string) (files []trace.File, err error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(entry.Name()), ".gz"))
+		if (extension == ".json" || extension == ".jsonl") && !strings.HasPrefix(entry.Name(), ".") {
+			path := filepath.Join(dir, entry.Name())
+			files = append(files, trace.File{Name: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }})
+		}
+	}
+	if files == nil {
+		return nil, fmt.Errorf("%s: has no .json or .jsonl file", dir)
+	}
+	return files, nil
 }

@@ -35,5 +35,6 @@ bench-sdks: build
 bench-multi: build
 	python3 bench/connectors.py bin/kvhost multi
 
-bench-eviction:
+bench-eviction: build
+	python3 bench/plan.py bin/kvhost eviction $(wildcard $(dir $(TRACE))*.jsonl $(dir $(TRACE))*.jsonl.gz)
 	go test -p 1 -run '^$$' -bench 'Hits|OpenMillion' -benchtime 1x -timeout 30m ./plugins/offloading/...

@@ -13,6 +13,7 @@ bench-time: llama small-model $(TRACE)
 	python3 bench/first_token.py bin/kvhost synthetic docs/first-token.svg
 	python3 bench/first_token.py bin/kvhost saturated "$(TRACE)"
 	python3 bench/first_token.py bin/kvhost llama "$(SMALL_MODEL)"
+	python3 bench/plan.py bin/kvhost live
 
 bench-scaling bench-retention: build $(TRACE)
 	python3 bench/figures.py bin/kvhost "$(TRACE)" $(@:bench-%=%)

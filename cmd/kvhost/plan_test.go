@@ -128,3 +128,24 @@ func TestPlannedTimesAgreeWithFullReplays(t *testing.T) {
 		}
 	}
 }
+
+func TestAdaptiveThroughTheWholeHost(t *testing.T) {
+	for _, c := range []struct {
+		trace, limit, size string
+		// lead is the least by which it must be above the better of the others.
+		lead float64
+	}{
+		{"agents.jsonl.gz", "1200", "512Ki", 0.03},
+		{"mooncake-conversation.jsonl", "1000", "4Mi", -0.01},
+	} {
+		trace, err := os.ReadFile("../../../shared/traces/" + c.trace)
+		if err != nil {
+			t.Skip("the published traces are not in ../shared/traces")
+		}
+		var plan host.PlanReport
+		runForJSON(t, string(trace), &plan, "plan", "--concurrency", "16", "--limit", c.limit, "--sizes", c.size, "--max-model-len", "262144")
+		if hits := plan.Sizes[0].Policies; hits["adaptive"].Ratio < max(hits["lru"].Ratio, hits["arc"].Ratio)+c.lead {
+			t.Errorf("%s: got %+v", c.trace, hits)
+		}
+	}
+}

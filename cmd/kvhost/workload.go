@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -50,9 +48,7 @@ func (w *workloadFlags) open(cmd *cobra.Command, a *app, args []string) (closeTr
 		w.Trace, w.TraceName = cmd.InOrStdin(), "standard input"
 	case isDirectory(args[0]):
 		w.TraceName = args[0]
-		if w.TraceFiles, err = traceFiles(args[0]); err != nil {
-			return nil, inputError{err}
-		}
+		w.TraceDir = args[0]
 	default:
 		file, err := os.Open(args[0])
 		if err != nil {
@@ -67,23 +63,6 @@ func (w *workloadFlags) open(cmd *cobra.Command, a *app, args []string) (closeTr
 func isDirectory(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
-}
-
-func traceFiles(dir string) (paths []string, err error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	for _, entry := range entries {
-		extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(entry.Name()), ".gz"))
-		if (extension == ".json" || extension == ".jsonl") && !strings.HasPrefix(entry.Name(), ".") {
-			paths = append(paths, filepath.Join(dir, entry.Name()))
-		}
-	}
-	if paths == nil {
-		return nil, fmt.Errorf("%s: has no .json or .jsonl file", dir)
-	}
-	return paths, nil
 }
 
 // traceHelp is in the help of both commands.

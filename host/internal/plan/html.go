@@ -22,6 +22,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	}
 	if r.Timing != nil {
 		parts["Verdict"] = r.timeVerdict()
+		parts["Against"] = r.Best == nil
 		parts["Times"] = r.timePlot()
 		parts["Links"] = r.linkPlot()
 		parts["TimeTable"] = r.timeTable()

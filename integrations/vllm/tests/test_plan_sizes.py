@@ -8,7 +8,7 @@ import pytest
 from harness import write_model
 from vllm.config import ModelConfig, ParallelConfig
 from vllm.utils.torch_utils import kv_cache_dtype_str_to_dtype, resolve_kv_cache_dtype_string
-from vllm.v1.kv_cache_interface import DS_MLA_STATE_CONTENT_BYTES, FullAttentionSpec
+from vllm.v1.kv_cache_interface import DS_MLA_STATE_CONTENT_BYTES, AttentionSpec
 
 import kvhost_vllm
 
@@ -34,7 +34,7 @@ def test_attention(tmp_path: Path, gpus: int, kv_dtype: str, quantization: objec
         config.hf_config.quantization_config = quantization
         write_model(tmp_path, **HEADS, quantization_config=quantization)
     parallel = ParallelConfig(tensor_parallel_size=gpus)
-    spec = FullAttentionSpec(
+    spec = AttentionSpec(
         block_size=1,
         num_kv_heads=config.get_num_kv_heads(parallel),
         head_size=config.get_head_size(),
