@@ -42,17 +42,19 @@ type message struct {
 }
 
 type usage struct {
-	PromptTokens     sdk.Tokens `json:"prompt_tokens"`
-	CompletionTokens sdk.Tokens `json:"completion_tokens"`
-	TotalTokens      sdk.Tokens `json:"total_tokens"`
-	Details          struct {
-		CachedTokens sdk.Tokens `json:"cached_tokens"`
-	} `json:"prompt_tokens_details"`
+	PromptTokens     sdk.Tokens     `json:"prompt_tokens"`
+	CompletionTokens sdk.Tokens     `json:"completion_tokens"`
+	TotalTokens      sdk.Tokens     `json:"total_tokens"`
+	Details          *promptDetails `json:"prompt_tokens_details,omitempty"`
+}
+
+type promptDetails struct {
+	CachedTokens sdk.Tokens `json:"cached_tokens"`
 }
 
 func usageOf(r *enginecore.Result) *usage {
 	u := &usage{PromptTokens: r.PromptTokens, CompletionTokens: r.OutputTokens, TotalTokens: r.PromptTokens + r.OutputTokens}
-	u.Details.CachedTokens = r.CachedTokens
+	u.Details = &promptDetails{r.CachedTokens}
 	return u
 }
 
@@ -69,11 +71,15 @@ type reply struct {
 	api    api
 	header answer
 	begun  bool
+	// sent counts the tokens so far, and lastToken is when the latest was drawn.
+	sent      sdk.Tokens
+	lastToken time.Time
+	metrics   *metrics
 }
 
 func (s *Server) newReply(api api, c completion) *reply {
 	prefix, object := api.names(c.stream)
-	return &reply{completion: c, api: api, header: answer{
+	return &reply{completion: c, api: api, metrics: s.metrics, header: answer{
 		ID: prefix + rand.Text(), Object: object, Created: time.Now().Unix(), Choices: []choice{},
 		Model: s.config.Model.Name, SystemFingerprint: "kvhost-" + s.tokenizer.Describe().Name,
 	}}
@@ -90,7 +96,13 @@ func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answe
 		}
 	}
 	for _, piece := range pieces {
-		if text.WriteString(piece.Text); r.tokenIDs {
+		if r.sent > 0 {
+			r.metrics.betweenTokens.Observe(piece.At.Sub(r.lastToken).Seconds())
+		}
+		r.sent++
+		r.lastToken = piece.At
+		text.WriteString(piece.Text)
+		if r.tokenIDs {
 			c.TokenIDs = append(c.TokenIDs, piece.Token)
 		}
 	}
@@ -101,6 +113,10 @@ func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answe
 	a := r.header
 	a.Choices = []choice{c}
 	r.api.fill(&a, text.String(), prompt, r.stream, !r.begun)
+	if r.continuousUsage {
+		a.Usage = usageOf(&enginecore.Result{PromptTokens: sdk.Tokens(len(r.Prompt)), OutputTokens: r.sent})
+		a.Usage.Details = nil // They come with the last event.
+	}
 	r.begun = true
 	return a
 }

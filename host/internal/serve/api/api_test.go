@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
@@ -33,7 +36,9 @@ func TestRefusals(t *testing.T) {
 	for field, want := range map[string]string{
 		`"n": 2`:                            "n: is not supported; leave it out, or use 1",
 		`"logprobs": 0`:                     `"param":"logprobs"`,
-		`"max_token": 5`:                    "max_token: is not supported",
+		`"no_stop_trim": true`:              "no_stop_trim: is not supported",
+		`"min_tokens": 5`:                   "min_tokens: is not supported",
+		`"structured_outputs": {}`:          "structured_outputs: is not supported",
 		`"max_tokens": 0`:                   "max_tokens: 0 is out of range",
 		`"max_tokens": "5"`:                 "max_tokens: must be a whole number",
 		`"max_tokens": 131072`:              "scheduler.max_model_len",
@@ -137,7 +142,7 @@ func TestEndsAreTheSameStreamedOrNot(t *testing.T) {
 			t.Errorf("got %s\nwant %+v", whole.body, c)
 		}
 		got, tokens, finish, usage := h.streamed(request + `, "stream": true, "stream_options": {"include_usage": true}}`)
-		if got != c.text || !slices.Equal(tokens, whole.Choices[0].TokenIDs) || *finish.Choices[0].FinishReason != c.reason || *usage.Usage != *whole.Usage {
+		if got != c.text || !slices.Equal(tokens, whole.Choices[0].TokenIDs) || *finish.Choices[0].FinishReason != c.reason || !reflect.DeepEqual(usage.Usage, whole.Usage) {
 			t.Errorf("streamed %q, %v and %+v\nwant %+v", got, tokens, usage.Usage, c)
 		}
 	}
@@ -175,7 +180,7 @@ func TestLimitsAndTheAPIKey(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(`{"prompt": [[1]], "stop": ["a"], "kv_transfer_params": {"max_load_tokens": 0}, "n": 1}`)
 	f.Add(`{"messages": [{"role": "user", "content": [{"type": "text", "text": "a"}]}, null], "top_p": 1}`)
-	s := &Server{config: config.Default(), tokenizer: synthetic.Tokenizer{}}
+	s := &Server{config: config.Default(), tokenizer: synthetic.Tokenizer{}, logger: hclog.NewNullLogger()}
 	f.Fuzz(func(t *testing.T, body string) {
 		for _, api := range []api{textAPI{}, chatAPI{}} {
 			c, err := s.parse(api, []byte(body))

@@ -133,7 +133,7 @@ func readMessage(f *fields) engine.Message {
 		}
 		m.Content = strings.Join(texts, "\n")
 	}
-	f.finish(map[string][]string{"tool_calls": {"[]"}, "annotations": {"[]"}, "reasoning_content": {`""`}})
+	f.finish(unsupportedInMessage)
 	return m
 }
 

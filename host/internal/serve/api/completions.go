@@ -10,17 +10,9 @@ import (
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 )
 
-func (s *Server) completions(api api) func(http.ResponseWriter, *http.Request) error {
+func (s *Server) completions(api api) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		arrived := time.Now()
-		select {
-		case s.places <- struct{}{}:
-			defer func() { <-s.places }()
-		default:
-			w.Header().Set("Retry-After", "1")
-			return refuse(http.StatusTooManyRequests, "queue_full",
-				"the server has its limit of %d requests (scheduler.max_num_seqs and server.max_queued); try again later", cap(s.places))
-		}
 		body, err := s.readBody(w, r)
 		if err != nil {
 			return err

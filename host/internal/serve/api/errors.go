@@ -47,8 +47,8 @@ func badParam(param, format string, values ...any) *apiError {
 	return e
 }
 
-func unsupported(param, mend string) *apiError {
-	e := badParam(param, "is not supported; %s", mend)
+func unsupported(param, fix string) *apiError {
+	e := badParam(param, "is not supported; %s", fix)
 	e.Code = "unsupported_parameter"
 	return e
 }

@@ -6,19 +6,22 @@ import (
 	"maps"
 	"net/http"
 	"reflect"
+	"regexp"
 	"slices"
 )
 
 // fields is a JSON object that is read key by key, so that whatever nobody has
-// taken can be refused. A null counts as absent. The first problem is kept.
+// taken can be refused or ignored. A null counts as absent. The first problem is kept.
 type fields struct {
 	path    string
 	values  map[string]json.RawMessage
 	problem *error
+	// unknown collects the keys that were ignored, here and in nested objects.
+	unknown *[]string
 }
 
 func parseFields(body []byte) (*fields, error) {
-	f := &fields{problem: new(error)}
+	f := &fields{problem: new(error), unknown: new([]string)}
 	body = bytes.TrimPrefix(body, []byte("\ufeff"))
 	if err := json.Unmarshal(body, &f.values); err != nil || f.values == nil {
 		reason := "it is another kind of value"
@@ -46,7 +49,8 @@ func (f *fields) check(ok bool, key, format string, values ...any) {
 // raw takes a key's value; nil if it has none.
 func (f *fields) raw(key string) json.RawMessage {
 	value := f.values[key]
-	if delete(f.values, key); string(value) == "null" {
+	delete(f.values, key)
+	if string(value) == "null" {
 		return nil
 	}
 	return value
@@ -73,20 +77,24 @@ func (f *fields) flag(key string) (set bool) {
 func (f *fields) object(key string) *fields { return f.nested(key, f.raw(key)) }
 
 func (f *fields) nested(name string, value json.RawMessage) *fields {
-	inner := &fields{path: f.path + name + ".", problem: f.problem}
+	inner := &fields{path: f.path + name + ".", problem: f.problem, unknown: f.unknown}
 	f.check(value == nil || json.Unmarshal(value, &inner.values) == nil, name, "must be an object")
 	return inner
 }
 
-// finish refuses the keys that are left, but for those whose value asks for
-// nothing. neutral lists such values as JSON, by key.
-func (f *fields) finish(neutral map[string][]string) {
+// finish takes the keys that are left. One that is in the table of unsupported keys is
+// refused unless its value asks for nothing, and any other is ignored.
+func (f *fields) finish(unsupported map[string][]string) {
 	for _, key := range slices.Sorted(maps.Keys(f.values)) {
-		if f.only(key, neutral[key]...); *f.problem != nil {
-			return
+		if neutral, known := unsupported[key]; known {
+			f.only(key, neutral...)
+		} else if f.raw(key) != nil {
+			*f.unknown = append(*f.unknown, listIndex.ReplaceAllString(f.path, "[]")+key)
 		}
 	}
 }
+
+var listIndex = regexp.MustCompile(`\[\d+\]`)
 
 // only refuses a key unless it is absent or has one of the values.
 func (f *fields) only(key string, values ...string) {
@@ -94,11 +102,11 @@ func (f *fields) only(key string, values ...string) {
 	if value == nil || slices.ContainsFunc(values, func(text string) bool { return sameJSON(value, text) }) {
 		return
 	}
-	mend := "leave it out"
+	fix := "leave it out"
 	if len(values) > 0 {
-		mend += ", or use " + values[0]
+		fix += ", or use " + values[0]
 	}
-	f.fail(unsupported(f.path+key, mend))
+	f.fail(unsupported(f.path+key, fix))
 }
 
 func sameJSON(value json.RawMessage, text string) bool {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -28,8 +29,9 @@ type metrics struct {
 	// connector is nil without one.
 	connector prometheus.Labels
 
-	firstToken, queueTime, latency prometheus.Histogram
-	prefill, decode, perToken      prometheus.Histogram
+	firstToken, queueTime, latency            prometheus.Histogram
+	prefill, decode, perToken                 prometheus.Histogram
+	betweenTokens, promptTokens, outputTokens prometheus.Histogram
 	// transferTime is for loads and stores, if there is a connector.
 	transferTime              map[client.Op]prometheus.Counter
 	successes, errors, chunks *prometheus.CounterVec
@@ -54,6 +56,14 @@ func newMetrics(c config.Config) *metrics {
 	m.prefill = histogram("vllm:request_prefill_time_seconds", "Time from a request's first step to its first token.")
 	m.decode = histogram("vllm:request_decode_time_seconds", "Time from a request's first token to its last.")
 	m.perToken = histogram("vllm:request_time_per_output_token_seconds", "A request's mean time between tokens.")
+	m.betweenTokens = histogram("vllm:inter_token_latency_seconds", "Time from one token of a request to the next.")
+	tokens := prometheus.ExponentialBuckets(1, 2, 21)
+	m.promptTokens = factory.NewHistogram(prometheus.HistogramOpts{Name: "vllm:request_prompt_tokens", Help: "A request's prompt tokens.", Buckets: tokens})
+	m.outputTokens = factory.NewHistogram(prometheus.HistogramOpts{Name: "vllm:request_generation_tokens", Help: "A request's output tokens.", Buckets: tokens})
+	// Routers read the size of the prefix cache from these labels, under vLLM's names.
+	factory.NewGauge(prometheus.GaugeOpts{Name: "vllm:cache_config_info", Help: "The prefix cache's settings.", ConstLabels: prometheus.Labels{
+		"block_size": fmt.Sprint(c.Cache.BlockTokens), "num_gpu_blocks": fmt.Sprint(c.Cache.Blocks), "enable_prefix_caching": "True",
+	}}).Set(1)
 	if m.connector != nil {
 		m.transferTime = map[client.Op]prometheus.Counter{}
 		for _, op := range []client.Op{client.OpLoad, client.OpStore} {
@@ -86,6 +96,8 @@ func (m *metrics) observeRequest(arrived time.Time, r *enginecore.Result) {
 	if m.decode.Observe(decode); r.OutputTokens > 1 {
 		m.perToken.Observe(decode / float64(r.OutputTokens-1))
 	}
+	m.promptTokens.Observe(float64(r.PromptTokens))
+	m.outputTokens.Observe(float64(r.OutputTokens))
 	m.successes.WithLabelValues(finishReason(r)).Inc()
 }
 

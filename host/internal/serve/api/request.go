@@ -18,55 +18,69 @@ const (
 	maxCount       = 1<<31 - 1
 )
 
-// neutral lists parameters that we do not implement, with the values that ask for
-// what we do anyway. Many clients send these unasked.
-var neutral = map[string][]string{
-	"n": {"1"}, "best_of": {"1"}, "use_beam_search": {"false"}, "echo": {"false"}, "suffix": {`""`},
-	"frequency_penalty": {"0"}, "presence_penalty": {"0"}, "repetition_penalty": {"1"}, "logit_bias": {"{}"},
-	"length_penalty": {"1"}, "min_p": {"0"}, "min_tokens": {"0"}, "stop_token_ids": {"[]"},
-	"logprobs": {"false"}, "top_logprobs": {"0"}, "include_stop_str_in_output": {"false"},
-	"skip_special_tokens": {"true"}, "add_generation_prompt": {"true"}, "priority": {"0"},
-	"tools": {"[]"}, "tool_choice": {`"none"`, `"auto"`}, "parallel_tool_calls": {"true", "false"},
-	"response_format": {`{"type": "text"}`}, "modalities": {`["text"]`}, "store": {"false"},
-	"functions": {"[]"}, "service_tier": {`"auto"`, `"default"`}, "continue_final_message": {"false"}, "cache_prompt": {"true"},
-}
-
-// labels name a request, or hint at caching that happens anyway.
-var labels = []string{"user", "metadata", "request_id", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"}
-
 // completion is a checked request, and how its answer is to be sent.
 type completion struct {
 	enginecore.Request
-	stream, streamUsage, tokenIDs bool
+	stream, tokenIDs bool
+	// A stream has its usage at the end, and with continuousUsage in every event too.
+	streamUsage, continuousUsage bool
 }
 
-func (s *Server) parse(api api, body []byte) (c completion, err error) {
+// readFields reads a request's body, and has read take the fields that its route knows.
+func (s *Server) readFields(w http.ResponseWriter, r *http.Request, read func(*fields)) error {
+	body, err := s.readBody(w, r)
+	if err != nil {
+		return err
+	}
+	return s.parseFields(body, read)
+}
+
+func (s *Server) parseFields(body []byte, read func(*fields)) error {
 	f, err := parseFields(body)
 	if err != nil {
-		return c, err
+		return err
 	}
 	if err := s.checkModel(f.text("model")); err != nil {
-		return c, err
+		return err
 	}
-	api.read(f, s.tokenizer, &c.Request)
-	c.Sampling, c.Stop = readSampling(f, s.tokenizer.Describe()), readStops(f)
-	c.IgnoreEOS, c.tokenIDs, c.stream = f.flag("ignore_eos"), f.flag("return_token_ids"), f.flag("stream")
-	// An empty salt is more likely a tenant's missing name than a wish to share.
-	salted := f.take("cache_salt", "a string", &c.Salt)
-	f.check(!salted || c.Salt != "", "cache_salt", "must not be empty")
-
-	options := f.object("stream_options")
-	c.streamUsage = options.flag("include_usage")
-	options.finish(map[string][]string{"continuous_usage_stats": {"false"}, "include_obfuscation": {"false"}})
-	transfer := f.object("kv_transfer_params")
-	c.MaxLoad, c.MaxOffload = readCount(transfer, "max_load_tokens", 0), readCount(transfer, "max_offload_tokens", 0)
-	transfer.finish(nil)
-
+	read(f)
 	for _, key := range labels {
 		f.raw(key)
 	}
-	f.finish(neutral)
-	return c, *f.problem
+	f.finish(unsupportedInRequest)
+	s.logUnknown(*f.unknown)
+	return *f.problem
+}
+
+func (s *Server) parse(api api, body []byte) (c completion, err error) {
+	err = s.parseFields(body, func(f *fields) { c = s.readCompletion(api, f) })
+	return c, err
+}
+
+func (s *Server) readCompletion(api api, f *fields) (c completion) {
+	api.read(f, s.tokenizer, &c.Request)
+	c.Sampling = readSampling(f, s.tokenizer.Describe())
+	c.Stop = readStops(f)
+	c.IgnoreEOS = f.flag("ignore_eos")
+	c.tokenIDs = f.flag("return_token_ids")
+	c.stream = f.flag("stream")
+	// An empty salt is more likely a tenant's missing name than a wish to share.
+	salted := f.take("cache_salt", "a string", &c.Salt)
+	f.check(!salted || c.Salt != "", "cache_salt", "must not be empty")
+	// No token is ever kept from being drawn, so only a minimum that is met anyway will do.
+	if least := readCount(f, "min_tokens", 0); least != nil && *least > 1 && (!c.IgnoreEOS || len(c.Stop) > 0 || *least > c.MaxTokens) {
+		f.fail(unsupported("min_tokens", "leave it out, or use it with ignore_eos, no stop and as many max_tokens"))
+	}
+
+	options := f.object("stream_options")
+	c.streamUsage = options.flag("include_usage")
+	c.continuousUsage = options.flag("continuous_usage_stats") && c.streamUsage
+	options.finish(unsupportedInStreamOptions)
+	transfer := f.object("kv_transfer_params")
+	c.MaxLoad = readCount(transfer, "max_load_tokens", 0)
+	c.MaxOffload = readCount(transfer, "max_offload_tokens", 0)
+	transfer.finish(unsupportedInTransfer)
+	return c
 }
 
 func (s *Server) checkModel(name string) error {

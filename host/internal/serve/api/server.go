@@ -37,9 +37,10 @@ type Server struct {
 	core      *enginecore.Core
 	metrics   *metrics
 	started   time.Time
+	unknown   unknownFields
 	// recorder is nil unless the traffic is recorded.
 	recorder *trace.Recorder
-	// places holds a token for each completion, from before its body is read.
+	// places holds a token for each request that is queued.
 	places chan struct{}
 }
 
@@ -93,18 +94,22 @@ func shutDown(web *http.Server, timeout time.Duration) (drained bool) {
 	return web.Shutdown(ctx) == nil
 }
 
+type handler = func(http.ResponseWriter, *http.Request) error
+
 type route struct {
 	method string
 	// open routes need no API key.
 	open   bool
-	handle func(http.ResponseWriter, *http.Request) error
+	handle handler
 }
 
 // handler routes by itself, since every refusal must have OpenAI's shape.
 func (s *Server) handler() http.Handler {
 	routes := map[string]route{
-		"/v1/completions":      {http.MethodPost, false, s.completions(textAPI{})},
-		"/v1/chat/completions": {http.MethodPost, false, s.completions(chatAPI{})},
+		"/v1/completions":      {http.MethodPost, false, s.queued(s.completions(textAPI{}))},
+		"/v1/chat/completions": {http.MethodPost, false, s.queued(s.completions(chatAPI{}))},
+		"/tokenize":            {http.MethodPost, false, s.queued(s.tokenize)},
+		"/detokenize":          {http.MethodPost, false, s.queued(s.detokenize)},
 		"/v1/models":           {http.MethodGet, false, s.models},
 		modelPrefix:            {http.MethodGet, false, s.model},
 		"/reset_prefix_cache":  {http.MethodPost, false, s.reset},
@@ -113,6 +118,9 @@ func (s *Server) handler() http.Handler {
 		"/metrics":             {http.MethodGet, true, s.metrics.handler(s.core, s.logger)},
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if id := r.Header.Get("X-Request-Id"); id != "" {
+			w.Header().Set("X-Request-Id", id)
+		}
 		path := r.URL.Path
 		if strings.HasPrefix(path, modelPrefix) {
 			path = modelPrefix
@@ -136,6 +144,21 @@ func (s *Server) handler() http.Handler {
 			writeJSON(w, refusal.status, errorBody{refusal})
 		}
 	})
+}
+
+// queued bounds the requests that have a body in memory, from before it is read.
+func (s *Server) queued(handle handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		select {
+		case s.places <- struct{}{}:
+			defer func() { <-s.places }()
+			return handle(w, r)
+		default:
+			w.Header().Set("Retry-After", "1")
+			return refuse(http.StatusTooManyRequests, "queue_full",
+				"the server has its limit of %d requests (scheduler.max_num_seqs and server.max_queued); try again later", cap(s.places))
+		}
+	}
 }
 
 func (s *Server) authorized(r *http.Request) bool {

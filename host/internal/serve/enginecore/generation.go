@@ -33,6 +33,7 @@ type Request struct {
 type Piece struct {
 	Token kv.Token
 	Text  string
+	At    time.Time
 }
 
 // Result is how a generation ended.
@@ -139,7 +140,7 @@ func (g *Generation) sampled(tokenizer engine.Tokenizer) (stop bool) {
 	text, ends := tokenizer.Piece(token)
 	text, matched := g.text.push(text)
 	g.result.Stopped = matched || ends && !g.ignoreEOS
-	g.notify(func() { g.pieces = append(g.pieces, Piece{token, text}) })
+	g.notify(func() { g.pieces = append(g.pieces, Piece{token, text, g.result.LastToken}) })
 	return g.result.Stopped
 }
 
