@@ -121,7 +121,7 @@ var remoteBugs = []remoteBug{
 		}
 	}},
 	{"goes on with a cancelled load", "cancel/loads", "C19", "a write at offset", abandons(20 * time.Millisecond)},
-	{"goes on with a cancelled store", "cancel/stores", "C9", "filler", abandons(20 * time.Millisecond)},
+	{"goes on with a cancelled store", "cancel/stores", "C9", "the bytes that were stored", abandons(20 * time.Millisecond)},
 	{"ignores cancellation", "cancel/grace", "C9", "would have killed", func(r *remote) {
 		r.Latency = 10 * time.Millisecond
 		r.roundTrip = func(context.Context) error { return r.wait(context.Background()) }
