@@ -129,8 +129,10 @@ type Llama struct {
 type Server struct {
 	Listen string
 	// APIKey, if not empty, is the bearer token that clients must send.
-	APIKey  string
-	MaxBody sdk.Size
+	APIKey string
+	// AdminKey, if not empty, is the one bearer token that may reset, reload and purge.
+	AdminKey string
+	MaxBody  sdk.Size
 	// MaxQueued is how many requests are accepted beyond Scheduler.MaxNumSeqs.
 	MaxQueued int
 	// DrainTimeout is how long requests may go on after a signal to stop.

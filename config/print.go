@@ -106,12 +106,15 @@ func (c Config) printableLlama() any {
 	}{llamaSettings{Path: sdk.Path(l.Path), Threads: l.Threads, GPULayers: l.GPULayers, KVType: l.KVType}, l.StartTimeout.String(), l.StepTimeout.String()}
 }
 
-// hiddenKey is printed in place of the API key.
+// hiddenKey is printed in place of the API key and the admin key.
 const hiddenKey = "(secret)"
 
 func (s Server) printable() any {
 	if s.APIKey != "" {
 		s.APIKey = hiddenKey
+	}
+	if s.AdminKey != "" {
+		s.AdminKey = hiddenKey
 	}
 	return struct {
 		serverSettings

@@ -75,6 +75,7 @@ type llamaSettings struct {
 type serverSettings struct {
 	Listen       string        `json:"listen"`
 	APIKey       string        `json:"api_key"`
+	AdminKey     string        `json:"admin_key"`
 	MaxBody      sdk.Size      `json:"max_body"`
 	MaxQueued    int           `json:"max_queued"`
 	DrainTimeout time.Duration `json:"drain_timeout"`

@@ -173,8 +173,14 @@ func (v *validator) server(s Server) {
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 		v.fail("server.listen", "%q is not an address; write HOST:PORT, such as 127.0.0.1:8000", s.Listen)
 	}
+	const placeholder = "is the placeholder that kvhost check prints; give the key itself"
 	if s.APIKey == hiddenKey {
-		v.fail("server.api_key", "is the placeholder that kvhost check prints; give the key itself")
+		v.fail("server.api_key", placeholder)
+	}
+	if s.AdminKey == hiddenKey {
+		v.fail("server.admin_key", placeholder)
+	} else if s.AdminKey != "" && s.AdminKey == s.APIKey {
+		v.fail("server.admin_key", "is the same as server.api_key, so every client would have it; choose another")
 	}
 	inRange(v, "server.max_body", s.MaxBody, 1, maxBodyBytes)
 	inRange(v, "server.max_queued", s.MaxQueued, 0, maxQueued)

@@ -53,6 +53,7 @@ llama:                          # the engine for model.path
 server:                         # kvhost serve
   listen: 127.0.0.1:8000
   api_key: ""                   # such as ${env:API_KEY}; empty lets everyone in
+  admin_key: ""                 # for reset, reload and purge; empty lets every client
   max_body: 16MiB
   max_queued: 1024              # requests accepted beyond max_num_seqs
   drain_timeout: 20s

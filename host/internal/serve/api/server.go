@@ -4,8 +4,6 @@ package api
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"net"
 	"net/http"
@@ -98,24 +96,23 @@ type handler = func(http.ResponseWriter, *http.Request) error
 
 type route struct {
 	method string
-	// open routes need no API key.
-	open   bool
+	access access
 	handle handler
 }
 
 // handler routes by itself, since every refusal must have OpenAI's shape.
 func (s *Server) handler() http.Handler {
 	routes := map[string]route{
-		"/v1/completions":      {http.MethodPost, false, s.queued(s.completions(textAPI{}))},
-		"/v1/chat/completions": {http.MethodPost, false, s.queued(s.completions(chatAPI{}))},
-		"/tokenize":            {http.MethodPost, false, s.queued(s.tokenize)},
-		"/detokenize":          {http.MethodPost, false, s.queued(s.detokenize)},
-		"/v1/models":           {http.MethodGet, false, s.models},
-		modelPrefix:            {http.MethodGet, false, s.model},
-		"/reset_prefix_cache":  {http.MethodPost, false, s.reset},
-		"/status":              {http.MethodGet, false, s.status},
-		"/health":              {http.MethodGet, true, s.health},
-		"/metrics":             {http.MethodGet, true, s.metrics.handler(s.core, s.logger)},
+		"/v1/completions":      {http.MethodPost, clients, s.queued(s.completions(textAPI{}))},
+		"/v1/chat/completions": {http.MethodPost, clients, s.queued(s.completions(chatAPI{}))},
+		"/tokenize":            {http.MethodPost, clients, s.queued(s.tokenize)},
+		"/detokenize":          {http.MethodPost, clients, s.queued(s.detokenize)},
+		"/v1/models":           {http.MethodGet, clients, s.models},
+		modelPrefix:            {http.MethodGet, clients, s.model},
+		"/reset_prefix_cache":  {http.MethodPost, admins, s.reset},
+		"/status":              {http.MethodGet, clients, s.status},
+		"/health":              {http.MethodGet, anyone, s.health},
+		"/metrics":             {http.MethodGet, anyone, s.metrics.handler(s.core, s.logger)},
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if id := r.Header.Get("X-Request-Id"); id != "" {
@@ -125,11 +122,10 @@ func (s *Server) handler() http.Handler {
 		if strings.HasPrefix(path, modelPrefix) {
 			path = modelPrefix
 		}
-		var err error
-		switch route, found := routes[path]; {
-		case !route.open && !s.authorized(r):
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			err = refuse(http.StatusUnauthorized, "invalid_api_key", "send the server's API key as Authorization: Bearer KEY")
+		route, found := routes[path]
+		err := route.access.check(w, r, s.config.Server)
+		switch {
+		case err != nil:
 		case !found:
 			err = refuse(http.StatusNotFound, "unknown_url", "there is no route %q", r.URL.Path)
 		case r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet):
@@ -159,13 +155,4 @@ func (s *Server) queued(handle handler) handler {
 				"the server has its limit of %d requests (scheduler.max_num_seqs and server.max_queued); try again later", cap(s.places))
 		}
 	}
-}
-
-func (s *Server) authorized(r *http.Request) bool {
-	if s.config.Server.APIKey == "" {
-		return true
-	}
-	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given, want := sha256.Sum256([]byte(key)), sha256.Sum256([]byte(s.config.Server.APIKey))
-	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], want[:]) == 1
 }
