@@ -1,0 +1,31 @@
+//go:build fleet
+
+package fleettest
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"testing"
+)
+
+// The programs that mk/fleet.mk installs.
+var (
+	kvhost       = os.Getenv("FLEET_KVHOST")
+	vllmRouter   = os.Getenv("FLEET_ROUTER")
+	mooncakeVenv = os.Getenv("MOONCAKE_VENV")
+)
+
+func TestMain(m *testing.M) {
+	// Some of those programs listen on every interface.
+	links, err := net.Interfaces()
+	exposed := slices.ContainsFunc(links, func(link net.Interface) bool {
+		return link.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp
+	})
+	if kvhost == "" || exposed || err != nil {
+		fmt.Fprintln(os.Stderr, "Run `make test-fleet`: these tests need outside programs and a network of their own.")
+		os.Exit(1)
+	}
+	m.Run()
+}
