@@ -58,7 +58,7 @@ func startMooncake(t *testing.T) (*process, object) {
 	script, err := filepath.Abs("../../../plugins/mooncake/local-store.sh")
 	must(t, err)
 	port := nextPort()
-	store := start(t, script, mooncakeVenv, port, "512MB")
+	store := start(t, script, mooncakeVenv, port, "2GB")
 	store.await("Mooncake to be up", func() bool { return strings.Contains(store.output(), "Mooncake is up") })
 	return store, connector("mooncake", object{
 		"master_server_address": "127.0.0.1:" + port,

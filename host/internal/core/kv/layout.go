@@ -17,8 +17,9 @@ type Layout struct {
 	// HitAlignment is the spacing of the positions at which a request can resume.
 	HitAlignment sdk.Tokens
 	Retention    sdk.Retention
-	// KeepsTails is set if a prompt's tail inside a chunk is worth keeping: a
-	// recurrent state cannot be recovered from an earlier or a later one.
+	// KeepsTails is set if a prompt's tail, the part inside its last chunk, is worth
+	// storing: a recurrent state cannot be recovered from an earlier or a later one,
+	// and a real model takes long over even a few tokens.
 	KeepsTails bool
 
 	hashTokens sdk.Tokens
@@ -44,6 +45,7 @@ type Group struct {
 // NewLayout derives the layout from a validated configuration.
 func NewLayout(c config.Config) *Layout {
 	l := &Layout{ChunkTokens: c.Cache.ChunkTokens, Retention: c.Cache.Retention, HitAlignment: 1, root: rootDigest(c)}
+	l.KeepsTails = c.Model.Path != ""
 	for _, g := range c.Model.Groups {
 		block := g.BlockTokens
 		if g.Kind == sdk.Recurrent {
@@ -108,15 +110,12 @@ func (g *Group) Peak(n sdk.Tokens) sdk.Blocks {
 	return min(g.Covering(n), g.peak)
 }
 
-// Tail returns the position inside a chunk at which a prompt of this length is
-// stored, or 0 if there is none.
-func (l *Layout) Tail(prompt sdk.Tokens) sdk.Tokens {
-	tail := RoundDown(prompt-1, l.HitAlignment)
-	if !l.KeepsTails || tail%l.ChunkTokens == 0 {
-		return 0
-	}
-	return tail
-}
+// LongestHit returns the furthest position at which a sequence of n tokens can resume.
+// Its last token is always computed.
+func (l *Layout) LongestHit(n sdk.Tokens) sdk.Tokens { return RoundDown(n-1, l.HitAlignment) }
+
+// IsTail reports whether a position lies inside a chunk.
+func (l *Layout) IsTail(position sdk.Tokens) bool { return position%l.ChunkTokens != 0 }
 
 // ChunkOf returns the chunk that holds the token just before a position.
 func (l *Layout) ChunkOf(end sdk.Tokens) sdk.Chunks { return sdk.Chunks((end - 1) / l.ChunkTokens) }

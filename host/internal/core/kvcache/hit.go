@@ -26,7 +26,7 @@ func (m *Manager) LongestHit(sequence *kv.Sequence, computed sdk.Tokens, externa
 		return external != nil && external(group, i) || m.Find(sequence, group, i) != kv.NoBlock
 	}
 	alignment := m.layout.HitAlignment
-	position := kv.RoundDown(sequence.Len()-1, alignment)
+	position := m.layout.LongestHit(sequence.Len())
 	var sharedPrefix sdk.Tokens
 
 	// A full group that can resume at a position can resume at every earlier one.

@@ -133,6 +133,9 @@ func (w *world) auditEnd() error {
 		if r.State == scheduler.Finished && sdk.Tokens(len(r.Output())) != r.MaxTokens || r.LocalHit+r.ExternalHit >= r.PromptTokens {
 			return fmt.Errorf("request %d: %d tokens out, hits %d+%d of %d", i, len(r.Output()), r.LocalHit, r.ExternalHit, r.PromptTokens)
 		}
+		if !r.Receipt.Done() {
+			return fmt.Errorf("request %d still waits for its stores", i)
+		}
 		if len(r.Output()) == 0 {
 			continue
 		}

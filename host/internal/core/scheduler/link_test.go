@@ -38,6 +38,8 @@ type timed struct {
 	known      map[*call]bool
 	firstToken map[*scheduler.Request]time.Duration
 	restartAt  time.Time
+	// handOff is the part of the requests that serve adds.
+	handOff scheduler.HandOff
 }
 
 func newTimed(w *world, l link) *timed {
@@ -46,7 +48,7 @@ func newTimed(w *world, l link) *timed {
 
 // serve adds a request, runs until it has ended, and returns it with its time to first token.
 func (t *timed) serve(prompt []kv.Token) (*scheduler.Request, time.Duration, error) {
-	r := t.add(prompt, 1, kv.Scope{})
+	r := t.addAs(t.handOff, prompt, 1, kv.Scope{})
 	err := t.runWhile(func() bool { return r.State < scheduler.Finished })
 	return r, t.firstToken[r], err
 }

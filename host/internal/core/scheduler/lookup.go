@@ -11,8 +11,8 @@ import (
 // lookup is what a request has asked the connector. Its keys come in rows: one row
 // for each position, with a key for each group.
 type lookup struct {
-	// chunks has a row for each of the whole chunks, and then one for the request's
-	// own tail. It covers what is cached locally too, to learn what needs storing,
+	// chunks has a row for each of the whole chunks, and then for each of the request's
+	// own tails. It covers what is cached locally too, to learn what needs storing,
 	// and ignores retention, since others kept other boundaries.
 	chunks *transfer.Lookup
 	whole  sdk.Chunks
@@ -60,7 +60,7 @@ func (s *Scheduler) lookedUp(r *Request) bool {
 	if !k.chunks.Done() && !s.missesBeyondLocal(r) {
 		return false
 	}
-	if k.tails == nil && s.layout.KeepsTails {
+	if k.tails == nil && s.keepsTails(r) {
 		s.lookUpTails(r)
 	}
 	k.ready = k.tails.Done()
@@ -73,8 +73,8 @@ func (s *Scheduler) needsLookup(r *Request) bool {
 }
 
 func (s *Scheduler) longestPossibleHit(r *Request) sdk.Tokens {
-	longest := kv.RoundDown(r.Sequence.Len()-1, s.layout.HitAlignment)
-	if s.layout.KeepsTails {
+	longest := s.layout.LongestHit(r.Sequence.Len())
+	if s.keepsTails(r) {
 		return longest
 	}
 	return min(longest, kv.RoundDown(r.Sequence.Len(), s.layout.ChunkTokens))
@@ -97,11 +97,11 @@ func (s *Scheduler) missesBeyondLocal(r *Request) bool {
 
 func (s *Scheduler) lookUpChunks(r *Request) {
 	whole := s.layout.WholeChunks(r.Sequence.Len())
-	keys := make([]sdk.Chunk, 0, int(whole+1)*len(s.layout.Groups))
+	keys := make([]sdk.Chunk, 0, (int(whole)+len(r.tails))*len(s.layout.Groups))
 	for chunk := range whole {
 		keys = s.appendRow(keys, r, s.layout.ChunkEnd(chunk))
 	}
-	if tail := s.layout.Tail(r.PromptTokens); tail != 0 {
+	for _, tail := range r.tails {
 		keys = s.appendRow(keys, r, tail)
 	}
 	var hint uint64
@@ -119,7 +119,7 @@ func (s *Scheduler) lookUpTails(r *Request) {
 	var keys []sdk.Chunk
 	alignment := s.layout.HitAlignment
 	end := s.externalHit(r, anySource).Position + alignment
-	for ; end < r.Sequence.Len() && end%s.layout.ChunkTokens != 0; end += alignment {
+	for ; end < r.Sequence.Len() && s.layout.IsTail(end); end += alignment {
 		keys = s.appendRow(keys, r, end)
 		r.lookup.tailEnds = append(r.lookup.tailEnds, end)
 	}

@@ -26,6 +26,8 @@ import (
 // engine, and the forecast says that waiting is not clearly quicker, it races: it
 // computes up to where it should meet its load.
 //
+// The decoder of a hand-off has its HandOffTimeout as further credit, and does not race.
+//
 // Under load_policy: always, the credit is the job timeout and only limits the waits
 // for a lookup and for a turn to load. The tracker ends the load itself.
 const (
@@ -66,6 +68,9 @@ func (s *Scheduler) openCredit(r *Request) {
 	if !s.races {
 		r.wait.credit = s.jobTimeout
 		return
+	}
+	if r.HandOff == Decoder {
+		r.wait.credit += s.HandOffTimeout(r)
 	}
 	cold := s.queueTime(r) + s.computeTime(r)
 	r.wait.credit += cold/waitShare + s.speed.Step()
@@ -172,6 +177,9 @@ func (s *Scheduler) waitsForLoad(r *Request) bool {
 	if !s.deferFor(r, firstArrival(r.load, arrivals)) {
 		return false
 	}
+	if r.HandOff == Decoder {
+		return true
+	}
 	from := max(r.computed, r.load.from)
 	// A source whose speed is only a lower bound first gets the time that a fast one needs.
 	trial := r.load.started.Add(s.speed.Time(r.load.from, r.load.to) / (2 * waitShare))
@@ -220,7 +228,11 @@ func (s *Scheduler) worthLoading(r *Request, h *hit, chunks []transfer.Chunk) bo
 		return true
 	}
 	computing := s.speed.Time(h.local, h.Position)
-	if s.tracker.FirstArrival(chunks) <= computing+s.queueTime(r)/waitShare+s.speed.Step() {
+	allowed := computing + s.queueTime(r)/waitShare + s.speed.Step()
+	if r.HandOff == Decoder {
+		allowed = max(allowed, s.HandOffTimeout(r))
+	}
+	if s.tracker.FirstArrival(chunks) <= allowed {
 		return true
 	}
 	s.tracker.Judge(chunks, computing)

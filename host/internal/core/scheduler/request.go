@@ -45,6 +45,7 @@ type Request struct {
 	// MaxLoad, if set, bounds the tokens that a load adds to the local hit, and
 	// MaxOffload the leading tokens that are stored.
 	MaxLoad, MaxOffload *sdk.Tokens
+	HandOff             HandOff
 	// Arrived is when it is added, unless it is set before.
 	Arrived time.Time
 	State   State
@@ -53,6 +54,8 @@ type Request struct {
 	// LocalHit and ExternalHit are the prompt tokens that it did not compute. They
 	// are final with its first token.
 	LocalHit, ExternalHit sdk.Tokens
+	// Receipt follows the stores of a Prefiller, also after it has ended.
+	Receipt transfer.Receipt
 
 	// chain names the request to the connector, in hints and stores.
 	chain  uint64
@@ -79,9 +82,11 @@ type Request struct {
 
 	wait wait
 
-	// storedChunks counts the chunks that have been considered for storing.
+	// tails are the positions inside chunks, in order, at which its prompt is stored.
+	tails []sdk.Tokens
+	// storedChunks and storedTails count those that have been considered for storing.
 	storedChunks sdk.Chunks
-	storedTail   bool
+	storedTails  int
 }
 
 // Output returns the tokens generated so far.

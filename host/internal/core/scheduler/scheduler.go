@@ -40,9 +40,9 @@ type Scheduler struct {
 	speed       *speed.Engine
 	// connected is set if there is a connector, stores if it takes stores, and races
 	// if its loads are raced against computing.
-	connected, stores, races bool
-	promptOnly               bool
-	jobTimeout               time.Duration
+	connected, stores, races  bool
+	promptOnly                bool
+	lookupTimeout, jobTimeout time.Duration
 
 	// waiting requests hold no blocks; holding ones are Loading or Loaded. They
 	// queue apart, so that one without blocks never stands in the way of one with.
@@ -80,18 +80,19 @@ type plan struct {
 // New returns an idle scheduler.
 func New(c config.Config, layout *kv.Layout, cache *kvcache.Manager, tracker *transfer.Tracker, options Options) *Scheduler {
 	return &Scheduler{
-		limits:      c.Scheduler,
-		fixedSplits: options.FixedSplits,
-		layout:      layout,
-		cache:       cache,
-		tracker:     tracker,
-		speed:       options.Speed,
-		connected:   c.Connector.Enabled(),
-		stores:      c.Connector.Enabled() && c.Connector.Role.Stores(),
-		races:       c.Connector.Enabled() && options.Speed != nil && c.Scheduler.LoadPolicy != config.LoadAlways,
-		promptOnly:  c.Cache.OffloadPromptOnly,
-		jobTimeout:  c.Connector.JobTimeout,
-		step:        kv.Step{Discarded: make([][]kv.Block, len(layout.Groups))},
+		limits:        c.Scheduler,
+		fixedSplits:   options.FixedSplits,
+		layout:        layout,
+		cache:         cache,
+		tracker:       tracker,
+		speed:         options.Speed,
+		connected:     c.Connector.Enabled(),
+		stores:        c.Connector.Enabled() && c.Connector.Role.Stores(),
+		races:         c.Connector.Enabled() && options.Speed != nil && c.Scheduler.LoadPolicy != config.LoadAlways,
+		promptOnly:    c.Cache.OffloadPromptOnly,
+		lookupTimeout: c.Connector.LookupTimeout,
+		jobTimeout:    c.Connector.JobTimeout,
+		step:          kv.Step{Discarded: make([][]kv.Block, len(layout.Groups))},
 	}
 }
 
@@ -128,6 +129,7 @@ func (s *Scheduler) Add(r *Request) {
 		s.Fail(r, err)
 		return
 	}
+	r.tails = s.promptTails(r)
 	s.waiting = append(s.waiting, r)
 }
 

@@ -23,7 +23,8 @@ import (
 //	host [KEY=VALUE...]   start a host with empty pools, on the same store; by default
 //	                      blocks=64 (of 4 tokens) chunk=8 seqs=4 budget=64 groups=full;
 //	                      pace=STEP+TOKEN gives the engine a time, so that loads race it
-//	add NAME PROMPT [out=1] [salt=] [adapter=] [load=] [offload=]    PROMPT is like x:16+y:4
+//	add NAME PROMPT [out=1] [salt=] [adapter=] [load=] [offload=] [handoff=prefiller|decoder]
+//	                      PROMPT is like x:16+y:4
 //	abort NAME..., finish NAME
 //	reset, pause, resume  empty the prefix cache; stop and start using the connector
 //	schedule, flush, complete    the parts of a step; complete flushes too
@@ -225,7 +226,8 @@ func (s *script) addNamed(name, segments string, options map[string]string) {
 	if text, ok := options["out"]; ok {
 		output = s.number(text)
 	}
-	r := s.add(prompt, sdk.Tokens(output), kv.Scope{Salt: options["salt"], Adapter: options["adapter"]})
+	handOff := map[string]scheduler.HandOff{"prefiller": scheduler.Prefiller, "decoder": scheduler.Decoder}[options["handoff"]]
+	r := s.addAs(handOff, prompt, sdk.Tokens(output), kv.Scope{Salt: options["salt"], Adapter: options["adapter"]})
 	for key, limit := range map[string]**sdk.Tokens{"load": &r.MaxLoad, "offload": &r.MaxOffload} {
 		if text, ok := options[key]; ok {
 			*limit = new(sdk.Tokens(s.number(text)))
@@ -332,6 +334,9 @@ func (s *script) status() {
 		}
 		if r.LocalHit+r.ExternalHit > 0 {
 			line += fmt.Sprintf(", hit %d local + %d external", r.LocalHit, r.ExternalHit)
+		}
+		if r.HandOff == scheduler.Prefiller {
+			line += fmt.Sprintf(", stores done: %v, lost: %v", r.Receipt.Done(), r.Receipt.Lost())
 		}
 		if r.Err != nil {
 			line += fmt.Sprintf(" (%v)", r.Err)

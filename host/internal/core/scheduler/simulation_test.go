@@ -127,7 +127,8 @@ func (s *simulation) run(history []*scheduler.Request) error {
 	for range 20_000 {
 		if len(s.requests) < arrivals && random.Float64() < arrivalRate {
 			prompt := randomPrompt(random, slices.Concat(history, history, s.requests))
-			s.add(prompt, sdk.Tokens(1+random.IntN(pick(random, 3, 24))), kv.Scope{Adapter: pick(random, "", "", "", "", "", "lora")})
+			handOff := pick(random, scheduler.NoHandOff, scheduler.NoHandOff, scheduler.Prefiller, scheduler.Decoder)
+			s.addAs(handOff, prompt, sdk.Tokens(1+random.IntN(pick(random, 3, 24))), kv.Scope{Adapter: pick(random, "", "", "", "", "", "lora")})
 		}
 		if len(s.requests) > 0 && s.chance(0.1) {
 			s.scheduler.Abort(pick(random, s.requests...))

@@ -118,7 +118,7 @@ func (s *Scheduler) stepEnd(r *Request) sdk.Tokens {
 // there, the same steps follow whichever cache served how much.
 func (s *Scheduler) nextSplit(r *Request) sdk.Tokens {
 	split := s.layout.ChunkEnd(s.layout.WholeChunks(r.computed))
-	if last := kv.RoundDown(r.PromptTokens-1, s.layout.HitAlignment); r.computed < last {
+	if last := s.layout.LongestHit(r.PromptTokens); r.computed < last {
 		return min(split, last)
 	}
 	return split

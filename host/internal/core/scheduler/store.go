@@ -1,25 +1,20 @@
 package scheduler
 
 import (
+	"slices"
+
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
 
 // scheduleStores hands the tracker the reachable chunks that a request has computed
-// and the connector lacks. It runs after a step, and at no other time: a request that
-// ends has nothing left to store.
+// and the connector lacks. It runs after each step.
 func (s *Scheduler) scheduleStores(r *Request) {
 	if !s.stores {
 		return
 	}
-	limit := r.computed
-	if s.promptOnly {
-		limit = min(limit, r.PromptTokens)
-	}
-	if r.MaxOffload != nil {
-		limit = min(limit, *r.MaxOffload)
-	}
+	limit := s.storeLimit(r)
 
 	// The connector lacks the absent chunks, and has not answered for the unknown ones.
 	var absent, unknown []transfer.Chunk
@@ -37,31 +32,58 @@ func (s *Scheduler) scheduleStores(r *Request) {
 			}
 		}
 	}
-	if !r.storedTail && s.layout.Tail(r.PromptTokens) <= limit {
-		r.storedTail = true
+	for ; r.storedTails < len(r.tails) && r.tails[r.storedTails] <= limit; r.storedTails++ {
+		row := r.lookup.whole + sdk.Chunks(r.storedTails)
 		answered := func(i int) bool { return answers.Hit(i) || answers.Miss(i) }
 		switch {
-		case s.wholeRow(r.lookup.whole, answers.Hit):
-		case s.wholeRow(r.lookup.whole, answered):
-			absent = append(absent, s.tailChunks(r)...)
+		case s.wholeRow(row, answers.Hit):
+		case s.wholeRow(row, answered):
+			absent = append(absent, s.tailChunks(r, r.tails[r.storedTails])...)
 		default:
-			unknown = append(unknown, s.tailChunks(r)...)
+			unknown = append(unknown, s.tailChunks(r, r.tails[r.storedTails])...)
 		}
 	}
-	if len(absent) > 0 {
-		s.tracker.Store(r.chain, absent)
+	s.store(r, absent, s.tracker.Store)
+	s.store(r, unknown, s.tracker.StoreIfAbsent)
+}
+
+// storeLimit returns the position up to which a request may store.
+func (s *Scheduler) storeLimit(r *Request) sdk.Tokens {
+	limit := r.computed
+	if s.promptOnly {
+		limit = min(limit, r.PromptTokens)
 	}
-	if len(unknown) > 0 {
-		s.tracker.StoreIfAbsent(r.chain, unknown)
+	if r.MaxOffload != nil {
+		limit = min(limit, *r.MaxOffload)
+	}
+	return limit
+}
+
+func (s *Scheduler) store(r *Request, chunks []transfer.Chunk, send func(chain uint64, chunks []transfer.Chunk)) {
+	if len(chunks) == 0 {
+		return
+	}
+	if r.HandOff != Prefiller {
+		send(r.chain, chunks)
+		return
+	}
+	send(r.chain, slices.Clone(chunks))
+	for _, chunk := range chunks {
+		s.tracker.Expect(&r.Receipt, chunk.Key)
 	}
 }
 
-// tailChunks returns the prompt's tail for all groups together, or nothing.
-func (s *Scheduler) tailChunks(r *Request) []transfer.Chunk {
-	tail := s.layout.Tail(r.PromptTokens)
-	if tail == 0 {
-		return nil
+// promptTails returns the positions inside chunks, in order, at which a prompt is stored.
+func (s *Scheduler) promptTails(r *Request) []sdk.Tokens {
+	var tails []sdk.Tokens
+	if s.keepsTails(r) {
+		tails = append(tails, s.layout.LongestHit(r.PromptTokens))
 	}
+	return slices.DeleteFunc(tails, func(position sdk.Tokens) bool { return !s.layout.IsTail(position) })
+}
+
+// tailChunks returns the tail that ends at a position for all groups together, or nothing.
+func (s *Scheduler) tailChunks(r *Request, tail sdk.Tokens) []transfer.Chunk {
 	var chunks []transfer.Chunk
 	for group := range s.layout.Groups {
 		chunks = s.appendComputed(chunks, r, group, tail)

@@ -466,3 +466,18 @@ func TestFailingLoadsCostNoStores(t *testing.T) {
 func (l link) String() string {
 	return fmt.Sprintf("%v a token after %v, queues: %v", l.perToken, l.latency, l.queues)
 }
+
+func TestADecoderLoadsItsHandOffUnlessThatTakesLongerThanComputing(t *testing.T) {
+	eachModel(t, func(t *testing.T, c config.Config, r *rig) {
+		decode := func(l link) (*scheduler.Request, time.Duration) {
+			host := r.host(c, l)
+			host.handOff = scheduler.Decoder
+			return r.serve(host, 0)
+		}
+		if got, _ := decode(link{perToken: tokenTime, latency: 5 * time.Millisecond}); got.ExternalHit != longTokens-1 {
+			t.Errorf("over a store as quick as the engine, it loaded only %d tokens", got.ExternalHit)
+		}
+		_, took := decode(link{hangs: func(c *call) bool { return c.Op == client.OpLoad }})
+		r.withinBound("a store that hangs, less the hand-off's timeout", took-r.cold)
+	})
+}

@@ -160,7 +160,12 @@ func (w *world) calls() []*call {
 }
 
 func (w *world) add(prompt []kv.Token, output sdk.Tokens, scope kv.Scope) *scheduler.Request {
+	return w.addAs(scheduler.NoHandOff, prompt, output, scope)
+}
+
+func (w *world) addAs(handOff scheduler.HandOff, prompt []kv.Token, output sdk.Tokens, scope kv.Scope) *scheduler.Request {
 	r := &scheduler.Request{Sequence: w.layout.NewSequence(slices.Clone(prompt), scope), PromptTokens: sdk.Tokens(len(prompt)), MaxTokens: output}
+	r.HandOff = handOff
 	w.scheduler.Add(r)
 	w.requests = append(w.requests, r)
 	return r

@@ -133,7 +133,7 @@ func (t *Tracker) close(j *job) {
 			t.loads.slots.release(chunk.Slot)
 		case client.OpStore:
 			t.stores.slots.release(chunk.Slot)
-			delete(t.stores.keys, chunk.Key)
+			t.forgetStore(chunk.Key)
 		}
 	}
 }

@@ -18,10 +18,11 @@ type stores struct {
 	waiting      []*waitingStore
 	waitingBytes int
 	// keys are those that wait or are in a job.
-	keys    map[sdk.Key]bool
-	slots   slots
-	speed   source
-	breaker supervise.Breaker
+	keys     map[sdk.Key]bool
+	receipts map[sdk.Key][]*Receipt
+	slots    slots
+	speed    source
+	breaker  supervise.Breaker
 }
 
 type waitingStore struct {
@@ -108,7 +109,7 @@ func (t *Tracker) dropAllStores() {
 func (t *Tracker) discard(chunk Chunk) {
 	t.pinner.Unpin(chunk.Group, chunk.Blocks)
 	t.stores.waitingBytes -= chunk.Bytes
-	delete(t.stores.keys, chunk.Key)
+	t.forgetStore(chunk.Key)
 }
 
 func (t *Tracker) removeEmptyStores() {
@@ -161,7 +162,9 @@ func (t *Tracker) keepAbsent(store *waitingStore) {
 		if outcomes[chunk.Key] == sdk.Miss {
 			continue
 		}
-		if outcomes[chunk.Key] != sdk.Hit {
+		if outcomes[chunk.Key] == sdk.Hit {
+			t.settleReceipts(chunk.Key, true)
+		} else {
 			t.Counts.Dropped++
 		}
 		store.chunks = slices.Delete(store.chunks, i, i+1)
@@ -219,6 +222,7 @@ func (t *Tracker) storeEnded(j *job, results []sdk.Result, err error) {
 		switch result.Outcome {
 		case sdk.Stored:
 			t.markStored(chunk.Key)
+			t.settleReceipts(chunk.Key, true)
 			t.Counts.StoredBytes[chunk.Group] += int64(chunk.Bytes)
 		case sdk.Declined:
 			t.Counts.Declined++

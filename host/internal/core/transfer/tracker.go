@@ -127,7 +127,7 @@ func New(config Config, pinner Pinner) *Tracker {
 			breaker:   breaker,
 		},
 		loads:   loads{breaker: breaker},
-		stores:  stores{keys: map[sdk.Key]bool{}, breaker: breaker},
+		stores:  stores{keys: map[sdk.Key]bool{}, receipts: map[sdk.Key][]*Receipt{}, breaker: breaker},
 		sources: map[string]*source{},
 	}
 }

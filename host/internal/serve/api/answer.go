@@ -15,14 +15,15 @@ import (
 
 // answer is a whole completion, or one event of a stream.
 type answer struct {
-	ID                string     `json:"id"`
-	Object            string     `json:"object"`
-	Created           int64      `json:"created"`
-	Model             string     `json:"model"`
-	SystemFingerprint string     `json:"system_fingerprint"`
-	Choices           []choice   `json:"choices"`
-	Usage             *usage     `json:"usage,omitempty"`
-	PromptTokenIDs    []kv.Token `json:"prompt_token_ids,omitempty"`
+	ID                string          `json:"id"`
+	Object            string          `json:"object"`
+	Created           int64           `json:"created"`
+	Model             string          `json:"model"`
+	SystemFingerprint string          `json:"system_fingerprint"`
+	Choices           []choice        `json:"choices"`
+	Usage             *usage          `json:"usage,omitempty"`
+	PromptTokenIDs    []kv.Token      `json:"prompt_token_ids,omitempty"`
+	Transfer          *transferParams `json:"kv_transfer_params,omitempty"`
 }
 
 type choice struct {
@@ -75,11 +76,13 @@ type reply struct {
 	sent      sdk.Tokens
 	lastToken time.Time
 	metrics   *metrics
+	// transfer goes into the last part of a prefiller's answer.
+	transfer *transferParams
 }
 
-func (s *Server) newReply(api api, c completion) *reply {
+func (s *Server) newReply(api api, c completion, r *http.Request) *reply {
 	prefix, object := api.names(c.stream)
-	return &reply{completion: c, api: api, metrics: s.metrics, header: answer{
+	return &reply{completion: c, api: api, metrics: s.metrics, transfer: newTransferParams(c, r), header: answer{
 		ID: prefix + rand.Text(), Object: object, Created: time.Now().Unix(), Choices: []choice{},
 		Model: s.config.Model.Name, SystemFingerprint: "kvhost-" + s.tokenizer.Describe().Name,
 	}}
@@ -112,6 +115,13 @@ func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answe
 	}
 	a := r.header
 	a.Choices = []choice{c}
+	if result != nil && r.transfer != nil {
+		a.Transfer = r.transfer
+		if result.HandedOff {
+			a.Transfer.RemoteNumTokens = result.PromptTokens
+		}
+		r.metrics.observeHandOff(result.HandedOff)
+	}
 	r.api.fill(&a, text.String(), prompt, r.stream, !r.begun)
 	if r.continuousUsage {
 		a.Usage = usageOf(&enginecore.Result{PromptTokens: sdk.Tokens(len(r.Prompt)), OutputTokens: r.sent})

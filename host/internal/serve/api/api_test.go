@@ -52,8 +52,8 @@ func TestRefusals(t *testing.T) {
 		`"cache_salt": ""`:                  "cache_salt: must not be empty",
 		`"stream_options": "x"`:             "stream_options: must be an object",
 		`"max_tokens": 9223372036854775807`: "out of range",
-		`"kv_transfer_params": {"max_load_tokens": -1}`:    "kv_transfer_params.max_load_tokens: -1",
-		`"kv_transfer_params": {"do_remote_decode": true}`: "kv_transfer_params.do_remote_decode: is not supported",
+		`"kv_transfer_params": {"max_load_tokens": -1}`: "kv_transfer_params.max_load_tokens: -1",
+		`"kv_transfer_params": {"do_remote_decode": 1}`: "kv_transfer_params.do_remote_decode: must be true or false",
 	} {
 		h.expect(h.post(textPath, `{"prompt": "a", `+field+`}`), http.StatusBadRequest, want)
 	}

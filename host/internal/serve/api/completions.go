@@ -34,7 +34,7 @@ func (s *Server) completions(api api) handler {
 		if c.stream {
 			send = s.sendStream
 		}
-		result, err = send(r.Context(), w, s.newReply(api, c), generation)
+		result, err = send(r.Context(), w, s.newReply(api, c, r), generation)
 		if result != nil {
 			s.metrics.observeRequest(arrived, result)
 		}

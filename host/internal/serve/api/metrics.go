@@ -35,6 +35,7 @@ type metrics struct {
 	// transferTime is for loads and stores, if there is a connector.
 	transferTime              map[client.Op]prometheus.Counter
 	successes, errors, chunks *prometheus.CounterVec
+	handOffs                  *prometheus.CounterVec
 	calls                     *prometheus.HistogramVec
 	tiers                     tierNames
 }
@@ -77,6 +78,9 @@ func newMetrics(c config.Config) *metrics {
 	}, []string{"finished_reason"})
 	m.successes.WithLabelValues("stop")
 	m.successes.WithLabelValues("length")
+	m.handOffs = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "kvhost_handoffs_total", Help: "Prefills for a remote decoder, by whether their KV was stored in time.",
+	}, []string{"outcome"})
 	m.errors = factory.NewCounterVec(prometheus.CounterOpts{Name: "kvhost_http_errors_total", Help: "Errors sent to clients."}, []string{"code"})
 	m.chunks = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "kvhost_connector_chunks_total", Help: "Chunks by what the connector answered for them.", ConstLabels: m.connector,
@@ -99,6 +103,14 @@ func (m *metrics) observeRequest(arrived time.Time, r *enginecore.Result) {
 	m.promptTokens.Observe(float64(r.PromptTokens))
 	m.outputTokens.Observe(float64(r.OutputTokens))
 	m.successes.WithLabelValues(finishReason(r)).Inc()
+}
+
+func (m *metrics) observeHandOff(stored bool) {
+	outcome := "lost"
+	if stored {
+		outcome = "stored"
+	}
+	m.handOffs.WithLabelValues(outcome).Inc()
 }
 
 // observeCall gives a call's time to a tier only if that served all of it.

@@ -76,10 +76,7 @@ func (s *Server) readCompletion(api api, f *fields) (c completion) {
 	c.streamUsage = options.flag("include_usage")
 	c.continuousUsage = options.flag("continuous_usage_stats") && c.streamUsage
 	options.finish(unsupportedInStreamOptions)
-	transfer := f.object("kv_transfer_params")
-	c.MaxLoad = readCount(transfer, "max_load_tokens", 0)
-	c.MaxOffload = readCount(transfer, "max_offload_tokens", 0)
-	transfer.finish(unsupportedInTransfer)
+	readTransfer(f.object("kv_transfer_params"), &c.Request)
 	return c
 }
 

@@ -46,10 +46,6 @@ var unsupportedInRequest = map[string][]string{
 
 var unsupportedInStreamOptions = map[string][]string{"include_obfuscation": {"false"}}
 
-var unsupportedInTransfer = map[string][]string{
-	"do_remote_decode": {"false"}, "do_remote_prefill": {"false"}, "remote_decoder": nil, "remote_prefiller": nil, "remote_kv_source": nil,
-}
-
 var unsupportedInMessage = map[string][]string{
 	"tool_calls": {"[]"}, "tool_call_id": nil, "function_call": nil, "audio": nil, "refusal": nil,
 	"annotations": {"[]"}, "reasoning_content": {`""`}, "reasoning": {`""`},

@@ -57,12 +57,15 @@ type Core struct {
 	resetting chan struct{} // holds a token during a reset
 
 	generations map[*kv.Sequence]*Generation
+	handOffs    []*handOff
 	sampling    []engine.Sampling
 	stepStarted time.Time
 	// quiet, if set, is closed once the tracker is idle.
 	quiet chan struct{}
 	// advanced is when work last moved or was due to; zero while there is none.
 	advanced time.Time
+
+	warnedUnshared sync.Once
 
 	mu     sync.Mutex
 	status Status
@@ -204,6 +207,7 @@ func (c *Core) beside(runStep func()) {
 		c.session.Pump()
 		c.scheduler.Prefetch()
 		c.session.Send()
+		c.settleHandOffs()
 		c.publish()
 	}
 }
@@ -231,9 +235,12 @@ func (c *Core) recover(step *kv.Step, err error) {
 func (c *Core) collect() {
 	c.publish()
 	for _, r := range c.scheduler.TakeEnded() {
-		c.generations[r.Sequence].end()
+		g := c.generations[r.Sequence]
+		g.handOff = c.startHandOff(r)
+		g.end()
 		delete(c.generations, r.Sequence)
 	}
+	c.settleHandOffs()
 }
 
 // sleep waits for a command, an event or a deadline.

@@ -21,6 +21,7 @@ type Request struct {
 	// MaxTokens 0 stands for as many as fit.
 	MaxTokens           sdk.Tokens
 	MaxLoad, MaxOffload *sdk.Tokens
+	HandOff             scheduler.HandOff
 	Sampling            engine.Sampling
 	// Stop holds no empty string.
 	Stop      []string
@@ -44,6 +45,8 @@ type Result struct {
 	Rest                                     string
 	PromptTokens, CachedTokens, OutputTokens sdk.Tokens
 	Started, FirstToken, LastToken           time.Time
+	// HandedOff is set if another host can now load a prefiller's whole prompt.
+	HandedOff bool
 }
 
 // Generation is a request in progress. Its output waits here for its reader, so a
@@ -59,6 +62,8 @@ type Generation struct {
 	// lostSteps counts the engine's deaths since the request first got to furthest.
 	furthest  sdk.Tokens
 	lostSteps int
+	// handOff is set for a prefiller that has finished.
+	handOff *handOff
 
 	mu     sync.Mutex
 	pieces []Piece
@@ -84,7 +89,8 @@ func (c *Core) Submit(r Request) (*Generation, error) {
 		core: c, sampling: r.Sampling, ignoreEOS: r.IgnoreEOS, text: textFilter{stops: r.Stop}, wake: make(chan struct{}, 1),
 		request: &scheduler.Request{
 			Sequence:     c.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
-			PromptTokens: prompt, MaxTokens: r.MaxTokens, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload, Arrived: cmp.Or(r.Arrived, time.Now()),
+			PromptTokens: prompt, MaxTokens: r.MaxTokens, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
+			HandOff: r.HandOff, Arrived: cmp.Or(r.Arrived, time.Now()),
 		},
 	}
 	c.post(command{duringStep: true, run: func() {
@@ -105,14 +111,17 @@ func (g *Generation) Next(ctx context.Context) ([]Piece, *Result, error) {
 		return nil, nil, ctx.Err()
 	}
 	g.mu.Lock()
-	defer g.mu.Unlock()
 	pieces := g.pieces
+	ended := g.ended
 	g.pieces = nil
+	g.mu.Unlock()
 	switch {
-	case !g.ended:
+	case !ended:
 		return pieces, nil, err
 	case g.request.Err != nil:
 		return pieces, nil, g.request.Err
+	case g.handOff != nil:
+		g.result.HandedOff = g.core.awaitHandOff(ctx, g.handOff)
 	}
 	return pieces, &g.result, nil
 }
