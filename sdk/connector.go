@@ -188,6 +188,8 @@ type Traits struct {
 	Persistent bool
 	// Shared is set if other hosts may be using the same store.
 	Shared bool
+	// Notices is set if it tells [Env.Notify] of the chunks that it gains and loses.
+	Notices bool
 	// Children holds the settings of the connectors that this one started,
 	// without secrets, for `kvhost check`.
 	Children []map[string]any

@@ -66,6 +66,9 @@ type Env struct {
 	Dir string
 	// Discovery lets a connector start others by name, as the host would.
 	Discovery Discovery
+	// Notify takes the notices of a connector that declares [Traits.Notices]. It is nil
+	// if the host has no use for them. A child that is started with it reports to it too.
+	Notify Notifier
 	// Logger writes to the host's log.
 	Logger hclog.Logger
 }

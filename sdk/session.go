@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/kvhost/kvhost/sdk/internal/pb"
 	"github.com/kvhost/kvhost/sdk/internal/shm"
@@ -28,7 +28,9 @@ type session struct {
 	window    []byte
 	logger    hclog.Logger
 	timeouts  timeouts
-	replies   *wire.Outbox[*pb.Reply]
+	// replies has a nil wherever notices may be waiting.
+	replies *wire.Outbox[*pb.Reply]
+	notices noticeQueue
 	// Lookups and other short calls have workers of their own, so that they
 	// never wait behind a transfer.
 	transfers, control *workers
@@ -62,9 +64,14 @@ func (s *server) Session(stream pb.Connector_SessionServer) error {
 		stream: stream, window: window.Bytes, logger: s.logger, timeouts: timeoutsOf(open),
 		replies: wire.NewOutbox[*pb.Reply](), cancels: map[uint64]context.CancelFunc{},
 	}
+	var notify Notifier
+	if open.GetWantNotices() {
+		session.notices.wake = func() { session.replies.Put(nil) }
+		notify = session.notices.put
+	}
 	var opened *pb.Opened
 	err = session.guard(func() (err error) {
-		if session.connector, err = s.open(stream.Context(), open, window); err == nil {
+		if session.connector, err = s.open(stream.Context(), open, window, notify); err == nil {
 			opened, err = declare(session.connector)
 		}
 		return err
@@ -72,13 +79,17 @@ func (s *server) Session(stream pb.Connector_SessionServer) error {
 	if err != nil {
 		return answer(&pb.Opened{Error: encodeError(err)})
 	}
+	if !opened.Notices {
+		// They would be those of a child, whose keys and sources may not be the connector's.
+		session.notices.close()
+	}
 	if err = answer(opened); err == nil {
 		err = session.serve(int(opened.Concurrency))
 	}
 	return errors.Join(err, session.guard(session.close))
 }
 
-func (s *server) open(ctx context.Context, open *pb.Open, window *shm.File) (Connector, error) {
+func (s *server) open(ctx context.Context, open *pb.Open, window *shm.File, notify Notifier) (Connector, error) {
 	var options map[string]any
 	decoder := json.NewDecoder(strings.NewReader(open.GetOptionsJson()))
 	decoder.UseNumber()
@@ -101,6 +112,7 @@ func (s *server) open(ctx context.Context, open *pb.Open, window *shm.File) (Con
 		Generation:    open.GetGeneration(),
 		Dir:           open.GetBaseDir(),
 		Discovery:     discovery,
+		Notify:        notify,
 		Logger:        s.logger,
 	}, options)
 }
@@ -115,6 +127,7 @@ func declare(c Connector) (*pb.Opened, error) {
 	opened := &pb.Opened{
 		Concurrency:    defaultConcurrency,
 		OrderedBatches: true,
+		Notices:        traits.Notices,
 		DeclinesStores: traits.DeclinesStores, Persistent: traits.Persistent, Shared: traits.Shared,
 	}
 	if traits.Concurrency > 0 {
@@ -219,16 +232,15 @@ func (s *session) cancel(id uint64) {
 func (s *session) send(replies []*pb.Reply) error {
 	s.sending.Lock()
 	defer s.sending.Unlock()
-	for len(replies) > 0 {
-		n, size := 0, 0
-		for ; n < len(replies) && size < wire.MessageBytes; n++ {
-			size += proto.Size(replies[n])
-		}
-		message := &pb.ConnectorMessage_Replies{Replies: &pb.Replies{Replies: replies[:n]}}
-		if err := s.stream.Send(&pb.ConnectorMessage{Message: message}); err != nil {
+	replies = slices.DeleteFunc(replies, func(reply *pb.Reply) bool { return reply == nil })
+	notices := s.notices.take()
+	for len(notices)+len(replies) > 0 {
+		message, room := &pb.Replies{}, wire.MessageBytes
+		message.Notices, notices = fill(notices, &room)
+		message.Replies, replies = fill(replies, &room)
+		if err := s.stream.Send(&pb.ConnectorMessage{Message: &pb.ConnectorMessage_Replies{Replies: message}}); err != nil {
 			return err
 		}
-		replies = replies[n:]
 	}
 	return nil
 }

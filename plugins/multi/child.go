@@ -46,6 +46,13 @@ func newChild(spec sdk.Spec, env sdk.Env) *child {
 		breakers: newBreakers(),
 	}
 	c.turns.Store(newTurns(0))
+	c.env.Notify = nil
+	if c.loads && env.Notify != nil { // What only a producer holds, this host will never hit.
+		c.env.Notify = func(notice sdk.Notice) {
+			notice.Source = c.source(notice.Source)
+			env.Notify(notice)
+		}
+	}
 	if spec.Role == sdk.Both {
 		c.spec.Role = env.Role
 	}

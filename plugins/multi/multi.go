@@ -72,6 +72,7 @@ func (m *multi) Traits() sdk.Traits {
 	for _, c := range m.children {
 		p, _ := c.keeper.Current()
 		if p == nil {
+			all.Notices = true // It may send some once it has started.
 			continue
 		}
 		traits := p.Traits()
@@ -80,6 +81,7 @@ func (m *multi) Traits() sdk.Traits {
 			all.DeclinesStores = all.DeclinesStores && traits.DeclinesStores
 			all.Persistent = all.Persistent || traits.Persistent
 		}
+		all.Notices = all.Notices || c.loads && traits.Notices
 		all.Shared = all.Shared || traits.Shared
 		all.Children = append(all.Children, p.Settings())
 	}

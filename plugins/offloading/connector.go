@@ -35,7 +35,7 @@ func (f flushing) Flush(ctx context.Context) error { return f.backlog.wait(ctx) 
 func (c *connector) Traits() sdk.Traits {
 	return sdk.Traits{
 		Concurrency: concurrency, DeclinesStores: c.requests.threshold > 1,
-		Persistent: c.disk != nil, Shared: c.disk != nil,
+		Persistent: c.disk != nil, Shared: c.disk != nil, Notices: true,
 	}
 }
 

@@ -57,6 +57,7 @@ func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 		var err error
 		c.memory, err = memory.New(memory.Config{
 			Bytes: int(o.Memory), Chunks: int(o.MemoryChunks), MaxValueBytes: env.MaxValueBytes, Eviction: o.Eviction,
+			Notify: env.Notify,
 			// Twice what can be pinned, to allow for rounding. It is touched only if needed.
 			SpareBytes: 2 * (c.backlog.limit + concurrency*(env.MaxValueBytes+os.Getpagesize())),
 		})
@@ -69,7 +70,7 @@ func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	}
 	c.disk = disk.Open(disk.Config{
 		Path: string(o.Disk.Path), Namespace: env.Namespace, Bytes: int64(o.Disk.Size), Direct: o.Disk.Direct,
-		Eviction: o.Eviction, Logger: env.Logger,
+		Eviction: o.Eviction, Logger: env.Logger, Notify: env.Notify,
 	})
 	return flushing{c}, nil
 }

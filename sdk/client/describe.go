@@ -51,7 +51,7 @@ func (p *Process) Spec() sdk.Spec { return p.spec }
 func (p *Process) Traits() sdk.Traits {
 	traits := sdk.Traits{
 		Concurrency: int(p.opened.Concurrency), DeclinesStores: p.opened.DeclinesStores,
-		Persistent: p.opened.Persistent, Shared: p.opened.Shared,
+		Persistent: p.opened.Persistent, Shared: p.opened.Shared, Notices: p.opened.Notices,
 	}
 	for _, text := range p.opened.ChildrenJson {
 		child, _ := decodeJSON(text).(map[string]any)

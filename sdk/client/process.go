@@ -35,6 +35,7 @@ type Process struct {
 	stream      pb.Connector_SessionClient
 	window      []byte
 	logger      hclog.Logger
+	notify      sdk.Notifier // nil unless notices were asked for and declared
 	outbox      *wire.Outbox[*pb.Batch]
 	done        chan struct{}
 	violations  atomic.Int64
@@ -72,6 +73,7 @@ func (p *Process) run() {
 		err = p.lost(err)
 	}
 	p.plugin.Kill()
+	p.notify.Cleared("")
 
 	p.mu.Lock()
 	if p.cause == nil {

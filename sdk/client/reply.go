@@ -25,6 +25,9 @@ func (p *Process) receive() error {
 		if message.GetOpened() != nil {
 			_ = p.violation("a second Opened")
 		}
+		for _, notice := range message.GetReplies().GetNotices() {
+			p.acceptNotice(notice)
+		}
 		for _, reply := range message.GetReplies().GetReplies() {
 			p.plugin.Secrets.MaskError(reply.Error)
 			p.accept(reply)

@@ -48,6 +48,9 @@ var ErrRefused = errors.New("refused to open")
 // timeouts come from spec and the rest from env, so a connector that starts
 // another can pass on its own Env, window included. ctx bounds only the start.
 //
+// env.Notify gets the connector's notices, each before the replies that followed it, and
+// when the process is gone a last one that clears every source.
+//
 // To keep a connector running, hand the result to supervise.Keep.
 func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 	spec = WithDefaults(spec)
@@ -72,6 +75,9 @@ func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 	if err != nil {
 		plugin.Kill()
 		return nil, fmt.Errorf("connector %q: %w", spec.ID, err)
+	}
+	if p.opened.Notices {
+		p.notify = env.Notify
 	}
 	go p.run()
 	return p, nil

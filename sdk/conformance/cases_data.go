@@ -172,6 +172,10 @@ func (t *trial) kept(store *call) (chunks []*chunk) {
 	return chunks
 }
 
+func (t *trial) noteAllFitted() {
+	t.result.Note = fmt.Sprintf("all %v fitted; to test eviction, lower the capacity or raise --pressure", t.Pressure)
+}
+
 func pressure(t *trial) {
 	const valueBytes, perRound = 256 << 10, 8
 	t.needOwnStore()
@@ -191,7 +195,7 @@ func pressure(t *trial) {
 	}
 	t.flush()
 
-	t.result.Note = fmt.Sprintf("all %v fitted; to test eviction, lower the capacity or raise --pressure", t.Pressure)
+	t.noteAllFitted()
 	for round := range slices.Chunk(all, perRound) {
 		if evicted := t.expectWholeOrAbsent(round...); len(evicted) > 0 {
 			t.result.Note = ""

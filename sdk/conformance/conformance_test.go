@@ -104,6 +104,7 @@ func TestDecliningConnectorPassesWithoutExtraSkips(t *testing.T) {
 	t.Parallel()
 	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 2}}, Pressure: 2 << 20})
 	expectSkipped(t, report, "reset/empties", "reset/many", "flush/waits", "stats/figures", "lookup/sources",
+		"notices/changes", "notices/reset", "notices/evictions",
 		"reset/scope", "shared/live", "persistence/sigkill", "options/secret", "options/log")
 }
 

@@ -216,6 +216,9 @@ func (t *trial) accept(message *pb.ConnectorMessage) {
 	if message.GetOpened() != nil {
 		t.breach("C4", "one Open", "one Opened", "a second Opened")
 	}
+	for _, notice := range message.GetReplies().GetNotices() {
+		t.acceptNotice(notice)
+	}
 	for _, reply := range message.GetReplies().GetReplies() {
 		s.plugin.Secrets.MaskError(reply.Error)
 		if reply.Id == 0 || reply.Id > uint64(len(s.sent)) {

@@ -32,6 +32,8 @@ type reference struct {
 	onBatch     func(*pb.Batch)
 	onHint      func(*pb.Chain)
 	onClose     func() error
+	// onNotice says whether a notice is sent.
+	onNotice func(*pb.Notice) bool
 
 	open   *pb.Open
 	stream pb.Connector_SessionServer
@@ -45,6 +47,8 @@ type reference struct {
 	calls int64
 	// ordered is set during an ordered batch.
 	ordered bool
+	// notices go with the next reply.
+	notices []*pb.Notice
 }
 
 const referenceCapacity = 16 << 20
@@ -69,10 +73,11 @@ func newReference() *reference {
 	r := &reference{
 		versions:    []int{1},
 		description: &pb.Description{Name: "reference", Options: []*pb.Option{{Name: "dir"}, {Name: "password", Secret: true}}},
-		opened:      &pb.Opened{CanReset: true, CanFlush: true, CanStats: true},
+		opened:      &pb.Opened{CanReset: true, CanFlush: true, CanStats: true, Notices: true},
 		refuse:      func(key string, _ map[string]any) string { return key + ": unknown key" },
 		onHint:      func(*pb.Chain) {},
 		onClose:     func() error { return nil },
+		onNotice:    func(*pb.Notice) bool { return true },
 		values:      map[string][]byte{},
 	}
 	r.handlers = map[pb.Op]func(*job){
@@ -189,7 +194,12 @@ func (r *reference) run(j *job) {
 
 // If sending fails, the next Recv ends the session.
 func (r *reference) send(reply *pb.Reply) {
-	_ = r.stream.Send(&pb.ConnectorMessage{Message: &pb.ConnectorMessage_Replies{Replies: &pb.Replies{Replies: []*pb.Reply{reply}}}})
+	replies := &pb.Replies{Replies: []*pb.Reply{reply}}
+	if r.open.WantNotices {
+		replies.Notices = r.notices
+		r.notices = nil
+	}
+	_ = r.stream.Send(&pb.ConnectorMessage{Message: &pb.ConnectorMessage_Replies{Replies: replies}})
 }
 
 func (r *reference) sendOpened() {
@@ -203,11 +213,13 @@ func (r *reference) put(key string, value []byte) {
 		r.order = r.order[1:]
 	}
 	r.values[key], r.order, r.used = value, append(r.order, key), r.used+len(value)
+	r.notify(held, []byte(key))
 }
 
 func (r *reference) drop(key string) {
 	r.used -= len(r.values[key])
 	delete(r.values, key)
+	r.notify(dropped, []byte(key))
 }
 
 func (r *reference) lookup(j *job) {
@@ -253,6 +265,7 @@ func (r *reference) remove(j *job) {
 
 func (r *reference) reset(j *job) {
 	r.values, r.order, r.used = map[string][]byte{}, nil, 0
+	r.notify(cleared)
 	r.flush(j)
 }
 

@@ -26,6 +26,7 @@ type Declared struct {
 	Shared         bool `json:"shared"`
 	OrderedBatches bool `json:"ordered_batches"`
 	LookupSources  bool `json:"lookup_sources"`
+	Notices        bool `json:"notices"`
 }
 
 // OK reports whether no case failed.

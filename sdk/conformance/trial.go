@@ -33,6 +33,8 @@ type trial struct {
 	// maxValue and extraEnv are for the processes that the case starts.
 	maxValue int
 	extraEnv []string
+	// holdings is nil unless those processes are asked for notices.
+	holdings holdings
 }
 
 func newTrial(s *suite, c testCase) *trial {
@@ -124,6 +126,7 @@ func (t *trial) session() *session {
 			CanReset: answer.CanReset, CanFlush: answer.CanFlush, CanStats: answer.CanStats,
 			DeclinesStores: answer.DeclinesStores, Persistent: answer.Persistent, Shared: answer.Shared,
 			OrderedBatches: answer.OrderedBatches, LookupSources: answer.LookupSources,
+			Notices: answer.Notices,
 		}
 	case !t.opened:
 		t.abortOn(fmt.Errorf("connector %q: %w: %s", t.Spec.ID, client.ErrRefused, answer.Error.Message))
@@ -153,7 +156,11 @@ func (t *trial) open(spec sdk.Spec, namespace string) *pb.Opened {
 	if err != nil {
 		t.breach("C1", "a start of the process", "the handshake line, and an answer to Describe", err)
 	}
-	t.current, err = newSession(plugin, spec, sdk.Env{Namespace: namespace, Dir: t.Dir, Discovery: t.Discovery, MaxValueBytes: t.maxValue})
+	env := sdk.Env{Namespace: namespace, Dir: t.Dir, Discovery: t.Discovery, MaxValueBytes: t.maxValue}
+	if t.holdings != nil {
+		env.Notify = func(sdk.Notice) {} // It only asks: accept reads them off the stream.
+	}
+	t.current, err = newSession(plugin, spec, env)
 	t.abortOn(err)
 	message, err := t.current.receive(t.ctx, time.Now().Add(t.Spec.StartTimeout))
 	if err != nil {

@@ -63,6 +63,9 @@ type Options struct {
 	Wrap func(*Plugin) Link
 	// Observe hears, from any goroutine, how each call ended.
 	Observe func(op client.Op, took time.Duration, reply client.Reply)
+	// Notice, if set, asks a connector that declares [sdk.Traits.Notices] for them, and
+	// hears each during a Pump. The end of a process clears every source.
+	Notice func(sdk.Notice)
 }
 
 // Session belongs to the goroutine that owns its tracker, unless a method says
@@ -86,6 +89,7 @@ type Session struct {
 	wake   chan struct{}
 
 	observer observer
+	notices  notices
 }
 
 // New returns a session without a connector.
@@ -109,6 +113,9 @@ func New(options Options) *Session {
 
 // Start starts a connector, and keeps it running until Close.
 func (s *Session) Start(ctx context.Context, target Target) error {
+	if s.options.Notice != nil {
+		target.Env.Notify = s.queueNotice
+	}
 	first, err := target.StartSized(ctx)
 	if err != nil {
 		return err

@@ -36,5 +36,6 @@ func EncodeOpen(spec sdk.Spec, env sdk.Env) (*pb.Open, error) {
 		MaxValueBytes: uint64(env.MaxValueBytes), WindowPath: env.WindowPath, WindowBytes: uint64(len(env.Window)),
 		LookupTimeoutMicros: uint64(spec.LookupTimeout.Microseconds()), JobTimeoutMicros: uint64(spec.JobTimeout.Microseconds()),
 		CancelGraceMicros: uint64(Grace(spec.JobTimeout, env).Microseconds()), Discovery: discovery, Generation: env.Generation,
+		WantNotices: env.Notify != nil,
 	}, nil
 }

@@ -150,6 +150,62 @@ func (Op) EnumDescriptor() ([]byte, []int) {
 	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{1}
 }
 
+type NoticeKind int32
+
+const (
+	NoticeKind_NOTICE_KIND_UNSPECIFIED NoticeKind = 0
+	// The source has the keys.
+	NoticeKind_NOTICE_KIND_HELD NoticeKind = 1
+	// It no longer has them: they were evicted, deleted or lost.
+	NoticeKind_NOTICE_KIND_DROPPED NoticeKind = 2
+	// No keys. Takes back all that was said of the source and of those under it:
+	// "local" covers "local/disk", and "" covers every source.
+	NoticeKind_NOTICE_KIND_CLEARED NoticeKind = 3
+)
+
+// Enum value maps for NoticeKind.
+var (
+	NoticeKind_name = map[int32]string{
+		0: "NOTICE_KIND_UNSPECIFIED",
+		1: "NOTICE_KIND_HELD",
+		2: "NOTICE_KIND_DROPPED",
+		3: "NOTICE_KIND_CLEARED",
+	}
+	NoticeKind_value = map[string]int32{
+		"NOTICE_KIND_UNSPECIFIED": 0,
+		"NOTICE_KIND_HELD":        1,
+		"NOTICE_KIND_DROPPED":     2,
+		"NOTICE_KIND_CLEARED":     3,
+	}
+)
+
+func (x NoticeKind) Enum() *NoticeKind {
+	p := new(NoticeKind)
+	*p = x
+	return p
+}
+
+func (x NoticeKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NoticeKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_kvhost_connector_v1_connector_proto_enumTypes[2].Descriptor()
+}
+
+func (NoticeKind) Type() protoreflect.EnumType {
+	return &file_kvhost_connector_v1_connector_proto_enumTypes[2]
+}
+
+func (x NoticeKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NoticeKind.Descriptor instead.
+func (NoticeKind) EnumDescriptor() ([]byte, []int) {
+	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{2}
+}
+
 type Outcome int32
 
 const (
@@ -200,11 +256,11 @@ func (x Outcome) String() string {
 }
 
 func (Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_kvhost_connector_v1_connector_proto_enumTypes[2].Descriptor()
+	return file_kvhost_connector_v1_connector_proto_enumTypes[3].Descriptor()
 }
 
 func (Outcome) Type() protoreflect.EnumType {
-	return &file_kvhost_connector_v1_connector_proto_enumTypes[2]
+	return &file_kvhost_connector_v1_connector_proto_enumTypes[3]
 }
 
 func (x Outcome) Number() protoreflect.EnumNumber {
@@ -213,7 +269,7 @@ func (x Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Outcome.Descriptor instead.
 func (Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{2}
+	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{3}
 }
 
 type ErrorClass int32
@@ -261,11 +317,11 @@ func (x ErrorClass) String() string {
 }
 
 func (ErrorClass) Descriptor() protoreflect.EnumDescriptor {
-	return file_kvhost_connector_v1_connector_proto_enumTypes[3].Descriptor()
+	return file_kvhost_connector_v1_connector_proto_enumTypes[4].Descriptor()
 }
 
 func (ErrorClass) Type() protoreflect.EnumType {
-	return &file_kvhost_connector_v1_connector_proto_enumTypes[3]
+	return &file_kvhost_connector_v1_connector_proto_enumTypes[4]
 }
 
 func (x ErrorClass) Number() protoreflect.EnumNumber {
@@ -274,7 +330,7 @@ func (x ErrorClass) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ErrorClass.Descriptor instead.
 func (ErrorClass) EnumDescriptor() ([]byte, []int) {
-	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{3}
+	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{4}
 }
 
 type DescribeRequest struct {
@@ -643,8 +699,10 @@ type Open struct {
 	Generation uint64 `protobuf:"varint,11,opt,name=generation,proto3" json:"generation,omitempty"`
 	// How long a cancelled call may stay open before the process is killed.
 	CancelGraceMicros uint64 `protobuf:"varint,12,opt,name=cancel_grace_micros,json=cancelGraceMicros,proto3" json:"cancel_grace_micros,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The host has a use for Replies.notices. Otherwise send none.
+	WantNotices   bool `protobuf:"varint,13,opt,name=want_notices,json=wantNotices,proto3" json:"want_notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Open) Reset() {
@@ -759,6 +817,13 @@ func (x *Open) GetCancelGraceMicros() uint64 {
 		return x.CancelGraceMicros
 	}
 	return 0
+}
+
+func (x *Open) GetWantNotices() bool {
+	if x != nil {
+		return x.WantNotices
+	}
+	return false
 }
 
 type Discovery struct {
@@ -883,6 +948,8 @@ type Opened struct {
 	OrderedBatches bool `protobuf:"varint,10,opt,name=ordered_batches,json=orderedBatches,proto3" json:"ordered_batches,omitempty"`
 	// Its replies to lookups name the source of each hit.
 	LookupSources bool `protobuf:"varint,11,opt,name=lookup_sources,json=lookupSources,proto3" json:"lookup_sources,omitempty"`
+	// It sends notices if Open.want_notices is set.
+	Notices       bool `protobuf:"varint,13,opt,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -990,6 +1057,13 @@ func (x *Opened) GetOrderedBatches() bool {
 func (x *Opened) GetLookupSources() bool {
 	if x != nil {
 		return x.LookupSources
+	}
+	return false
+}
+
+func (x *Opened) GetNotices() bool {
+	if x != nil {
+		return x.Notices
 	}
 	return false
 }
@@ -1335,8 +1409,10 @@ func (x *Call) GetChain() uint64 {
 }
 
 type Replies struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Replies       []*Reply               `protobuf:"bytes,1,rep,name=replies,proto3" json:"replies,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Replies []*Reply               `protobuf:"bytes,1,rep,name=replies,proto3" json:"replies,omitempty"`
+	// Taken in order, and ahead of the replies. A message may have only these.
+	Notices       []*Notice `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1378,6 +1454,76 @@ func (x *Replies) GetReplies() []*Reply {
 	return nil
 }
 
+func (x *Replies) GetNotices() []*Notice {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+// Notice says that a source has gained or lost chunks, so that the host can tell
+// routers. Of the notices about one key and source, the last counts.
+type Notice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  NoticeKind             `protobuf:"varint,1,opt,name=kind,proto3,enum=kvhost.connector.v1.NoticeKind" json:"kind,omitempty"`
+	// As in Reply.sources. Its last part is "memory" for this machine's RAM.
+	Source        string   `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
+	Keys          [][]byte `protobuf:"bytes,3,rep,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notice) Reset() {
+	*x = Notice{}
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notice) ProtoMessage() {}
+
+func (x *Notice) ProtoReflect() protoreflect.Message {
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notice.ProtoReflect.Descriptor instead.
+func (*Notice) Descriptor() ([]byte, []int) {
+	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Notice) GetKind() NoticeKind {
+	if x != nil {
+		return x.Kind
+	}
+	return NoticeKind_NOTICE_KIND_UNSPECIFIED
+}
+
+func (x *Notice) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Notice) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1397,7 +1543,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[15]
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1555,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[15]
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1568,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{15}
+	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Reply) GetId() uint64 {
@@ -1470,7 +1616,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[16]
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1482,7 +1628,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[16]
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1495,7 +1641,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{16}
+	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Error) GetClass() ErrorClass {
@@ -1527,7 +1673,7 @@ type Stat struct {
 
 func (x *Stat) Reset() {
 	*x = Stat{}
-	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[17]
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1685,7 @@ func (x *Stat) String() string {
 func (*Stat) ProtoMessage() {}
 
 func (x *Stat) ProtoReflect() protoreflect.Message {
-	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[17]
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1552,7 +1698,7 @@ func (x *Stat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stat.ProtoReflect.Descriptor instead.
 func (*Stat) Descriptor() ([]byte, []int) {
-	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{17}
+	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Stat) GetSource() string {
@@ -1606,7 +1752,7 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x10ConnectorMessage\x125\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1b.kvhost.connector.v1.OpenedH\x00R\x06opened\x128\n" +
 	"\areplies\x18\x02 \x01(\v2\x1c.kvhost.connector.v1.RepliesH\x00R\arepliesB\t\n" +
-	"\amessage\"\xed\x03\n" +
+	"\amessage\"\x90\x04\n" +
 	"\x04Open\x12!\n" +
 	"\foptions_json\x18\x01 \x01(\tR\voptionsJson\x12\x19\n" +
 	"\bbase_dir\x18\x02 \x01(\tR\abaseDir\x12\x1c\n" +
@@ -1623,7 +1769,8 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\v \x01(\x04R\n" +
 	"generation\x12.\n" +
-	"\x13cancel_grace_micros\x18\f \x01(\x04R\x11cancelGraceMicros\"\xc0\x01\n" +
+	"\x13cancel_grace_micros\x18\f \x01(\x04R\x11cancelGraceMicros\x12!\n" +
+	"\fwant_notices\x18\r \x01(\bR\vwantNotices\"\xc0\x01\n" +
 	"\tDiscovery\x12E\n" +
 	"\abuiltin\x18\x01 \x03(\v2+.kvhost.connector.v1.Discovery.BuiltinEntryR\abuiltin\x12\x12\n" +
 	"\x04dirs\x18\x02 \x03(\tR\x04dirs\x1aX\n" +
@@ -1631,7 +1778,7 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
 	"\x05value\x18\x02 \x01(\v2\x1c.kvhost.connector.v1.CommandR\x05value:\x028\x01\"\x1d\n" +
 	"\aCommand\x12\x12\n" +
-	"\x04argv\x18\x01 \x03(\tR\x04argv\"\x89\x03\n" +
+	"\x04argv\x18\x01 \x03(\tR\x04argv\"\xa3\x03\n" +
 	"\x06Opened\x120\n" +
 	"\x05error\x18\x01 \x01(\v2\x1a.kvhost.connector.v1.ErrorR\x05error\x12 \n" +
 	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x12\x1b\n" +
@@ -1646,7 +1793,8 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\rchildren_json\x18\t \x03(\tR\fchildrenJson\x12'\n" +
 	"\x0fordered_batches\x18\n" +
 	" \x01(\bR\x0eorderedBatches\x12%\n" +
-	"\x0elookup_sources\x18\v \x01(\bR\rlookupSources\"\x9e\x01\n" +
+	"\x0elookup_sources\x18\v \x01(\bR\rlookupSources\x12\x18\n" +
+	"\anotices\x18\r \x01(\bR\anotices\"\x9e\x01\n" +
 	"\x05Batch\x120\n" +
 	"\x05hints\x18\x01 \x03(\v2\x1a.kvhost.connector.v1.ChainR\x05hints\x12/\n" +
 	"\x05calls\x18\x02 \x03(\v2\x19.kvhost.connector.v1.CallR\x05calls\x12\x18\n" +
@@ -1668,9 +1816,14 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x02op\x18\x02 \x01(\x0e2\x17.kvhost.connector.v1.OpR\x02op\x12,\n" +
 	"\x04runs\x18\x03 \x03(\v2\x18.kvhost.connector.v1.RunR\x04runs\x12\x14\n" +
-	"\x05chain\x18\x04 \x01(\x04R\x05chain\"?\n" +
+	"\x05chain\x18\x04 \x01(\x04R\x05chain\"v\n" +
 	"\aReplies\x124\n" +
-	"\areplies\x18\x01 \x03(\v2\x1a.kvhost.connector.v1.ReplyR\areplies\"\xce\x01\n" +
+	"\areplies\x18\x01 \x03(\v2\x1a.kvhost.connector.v1.ReplyR\areplies\x125\n" +
+	"\anotices\x18\x02 \x03(\v2\x1b.kvhost.connector.v1.NoticeR\anotices\"i\n" +
+	"\x06Notice\x123\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1f.kvhost.connector.v1.NoticeKindR\x04kind\x12\x16\n" +
+	"\x06source\x18\x02 \x01(\tR\x06source\x12\x12\n" +
+	"\x04keys\x18\x03 \x03(\fR\x04keys\"\xce\x01\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
 	"\x05error\x18\x02 \x01(\v2\x1a.kvhost.connector.v1.ErrorR\x05error\x128\n" +
@@ -1697,7 +1850,13 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\tOP_DELETE\x10\x04\x12\f\n" +
 	"\bOP_RESET\x10\x05\x12\f\n" +
 	"\bOP_FLUSH\x10\x06\x12\f\n" +
-	"\bOP_STATS\x10\a*\xa8\x01\n" +
+	"\bOP_STATS\x10\a*q\n" +
+	"\n" +
+	"NoticeKind\x12\x1b\n" +
+	"\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10NOTICE_KIND_HELD\x10\x01\x12\x17\n" +
+	"\x13NOTICE_KIND_DROPPED\x10\x02\x12\x17\n" +
+	"\x13NOTICE_KIND_CLEARED\x10\x03*\xa8\x01\n" +
 	"\aOutcome\x12\x12\n" +
 	"\x0eOUTCOME_FAILED\x10\x00\x12\x0f\n" +
 	"\vOUTCOME_HIT\x10\x01\x12\x10\n" +
@@ -1730,64 +1889,68 @@ func file_kvhost_connector_v1_connector_proto_rawDescGZIP() []byte {
 	return file_kvhost_connector_v1_connector_proto_rawDescData
 }
 
-var file_kvhost_connector_v1_connector_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_kvhost_connector_v1_connector_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_kvhost_connector_v1_connector_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_kvhost_connector_v1_connector_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_kvhost_connector_v1_connector_proto_goTypes = []any{
 	(Role)(0),                // 0: kvhost.connector.v1.Role
 	(Op)(0),                  // 1: kvhost.connector.v1.Op
-	(Outcome)(0),             // 2: kvhost.connector.v1.Outcome
-	(ErrorClass)(0),          // 3: kvhost.connector.v1.ErrorClass
-	(*DescribeRequest)(nil),  // 4: kvhost.connector.v1.DescribeRequest
-	(*Description)(nil),      // 5: kvhost.connector.v1.Description
-	(*Option)(nil),           // 6: kvhost.connector.v1.Option
-	(*HostMessage)(nil),      // 7: kvhost.connector.v1.HostMessage
-	(*ConnectorMessage)(nil), // 8: kvhost.connector.v1.ConnectorMessage
-	(*Open)(nil),             // 9: kvhost.connector.v1.Open
-	(*Discovery)(nil),        // 10: kvhost.connector.v1.Discovery
-	(*Command)(nil),          // 11: kvhost.connector.v1.Command
-	(*Opened)(nil),           // 12: kvhost.connector.v1.Opened
-	(*Batch)(nil),            // 13: kvhost.connector.v1.Batch
-	(*Chain)(nil),            // 14: kvhost.connector.v1.Chain
-	(*Run)(nil),              // 15: kvhost.connector.v1.Run
-	(*Slot)(nil),             // 16: kvhost.connector.v1.Slot
-	(*Call)(nil),             // 17: kvhost.connector.v1.Call
-	(*Replies)(nil),          // 18: kvhost.connector.v1.Replies
-	(*Reply)(nil),            // 19: kvhost.connector.v1.Reply
-	(*Error)(nil),            // 20: kvhost.connector.v1.Error
-	(*Stat)(nil),             // 21: kvhost.connector.v1.Stat
-	nil,                      // 22: kvhost.connector.v1.Discovery.BuiltinEntry
+	(NoticeKind)(0),          // 2: kvhost.connector.v1.NoticeKind
+	(Outcome)(0),             // 3: kvhost.connector.v1.Outcome
+	(ErrorClass)(0),          // 4: kvhost.connector.v1.ErrorClass
+	(*DescribeRequest)(nil),  // 5: kvhost.connector.v1.DescribeRequest
+	(*Description)(nil),      // 6: kvhost.connector.v1.Description
+	(*Option)(nil),           // 7: kvhost.connector.v1.Option
+	(*HostMessage)(nil),      // 8: kvhost.connector.v1.HostMessage
+	(*ConnectorMessage)(nil), // 9: kvhost.connector.v1.ConnectorMessage
+	(*Open)(nil),             // 10: kvhost.connector.v1.Open
+	(*Discovery)(nil),        // 11: kvhost.connector.v1.Discovery
+	(*Command)(nil),          // 12: kvhost.connector.v1.Command
+	(*Opened)(nil),           // 13: kvhost.connector.v1.Opened
+	(*Batch)(nil),            // 14: kvhost.connector.v1.Batch
+	(*Chain)(nil),            // 15: kvhost.connector.v1.Chain
+	(*Run)(nil),              // 16: kvhost.connector.v1.Run
+	(*Slot)(nil),             // 17: kvhost.connector.v1.Slot
+	(*Call)(nil),             // 18: kvhost.connector.v1.Call
+	(*Replies)(nil),          // 19: kvhost.connector.v1.Replies
+	(*Notice)(nil),           // 20: kvhost.connector.v1.Notice
+	(*Reply)(nil),            // 21: kvhost.connector.v1.Reply
+	(*Error)(nil),            // 22: kvhost.connector.v1.Error
+	(*Stat)(nil),             // 23: kvhost.connector.v1.Stat
+	nil,                      // 24: kvhost.connector.v1.Discovery.BuiltinEntry
 }
 var file_kvhost_connector_v1_connector_proto_depIdxs = []int32{
-	6,  // 0: kvhost.connector.v1.Description.options:type_name -> kvhost.connector.v1.Option
-	9,  // 1: kvhost.connector.v1.HostMessage.open:type_name -> kvhost.connector.v1.Open
-	13, // 2: kvhost.connector.v1.HostMessage.batch:type_name -> kvhost.connector.v1.Batch
-	12, // 3: kvhost.connector.v1.ConnectorMessage.opened:type_name -> kvhost.connector.v1.Opened
-	18, // 4: kvhost.connector.v1.ConnectorMessage.replies:type_name -> kvhost.connector.v1.Replies
+	7,  // 0: kvhost.connector.v1.Description.options:type_name -> kvhost.connector.v1.Option
+	10, // 1: kvhost.connector.v1.HostMessage.open:type_name -> kvhost.connector.v1.Open
+	14, // 2: kvhost.connector.v1.HostMessage.batch:type_name -> kvhost.connector.v1.Batch
+	13, // 3: kvhost.connector.v1.ConnectorMessage.opened:type_name -> kvhost.connector.v1.Opened
+	19, // 4: kvhost.connector.v1.ConnectorMessage.replies:type_name -> kvhost.connector.v1.Replies
 	0,  // 5: kvhost.connector.v1.Open.role:type_name -> kvhost.connector.v1.Role
-	10, // 6: kvhost.connector.v1.Open.discovery:type_name -> kvhost.connector.v1.Discovery
-	22, // 7: kvhost.connector.v1.Discovery.builtin:type_name -> kvhost.connector.v1.Discovery.BuiltinEntry
-	20, // 8: kvhost.connector.v1.Opened.error:type_name -> kvhost.connector.v1.Error
-	14, // 9: kvhost.connector.v1.Batch.hints:type_name -> kvhost.connector.v1.Chain
-	17, // 10: kvhost.connector.v1.Batch.calls:type_name -> kvhost.connector.v1.Call
-	15, // 11: kvhost.connector.v1.Chain.runs:type_name -> kvhost.connector.v1.Run
-	16, // 12: kvhost.connector.v1.Run.slots:type_name -> kvhost.connector.v1.Slot
+	11, // 6: kvhost.connector.v1.Open.discovery:type_name -> kvhost.connector.v1.Discovery
+	24, // 7: kvhost.connector.v1.Discovery.builtin:type_name -> kvhost.connector.v1.Discovery.BuiltinEntry
+	22, // 8: kvhost.connector.v1.Opened.error:type_name -> kvhost.connector.v1.Error
+	15, // 9: kvhost.connector.v1.Batch.hints:type_name -> kvhost.connector.v1.Chain
+	18, // 10: kvhost.connector.v1.Batch.calls:type_name -> kvhost.connector.v1.Call
+	16, // 11: kvhost.connector.v1.Chain.runs:type_name -> kvhost.connector.v1.Run
+	17, // 12: kvhost.connector.v1.Run.slots:type_name -> kvhost.connector.v1.Slot
 	1,  // 13: kvhost.connector.v1.Call.op:type_name -> kvhost.connector.v1.Op
-	15, // 14: kvhost.connector.v1.Call.runs:type_name -> kvhost.connector.v1.Run
-	19, // 15: kvhost.connector.v1.Replies.replies:type_name -> kvhost.connector.v1.Reply
-	20, // 16: kvhost.connector.v1.Reply.error:type_name -> kvhost.connector.v1.Error
-	2,  // 17: kvhost.connector.v1.Reply.outcomes:type_name -> kvhost.connector.v1.Outcome
-	21, // 18: kvhost.connector.v1.Reply.stats:type_name -> kvhost.connector.v1.Stat
-	3,  // 19: kvhost.connector.v1.Error.class:type_name -> kvhost.connector.v1.ErrorClass
-	11, // 20: kvhost.connector.v1.Discovery.BuiltinEntry.value:type_name -> kvhost.connector.v1.Command
-	4,  // 21: kvhost.connector.v1.Connector.Describe:input_type -> kvhost.connector.v1.DescribeRequest
-	7,  // 22: kvhost.connector.v1.Connector.Session:input_type -> kvhost.connector.v1.HostMessage
-	5,  // 23: kvhost.connector.v1.Connector.Describe:output_type -> kvhost.connector.v1.Description
-	8,  // 24: kvhost.connector.v1.Connector.Session:output_type -> kvhost.connector.v1.ConnectorMessage
-	23, // [23:25] is the sub-list for method output_type
-	21, // [21:23] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	16, // 14: kvhost.connector.v1.Call.runs:type_name -> kvhost.connector.v1.Run
+	21, // 15: kvhost.connector.v1.Replies.replies:type_name -> kvhost.connector.v1.Reply
+	20, // 16: kvhost.connector.v1.Replies.notices:type_name -> kvhost.connector.v1.Notice
+	2,  // 17: kvhost.connector.v1.Notice.kind:type_name -> kvhost.connector.v1.NoticeKind
+	22, // 18: kvhost.connector.v1.Reply.error:type_name -> kvhost.connector.v1.Error
+	3,  // 19: kvhost.connector.v1.Reply.outcomes:type_name -> kvhost.connector.v1.Outcome
+	23, // 20: kvhost.connector.v1.Reply.stats:type_name -> kvhost.connector.v1.Stat
+	4,  // 21: kvhost.connector.v1.Error.class:type_name -> kvhost.connector.v1.ErrorClass
+	12, // 22: kvhost.connector.v1.Discovery.BuiltinEntry.value:type_name -> kvhost.connector.v1.Command
+	5,  // 23: kvhost.connector.v1.Connector.Describe:input_type -> kvhost.connector.v1.DescribeRequest
+	8,  // 24: kvhost.connector.v1.Connector.Session:input_type -> kvhost.connector.v1.HostMessage
+	6,  // 25: kvhost.connector.v1.Connector.Describe:output_type -> kvhost.connector.v1.Description
+	9,  // 26: kvhost.connector.v1.Connector.Session:output_type -> kvhost.connector.v1.ConnectorMessage
+	25, // [25:27] is the sub-list for method output_type
+	23, // [23:25] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_kvhost_connector_v1_connector_proto_init() }
@@ -1808,8 +1971,8 @@ func file_kvhost_connector_v1_connector_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kvhost_connector_v1_connector_proto_rawDesc), len(file_kvhost_connector_v1_connector_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   19,
+			NumEnums:      5,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

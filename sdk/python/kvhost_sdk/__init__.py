@@ -11,6 +11,7 @@ from ._connector import Chunk, Connector, Env, Outcome, Result, Role, Stat, Trai
 from ._context import Context
 from ._errors import Cancelled, ConnectorError, Denied, Fatal, Full, TooLarge, Unavailable
 from ._keybykey import KeyByKey
+from ._notices import Notifier
 from ._options import option
 from ._plugin import Plugin
 from ._scalars import Size
@@ -26,6 +27,7 @@ __all__ = [
     "Fatal",
     "Full",
     "KeyByKey",
+    "Notifier",
     "Outcome",
     "Plugin",
     "Result",

@@ -4,10 +4,11 @@ import enum
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ._context import Context
+from ._notices import Notifier
 
 
 class Outcome(enum.IntEnum):
@@ -96,6 +97,8 @@ class Traits:
     """Other hosts may be using the same store, and each sees what the others keep."""
     lookup_sources: bool = False
     """A lookup answers each hit with a `Result`, whose source is the one that a load would report."""
+    notices: bool = False
+    """It tells `Env.notify` of the chunks that it gains and loses."""
 
 
 class Role(enum.Enum):
@@ -130,6 +133,8 @@ class Env:
     """The directory that relative paths in the options start at."""
     logger: logging.Logger
     """Writes to the host's log."""
+    notify: Notifier = field(default_factory=Notifier)
+    """Takes the notices of a connector that declares `Traits.notices`."""
 
 
 class Connector(ABC):

@@ -23,6 +23,13 @@ class Op(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     OP_FLUSH: _ClassVar[Op]
     OP_STATS: _ClassVar[Op]
 
+class NoticeKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    NOTICE_KIND_UNSPECIFIED: _ClassVar[NoticeKind]
+    NOTICE_KIND_HELD: _ClassVar[NoticeKind]
+    NOTICE_KIND_DROPPED: _ClassVar[NoticeKind]
+    NOTICE_KIND_CLEARED: _ClassVar[NoticeKind]
+
 class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     OUTCOME_FAILED: _ClassVar[Outcome]
@@ -52,6 +59,10 @@ OP_DELETE: Op
 OP_RESET: Op
 OP_FLUSH: Op
 OP_STATS: Op
+NOTICE_KIND_UNSPECIFIED: NoticeKind
+NOTICE_KIND_HELD: NoticeKind
+NOTICE_KIND_DROPPED: NoticeKind
+NOTICE_KIND_CLEARED: NoticeKind
 OUTCOME_FAILED: Outcome
 OUTCOME_HIT: Outcome
 OUTCOME_MISS: Outcome
@@ -111,7 +122,7 @@ class ConnectorMessage(_message.Message):
     def __init__(self, opened: _Optional[_Union[Opened, _Mapping]] = ..., replies: _Optional[_Union[Replies, _Mapping]] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("options_json", "base_dir", "namespace", "role", "max_value_bytes", "window_path", "window_bytes", "lookup_timeout_micros", "job_timeout_micros", "discovery", "generation", "cancel_grace_micros")
+    __slots__ = ("options_json", "base_dir", "namespace", "role", "max_value_bytes", "window_path", "window_bytes", "lookup_timeout_micros", "job_timeout_micros", "discovery", "generation", "cancel_grace_micros", "want_notices")
     OPTIONS_JSON_FIELD_NUMBER: _ClassVar[int]
     BASE_DIR_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +135,7 @@ class Open(_message.Message):
     DISCOVERY_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     CANCEL_GRACE_MICROS_FIELD_NUMBER: _ClassVar[int]
+    WANT_NOTICES_FIELD_NUMBER: _ClassVar[int]
     options_json: str
     base_dir: str
     namespace: str
@@ -136,7 +148,8 @@ class Open(_message.Message):
     discovery: Discovery
     generation: int
     cancel_grace_micros: int
-    def __init__(self, options_json: _Optional[str] = ..., base_dir: _Optional[str] = ..., namespace: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., max_value_bytes: _Optional[int] = ..., window_path: _Optional[str] = ..., window_bytes: _Optional[int] = ..., lookup_timeout_micros: _Optional[int] = ..., job_timeout_micros: _Optional[int] = ..., discovery: _Optional[_Union[Discovery, _Mapping]] = ..., generation: _Optional[int] = ..., cancel_grace_micros: _Optional[int] = ...) -> None: ...
+    want_notices: bool
+    def __init__(self, options_json: _Optional[str] = ..., base_dir: _Optional[str] = ..., namespace: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., max_value_bytes: _Optional[int] = ..., window_path: _Optional[str] = ..., window_bytes: _Optional[int] = ..., lookup_timeout_micros: _Optional[int] = ..., job_timeout_micros: _Optional[int] = ..., discovery: _Optional[_Union[Discovery, _Mapping]] = ..., generation: _Optional[int] = ..., cancel_grace_micros: _Optional[int] = ..., want_notices: bool = ...) -> None: ...
 
 class Discovery(_message.Message):
     __slots__ = ("builtin", "dirs")
@@ -160,7 +173,7 @@ class Command(_message.Message):
     def __init__(self, argv: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("error", "concurrency", "can_reset", "can_flush", "can_stats", "declines_stores", "persistent", "shared", "children_json", "ordered_batches", "lookup_sources")
+    __slots__ = ("error", "concurrency", "can_reset", "can_flush", "can_stats", "declines_stores", "persistent", "shared", "children_json", "ordered_batches", "lookup_sources", "notices")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     CAN_RESET_FIELD_NUMBER: _ClassVar[int]
@@ -172,6 +185,7 @@ class Opened(_message.Message):
     CHILDREN_JSON_FIELD_NUMBER: _ClassVar[int]
     ORDERED_BATCHES_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_SOURCES_FIELD_NUMBER: _ClassVar[int]
+    NOTICES_FIELD_NUMBER: _ClassVar[int]
     error: Error
     concurrency: int
     can_reset: bool
@@ -183,7 +197,8 @@ class Opened(_message.Message):
     children_json: _containers.RepeatedScalarFieldContainer[str]
     ordered_batches: bool
     lookup_sources: bool
-    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., concurrency: _Optional[int] = ..., can_reset: bool = ..., can_flush: bool = ..., can_stats: bool = ..., declines_stores: bool = ..., persistent: bool = ..., shared: bool = ..., children_json: _Optional[_Iterable[str]] = ..., ordered_batches: bool = ..., lookup_sources: bool = ...) -> None: ...
+    notices: bool
+    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., concurrency: _Optional[int] = ..., can_reset: bool = ..., can_flush: bool = ..., can_stats: bool = ..., declines_stores: bool = ..., persistent: bool = ..., shared: bool = ..., children_json: _Optional[_Iterable[str]] = ..., ordered_batches: bool = ..., lookup_sources: bool = ..., notices: bool = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("hints", "calls", "cancels", "ordered")
@@ -240,10 +255,22 @@ class Call(_message.Message):
     def __init__(self, id: _Optional[int] = ..., op: _Optional[_Union[Op, str]] = ..., runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ..., chain: _Optional[int] = ...) -> None: ...
 
 class Replies(_message.Message):
-    __slots__ = ("replies",)
+    __slots__ = ("replies", "notices")
     REPLIES_FIELD_NUMBER: _ClassVar[int]
+    NOTICES_FIELD_NUMBER: _ClassVar[int]
     replies: _containers.RepeatedCompositeFieldContainer[Reply]
-    def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
+    notices: _containers.RepeatedCompositeFieldContainer[Notice]
+    def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ...) -> None: ...
+
+class Notice(_message.Message):
+    __slots__ = ("kind", "source", "keys")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    kind: NoticeKind
+    source: str
+    keys: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, kind: _Optional[_Union[NoticeKind, str]] = ..., source: _Optional[str] = ..., keys: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("id", "error", "outcomes", "sources", "stats")

@@ -19,7 +19,8 @@ from . import _logs, _options
 from ._connector import Connector, Env, Role
 from ._dispatch import encode_error
 from ._errors import ConnectorError
-from ._session import Session
+from ._notices import Notifier
+from ._session import Outbox, Session
 
 Options = TypeVar("Options")
 
@@ -112,6 +113,7 @@ class Plugin(Generic[Options]):
         options = _options.decode(self._options, json.loads(request.options_json or "{}"), directory)
         with open(request.window_path, "r+b") as file:
             window = memoryview(mmap.mmap(file.fileno(), request.window_bytes))
+        outbox = Outbox()
         env = Env(
             namespace=request.namespace,
             role=Role(request.role),
@@ -124,8 +126,9 @@ class Plugin(Generic[Options]):
             generation=request.generation,
             dir=directory,
             logger=_logs.logger,
+            notify=Notifier(outbox.put if request.want_notices else None),
         )
-        return Session(self._open_connector(env, options), env)
+        return Session(self._open_connector(env, options), env, outbox)
 
 
 def _exit_with_host() -> None:

@@ -20,6 +20,9 @@ from ._workers import Workers
 _MESSAGE_BYTES = 1 << 20
 _LEAST_CONTROL_THREADS = 4
 
+# What is still to be sent. None marks the end.
+Outbox = queue.SimpleQueue[pb.Reply | pb.Notice | None]
+
 
 @dataclass(slots=True)
 class _OpenCall:
@@ -34,7 +37,7 @@ class _OpenCall:
 class Session:
     """One thread reads the stream, pools of workers run the calls, and gRPC's thread sends the replies."""
 
-    def __init__(self, connector: Connector, env: Env) -> None:
+    def __init__(self, connector: Connector, env: Env, outbox: Outbox) -> None:
         self._connector = connector
         self._env = env
         self._dispatcher = Dispatcher(connector, env.window)
@@ -45,8 +48,7 @@ class Session:
         self._fatal: pb.Error | None = None
         self._open: dict[int, _OpenCall] = {}
         self._call_ended = threading.Condition()
-        # None marks the end.
-        self._replies: queue.SimpleQueue[pb.Reply | None] = queue.SimpleQueue()
+        self._replies = outbox
         self._close_error: BaseException | None = None
 
     def declare(self) -> pb.Opened:
@@ -61,24 +63,26 @@ class Session:
             shared=traits.shared,
             ordered_batches=True,
             lookup_sources=traits.lookup_sources,
+            notices=traits.notices,
         )
 
     def serve(self, messages: Iterator[pb.HostMessage]) -> Iterator[pb.Replies]:
         """Yields replies until the host has closed its side, every call has ended and the connector is closed."""
         threading.Thread(target=self._read, args=(messages,), daemon=True).start()
-        reply = self._replies.get()
-        while reply is not None:
-            replies = [reply]
-            size = reply.ByteSize()
-            while size < _MESSAGE_BYTES and not self._replies.empty():
-                reply = self._replies.get()
-                if reply is None:
-                    break
-                replies.append(reply)
-                size += reply.ByteSize()
-            yield pb.Replies(replies=replies)
-            if reply is not None:
-                reply = self._replies.get()
+        message = pb.Replies()
+        size = 0
+        while (item := self._replies.get()) is not None:
+            if isinstance(item, pb.Reply):
+                message.replies.append(item)
+            elif self._connector.traits.notices:
+                message.notices.append(item)
+            size += item.ByteSize()
+            if size >= _MESSAGE_BYTES or self._replies.empty():
+                yield message
+                message = pb.Replies()
+                size = 0
+        if message.replies or message.notices:
+            yield message
         if self._close_error:
             raise self._close_error
 

@@ -24,7 +24,7 @@ class Options:
 class Directory(KeyByKey):
     """Has every optional method, and a client that cannot be interrupted."""
 
-    traits = Traits(persistent=True, shared=True, lookup_sources=True)
+    traits = Traits(persistent=True, shared=True, lookup_sources=True, notices=True)
 
     def __init__(self, env, options):
         super().__init__(parallel=32)
@@ -32,6 +32,7 @@ class Directory(KeyByKey):
         self.folder = options.dir / hashlib.sha256(env.namespace.encode()).hexdigest()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.hinted = 0
+        self.notify = env.notify
         env.logger.warning("opened with %s", options)
         logging.getLogger("client").debug("Authorization: %s", options.token)
 
@@ -52,9 +53,11 @@ class Directory(KeyByKey):
         with tempfile.NamedTemporaryFile(dir=self.folder.parent, delete=False) as partial:
             partial.write(value)
         os.replace(partial.name, self.file(key))
+        self.notify.held("disk", key)
 
     def remove(self, ctx, key):
         self.file(key).unlink(missing_ok=True)
+        self.notify.dropped("disk", key)
 
     def lookup(self, ctx, chunks):
         return [Result(o, "disk") if o is Outcome.HIT else o for o in super().lookup(ctx, chunks)]
@@ -65,6 +68,7 @@ class Directory(KeyByKey):
     def reset(self, ctx):
         shutil.rmtree(self.folder)
         self.folder.mkdir()
+        self.notify.cleared("disk")
 
     def flush(self, ctx):
         pass

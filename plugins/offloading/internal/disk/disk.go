@@ -36,6 +36,7 @@ type Config struct {
 	// Direct keeps large values out of the page cache.
 	Direct bool
 	Logger hclog.Logger
+	Notify sdk.Notifier
 }
 
 // Tier holds values in files. It is safe for concurrent use.
@@ -46,6 +47,9 @@ type Tier struct {
 	logger   hclog.Logger
 	index    index
 	probes   chan struct{}
+
+	notify    sdk.Notifier
+	reporting sync.Mutex
 
 	// turn queues this process's goroutines for the directory's lock, and
 	// guards the two fields below.
@@ -68,7 +72,7 @@ func Open(config Config) *Tier {
 	t := &Tier{
 		layout: newLayout(config.Path, config.Namespace), capacity: config.Bytes, direct: config.Direct, logger: config.Logger,
 		index:  index{opened: time.Now().UnixNano(), entries: map[sdk.Key]entry{}, order: evict.New(config.Eviction)},
-		probes: make(chan struct{}, maxProbes), turn: make(chan struct{}, 1),
+		probes: make(chan struct{}, maxProbes), turn: make(chan struct{}, 1), notify: config.Notify,
 	}
 	var surveying context.Context
 	surveying, t.stopSurvey = context.WithCancel(context.Background())
@@ -142,6 +146,7 @@ func foundAs(key sdk.Key, info fs.FileInfo) found {
 func (t *Tier) Delete(ctx context.Context, keys []sdk.Key) error {
 	keys = slices.DeleteFunc(slices.Clone(keys), func(key sdk.Key) bool {
 		t.index.forget(key)
+		t.report(key) // Another host may have removed it.
 		_, err := os.Lstat(t.path(key))
 		return isAbsent(err)
 	})
@@ -163,6 +168,7 @@ func (t *Tier) Delete(ctx context.Context, keys []sdk.Key) error {
 func (t *Tier) Reset(ctx context.Context, timeout time.Duration) error {
 	if _, err := os.Stat(t.dir); isAbsent(err) {
 		t.index.reset()
+		t.reportReset()
 		return nil
 	}
 	var renamed bool
@@ -171,6 +177,7 @@ func (t *Tier) Reset(ctx context.Context, timeout time.Duration) error {
 			return err
 		}
 		t.index.reset()
+		t.reportReset()
 		u.bytes, renamed = [shards]int64{}, true
 		return nil
 	})

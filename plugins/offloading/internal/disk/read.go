@@ -28,6 +28,7 @@ func (t *Tier) Lookup(ctx context.Context, v Visit, chunks []sdk.Chunk) []sdk.Ou
 			defer func() { <-t.probes }()
 			for i := 0; i < len(chunks) && ctx.Err() == nil; i++ {
 				_, ok := t.touch(v, chunks[i])
+				t.report(chunks[i].Key)
 				answers <- ok
 			}
 		}()

@@ -21,6 +21,7 @@ var errNoRoom = errors.New("all that is held is worth more")
 // Store writes the value of chunk, which is parts joined, unless it is there
 // already. It answers Stored, Declined or Failed.
 func (t *Tier) Store(ctx context.Context, v Visit, chunk sdk.Chunk, parts ...[]byte) sdk.Outcome {
+	defer t.report(chunk.Key)
 	var valueBytes int64
 	for _, part := range parts {
 		valueBytes += int64(len(part))
@@ -101,6 +102,7 @@ func (d *draft) makeRoom(u *usage) error {
 		info, err := os.Lstat(d.path(key))
 		switch {
 		case err != nil: // Gone already, or still a draft.
+			d.report(key)
 		case info.ModTime().UnixNano() > stamp:
 			d.index.adopt(foundAs(key, info))
 		default:
@@ -160,6 +162,7 @@ func (d *draft) commit(u *usage) error {
 
 // remove unlinks a chunk's file, if there is one.
 func (t *Tier) remove(u *usage, key sdk.Key) error {
+	defer t.report(key)
 	path := t.path(key)
 	info, err := os.Lstat(path)
 	if err == nil {

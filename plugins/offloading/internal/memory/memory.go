@@ -17,12 +17,14 @@ type Config struct {
 	// held: those on their way in, and those evicted while being read.
 	SpareBytes int
 	Eviction   string
+	Notify     sdk.Notifier
 }
 
 // Tier holds values in memory. It is safe for concurrent use, and copies them
 // outside its lock.
 type Tier struct {
 	maxBytes, maxChunks int
+	notify              sdk.Notifier
 
 	mu        sync.Mutex
 	arena     *arena
@@ -44,7 +46,7 @@ type Value struct {
 func New(config Config) (*Tier, error) {
 	grain := grainFor(config.MaxValueBytes)
 	t := &Tier{
-		maxBytes: roundUp(config.Bytes, grain), maxChunks: config.Chunks,
+		maxBytes: roundUp(config.Bytes, grain), maxChunks: config.Chunks, notify: config.Notify,
 		order: evict.New(config.Eviction), values: map[sdk.Key]*Value{},
 	}
 	if config.Chunks > 0 {
@@ -72,6 +74,7 @@ func (t *Tier) Lookup(chunks []sdk.Chunk, results []sdk.Result) {
 	for i, chunk := range chunks {
 		if t.values[chunk.Key] != nil {
 			results[i] = sdk.Result{Outcome: sdk.Hit, Source: Source}
+			t.notify.Held(Source, chunk.Key) // The host may have forgotten.
 		}
 	}
 }
@@ -130,6 +133,7 @@ func (t *Tier) insert(v *evict.Visit, chunk sdk.Chunk, value *Value) *Value {
 		return t.pin(v, chunk)
 	}
 	t.values[chunk.Key] = value
+	t.notify.Held(Source, chunk.Key)
 	t.bytes += roundUp(value.length, t.arena.grain)
 	t.order.Use(v, chunk)
 	for t.bytes > t.maxBytes || t.maxChunks > 0 && len(t.values) > t.maxChunks {
@@ -172,6 +176,7 @@ func (t *Tier) Reset() {
 func (t *Tier) drop(key sdk.Key) {
 	if value := t.values[key]; value != nil {
 		delete(t.values, key)
+		t.notify.Dropped(Source, key)
 		t.bytes -= roundUp(value.length, t.arena.grain)
 		value.unpin()
 	}
