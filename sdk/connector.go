@@ -66,6 +66,11 @@ type Chunk struct {
 	Position Chunks
 	// Chain is, in a store, the ID of the request's [Chain]; 0 if there is none.
 	Chain uint64
+	// Peer is, in a lookup or a load, the [Traits.PeerAddress] of another host's
+	// connector that probably has the chunk. It is the same for all chunks of a call,
+	// and empty unless [Traits.ReadsPeers] is set. It comes from a request's body, so
+	// use it only to choose among configured peers.
+	Peer string
 }
 
 // Outcome is what became of one chunk.
@@ -190,6 +195,11 @@ type Traits struct {
 	Shared bool
 	// Notices is set if it tells [Env.Notify] of the chunks that it gains and loses.
 	Notices bool
+	// ReadsPeers is set if lookups and loads use [Chunk.Peer].
+	ReadsPeers bool
+	// PeerAddress is the HOST:PORT by which other hosts can name this connector as
+	// their peer; empty if they cannot read from it.
+	PeerAddress string
 	// Children holds the settings of the connectors that this one started,
 	// without secrets, for `kvhost check`.
 	Children []map[string]any

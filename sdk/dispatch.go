@@ -30,6 +30,9 @@ func (s *session) dispatch(ctx context.Context, call *pb.Call, reply *pb.Reply) 
 	if err != nil {
 		return err
 	}
+	for i := range chunks {
+		chunks[i].Peer = call.Peer
+	}
 	switch call.Op {
 	case pb.Op_OP_LOOKUP:
 		if locator, ok := s.connector.(Locator); ok {

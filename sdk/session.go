@@ -129,6 +129,7 @@ func declare(c Connector) (*pb.Opened, error) {
 		OrderedBatches: true,
 		Notices:        traits.Notices,
 		DeclinesStores: traits.DeclinesStores, Persistent: traits.Persistent, Shared: traits.Shared,
+		ReadsPeers: traits.ReadsPeers, PeerAddress: validText(traits.PeerAddress),
 	}
 	if traits.Concurrency > 0 {
 		opened.Concurrency = uint32(traits.Concurrency)

@@ -22,7 +22,7 @@ type object = map[string]any
 const longTimeout = time.Minute
 
 var plugins = []sdk.Plugin{
-	Plugin(), faulty.Plugin(), offloading.Plugin(), shelfPlugin,
+	Plugin(), faulty.Plugin(), offloading.Plugin(), shelfPlugin, echoPlugin,
 	sdk.NewPlugin("bare", "", struct{}{}, func(context.Context, sdk.Env, struct{}) (sdk.Connector, error) {
 		return struct{ sdk.Connector }{}, nil
 	}),

@@ -50,6 +50,7 @@ func (m *multi) Locate(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, e
 type keyLookup struct {
 	children []*childLookup // in the order in which a load would try them
 	index    int
+	peer     string
 	counted  atomic.Bool
 }
 
@@ -76,6 +77,7 @@ func (m *multi) startLookup(ctx context.Context, chunks []sdk.Chunk) []*keyLooku
 	for n, i := range fresh {
 		started[n].children = lookups
 		started[n].index = n
+		started[n].peer = chunks[i].Peer
 		keys[i] = &started[n]
 	}
 	return keys
@@ -222,13 +224,15 @@ type unfinishedLookups struct {
 	byKey map[sdk.Key]*keyLookup
 }
 
-// find returns nil for each chunk that is not remembered.
+// find returns nil for each chunk that is not remembered, or only with another peer.
 func (u *unfinishedLookups) find(chunks []sdk.Chunk) []*keyLookup {
 	keys := make([]*keyLookup, len(chunks))
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for i, chunk := range chunks {
-		keys[i] = u.byKey[chunk.Key]
+		if key := u.byKey[chunk.Key]; key != nil && key.peer == chunk.Peer {
+			keys[i] = key
+		}
 	}
 	return keys
 }

@@ -3,6 +3,7 @@
 package multi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -83,6 +84,8 @@ func (m *multi) Traits() sdk.Traits {
 		}
 		all.Notices = all.Notices || c.loads && traits.Notices
 		all.Shared = all.Shared || traits.Shared
+		all.ReadsPeers = all.ReadsPeers || traits.ReadsPeers
+		all.PeerAddress = cmp.Or(all.PeerAddress, traits.PeerAddress)
 		all.Children = append(all.Children, p.Settings())
 	}
 	return all

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 
@@ -41,7 +42,8 @@ func (op Op) String() string {
 type Call struct {
 	Op Op
 	// Chunks of loads and stores have their Values inside the window. A store's
-	// chunks all belong to the first one's Chain.
+	// chunks all belong to the first one's Chain, and those of a lookup or a load all
+	// name the first one's Peer.
 	Chunks []sdk.Chunk
 	// Done is called exactly once, from any goroutine, possibly before Send
 	// returns. It must not block.
@@ -135,7 +137,7 @@ func (p *Process) register(call *Call) ([]*pb.Call, error) {
 		if err != nil {
 			return nil, err
 		}
-		encoded = append(encoded, &pb.Call{Op: pb.Op(call.Op), Runs: runs})
+		encoded = append(encoded, &pb.Call{Op: pb.Op(call.Op), Runs: runs, Peer: p.peerOf(call)})
 		parts = append(parts, &part{call: call, start: start, end: end})
 	}
 	for i, wireCall := range encoded {
@@ -152,6 +154,20 @@ func (p *Process) register(call *Call) ([]*pb.Call, error) {
 		call.reply.Results = make([]sdk.Result, len(call.Chunks))
 	}
 	return encoded, nil
+}
+
+// peerOf returns the peer that a call names on the wire. Text that no address could
+// be is dropped, since it could break the stream or its limit on messages.
+func (p *Process) peerOf(call *Call) string {
+	const longestPeer = 512
+	if !p.opened.GetReadsPeers() || call.Op != OpLookup && call.Op != OpLoad || len(call.Chunks) == 0 {
+		return ""
+	}
+	peer := call.Chunks[0].Peer
+	if len(peer) > longestPeer || !utf8.ValidString(peer) {
+		return ""
+	}
+	return peer
 }
 
 // Cancel tells the connector that nobody waits for a call any more. If the call

@@ -52,6 +52,7 @@ func (p *Process) Traits() sdk.Traits {
 	traits := sdk.Traits{
 		Concurrency: int(p.opened.Concurrency), DeclinesStores: p.opened.DeclinesStores,
 		Persistent: p.opened.Persistent, Shared: p.opened.Shared, Notices: p.opened.Notices,
+		ReadsPeers: p.opened.ReadsPeers, PeerAddress: p.opened.PeerAddress,
 	}
 	for _, text := range p.opened.ChildrenJson {
 		child, _ := decodeJSON(text).(map[string]any)

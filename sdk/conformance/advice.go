@@ -55,4 +55,5 @@ var ruleAdvice = map[string]advice{
 	"C28": {"an index is read only at the start, a miss is remembered, or names differ from process to process", "ask the store itself about a key that is not known; or do not declare shared"},
 	"C29": {"a file, a response body, a connection or a permit is not released on some path", "release it on every path, misses and cancellations included"},
 	"C32": {"a path that adds or removes chunks sends no notice, or names its source in other words", "notify in the one place that changes the index, under its lock, and only if asked; or do not declare notices"},
+	"C33": {"the named peer is dialled as it stands, or an unknown one is an error", "compare it with the configured peers, and otherwise answer as if none was named"},
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/kvhost/kvhost/sdk/internal/pb"
 )
 
-// addAdditions makes the reference declare ordered batches and the sources of hits.
+// addAdditions makes the reference declare ordered batches, peers and the sources of hits.
 // It runs one call at a time anyway, so the order needs only the flushes.
 func (r *reference) addAdditions() {
 	r.opened.OrderedBatches = true
@@ -18,6 +18,9 @@ func (r *reference) addAdditions() {
 			}
 		})
 	}
+
+	r.opened.ReadsPeers = true // None is configured.
+	r.opened.PeerAddress = "reference:1"
 
 	r.opened.LookupSources = true
 	for op, found := range map[pb.Op]pb.Outcome{lookup: pb.Outcome_OUTCOME_HIT, load: pb.Outcome_OUTCOME_LOADED} {

@@ -44,6 +44,7 @@ var cases = []testCase{
 	{"ordered/sequence", "C26", orderedSequence, withoutHints},
 	{"ordered/cancel", "C26", orderedCancellation, withoutHints},
 	{"lookup/sources", "C27", lookupSources, withoutHints},
+	{"peers/named", "C33", namedPeers, withoutHints},
 	{"calls/cancel", "C9", cancelQueued, withoutHints},
 	{"cancel/loads", "C9", cancelLoads, withoutHints},
 	{"cancel/stores", "C9", cancelStores, withoutHints},

@@ -103,7 +103,7 @@ func TestFullConnectorPassesEveryCase(t *testing.T) {
 func TestDecliningConnectorPassesWithoutExtraSkips(t *testing.T) {
 	t.Parallel()
 	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 2}}, Pressure: 2 << 20})
-	expectSkipped(t, report, "reset/empties", "reset/many", "flush/waits", "stats/figures", "lookup/sources",
+	expectSkipped(t, report, "reset/empties", "reset/many", "flush/waits", "stats/figures", "lookup/sources", "peers/named",
 		"notices/changes", "notices/reset", "notices/evictions",
 		"reset/scope", "shared/live", "persistence/sigkill", "options/secret", "options/log")
 }

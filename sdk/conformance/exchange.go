@@ -48,6 +48,7 @@ var allowedOutcomes = map[pb.Op][]pb.Outcome{
 type call struct {
 	op     pb.Op
 	chunks []*chunk
+	peer   string
 	id     uint64
 	slots  []*pb.Slot
 	reply  *pb.Reply
@@ -99,7 +100,7 @@ func (t *trial) batch(calls ...*call) *pb.Batch {
 		c.id = uint64(len(s.sent) + 1)
 		s.sent, s.open[c.id] = append(s.sent, c.String()), c
 		t.assignSlots(c)
-		encoded := &pb.Call{Id: c.id, Op: c.op, Runs: encodeRuns(c.chunks, c.slots)}
+		encoded := &pb.Call{Id: c.id, Op: c.op, Runs: encodeRuns(c.chunks, c.slots), Peer: c.peer}
 		if t.hinted && (c.op == opStore || c.op == opLookup) {
 			s.chains++
 			batch.Hints = append(batch.Hints, &pb.Chain{Id: s.chains, Runs: encodeRuns(c.chunks, nil)})

@@ -80,9 +80,11 @@ func (t *trial) expectStored(c *call) (left []*chunk) {
 }
 
 // lookup asks until no answer is pending.
-func (t *trial) lookup(chunks ...*chunk) *call {
+func (t *trial) lookup(chunks ...*chunk) *call { return t.lookupAt("", chunks...) }
+
+func (t *trial) lookupAt(peer string, chunks ...*chunk) *call {
 	for deadline := time.Now().Add(t.Timeout); ; t.pause(5 * time.Millisecond) {
-		c := newCall(opLookup, chunks...)
+		c := &call{op: opLookup, chunks: chunks, peer: peer}
 		t.succeed(c)
 		i := slices.Index(c.reply.Outcomes, pending)
 		if i < 0 {

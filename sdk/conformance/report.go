@@ -27,6 +27,9 @@ type Declared struct {
 	OrderedBatches bool `json:"ordered_batches"`
 	LookupSources  bool `json:"lookup_sources"`
 	Notices        bool `json:"notices"`
+	ReadsPeers     bool `json:"reads_peers"`
+
+	PeerAddress string `json:"peer_address,omitempty"`
 }
 
 // OK reports whether no case failed.

@@ -127,6 +127,7 @@ func (t *trial) session() *session {
 			DeclinesStores: answer.DeclinesStores, Persistent: answer.Persistent, Shared: answer.Shared,
 			OrderedBatches: answer.OrderedBatches, LookupSources: answer.LookupSources,
 			Notices: answer.Notices,
+			ReadsPeers: answer.ReadsPeers, PeerAddress: answer.PeerAddress,
 		}
 	case !t.opened:
 		t.abortOn(fmt.Errorf("connector %q: %w: %s", t.Spec.ID, client.ErrRefused, answer.Error.Message))

@@ -949,7 +949,12 @@ type Opened struct {
 	// Its replies to lookups name the source of each hit.
 	LookupSources bool `protobuf:"varint,11,opt,name=lookup_sources,json=lookupSources,proto3" json:"lookup_sources,omitempty"`
 	// It sends notices if Open.want_notices is set.
-	Notices       bool `protobuf:"varint,13,opt,name=notices,proto3" json:"notices,omitempty"`
+	Notices bool `protobuf:"varint,13,opt,name=notices,proto3" json:"notices,omitempty"`
+	// It obeys Call.peer.
+	ReadsPeers bool `protobuf:"varint,14,opt,name=reads_peers,json=readsPeers,proto3" json:"reads_peers,omitempty"`
+	// The HOST:PORT by which calls on other hosts can name it as their peer;
+	// empty if they cannot read from it.
+	PeerAddress   string `protobuf:"bytes,15,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1066,6 +1071,20 @@ func (x *Opened) GetNotices() bool {
 		return x.Notices
 	}
 	return false
+}
+
+func (x *Opened) GetReadsPeers() bool {
+	if x != nil {
+		return x.ReadsPeers
+	}
+	return false
+}
+
+func (x *Opened) GetPeerAddress() string {
+	if x != nil {
+		return x.PeerAddress
+	}
+	return ""
 }
 
 // Batch is taken in field order: hints, then calls, then cancellations. Calls
@@ -1345,7 +1364,11 @@ type Call struct {
 	Op   Op     `protobuf:"varint,2,opt,name=op,proto3,enum=kvhost.connector.v1.Op" json:"op,omitempty"`
 	Runs []*Run `protobuf:"bytes,3,rep,name=runs,proto3" json:"runs,omitempty"`
 	// In a store, the id of the Chain that the chunks belong to, or 0.
-	Chain         uint64 `protobuf:"varint,4,opt,name=chain,proto3" json:"chain,omitempty"`
+	Chain uint64 `protobuf:"varint,4,opt,name=chain,proto3" json:"chain,omitempty"`
+	// In a lookup or a load, the peer_address of another host's connector that
+	// probably has the chunks. It comes from a request's body, so it may be any
+	// text. Set only if the connector declared reads_peers.
+	Peer          string `protobuf:"bytes,6,opt,name=peer,proto3" json:"peer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1406,6 +1429,13 @@ func (x *Call) GetChain() uint64 {
 		return x.Chain
 	}
 	return 0
+}
+
+func (x *Call) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
 }
 
 type Replies struct {
@@ -1778,7 +1808,7 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
 	"\x05value\x18\x02 \x01(\v2\x1c.kvhost.connector.v1.CommandR\x05value:\x028\x01\"\x1d\n" +
 	"\aCommand\x12\x12\n" +
-	"\x04argv\x18\x01 \x03(\tR\x04argv\"\xa3\x03\n" +
+	"\x04argv\x18\x01 \x03(\tR\x04argv\"\xe7\x03\n" +
 	"\x06Opened\x120\n" +
 	"\x05error\x18\x01 \x01(\v2\x1a.kvhost.connector.v1.ErrorR\x05error\x12 \n" +
 	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x12\x1b\n" +
@@ -1794,7 +1824,10 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x0fordered_batches\x18\n" +
 	" \x01(\bR\x0eorderedBatches\x12%\n" +
 	"\x0elookup_sources\x18\v \x01(\bR\rlookupSources\x12\x18\n" +
-	"\anotices\x18\r \x01(\bR\anotices\"\x9e\x01\n" +
+	"\anotices\x18\r \x01(\bR\anotices\x12\x1f\n" +
+	"\vreads_peers\x18\x0e \x01(\bR\n" +
+	"readsPeers\x12!\n" +
+	"\fpeer_address\x18\x0f \x01(\tR\vpeerAddress\"\x9e\x01\n" +
 	"\x05Batch\x120\n" +
 	"\x05hints\x18\x01 \x03(\v2\x1a.kvhost.connector.v1.ChainR\x05hints\x12/\n" +
 	"\x05calls\x18\x02 \x03(\v2\x19.kvhost.connector.v1.CallR\x05calls\x12\x18\n" +
@@ -1811,12 +1844,13 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x05slots\x18\x05 \x03(\v2\x19.kvhost.connector.v1.SlotR\x05slots\"6\n" +
 	"\x04Slot\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
-	"\x06length\x18\x02 \x01(\x04R\x06length\"\x83\x01\n" +
+	"\x06length\x18\x02 \x01(\x04R\x06length\"\x97\x01\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x02op\x18\x02 \x01(\x0e2\x17.kvhost.connector.v1.OpR\x02op\x12,\n" +
 	"\x04runs\x18\x03 \x03(\v2\x18.kvhost.connector.v1.RunR\x04runs\x12\x14\n" +
-	"\x05chain\x18\x04 \x01(\x04R\x05chain\"v\n" +
+	"\x05chain\x18\x04 \x01(\x04R\x05chain\x12\x12\n" +
+	"\x04peer\x18\x06 \x01(\tR\x04peer\"v\n" +
 	"\aReplies\x124\n" +
 	"\areplies\x18\x01 \x03(\v2\x1a.kvhost.connector.v1.ReplyR\areplies\x125\n" +
 	"\anotices\x18\x02 \x03(\v2\x1b.kvhost.connector.v1.NoticeR\anotices\"i\n" +

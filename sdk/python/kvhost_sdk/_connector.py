@@ -59,6 +59,12 @@ class Chunk:
     """In a store or a hint, the id of the request's chain; 0 if there is none."""
     offset: int = 0
     """Where `value` starts in `Env.window`, for a client that takes addresses."""
+    peer: str = ""
+    """In a lookup or a load, the `Traits.peer_address` of another host's connector that probably has the chunk.
+
+    It is the same for all chunks of a call, and empty unless `Traits.reads_peers` is set. It comes from a request's
+    body, so use it only to choose among configured peers.
+    """
 
     def fill(self, stored: bytes | bytearray | memoryview | None) -> Outcome:
         """Copies what the store holds into the slot, and returns the load's outcome. None stands for an absent key."""
@@ -99,6 +105,10 @@ class Traits:
     """A lookup answers each hit with a `Result`, whose source is the one that a load would report."""
     notices: bool = False
     """It tells `Env.notify` of the chunks that it gains and loses."""
+    reads_peers: bool = False
+    """Lookups and loads use `Chunk.peer`."""
+    peer_address: str = ""
+    """The HOST:PORT by which other hosts can name this connector as their peer; empty if they cannot read from it."""
 
 
 class Role(enum.Enum):

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#kvhost/connector/v1/connector.proto\x12\x13kvhost.connector.v1\"\x11\n\x0f\x44\x65scribeRequest\"Z\n\x0b\x44\x65scription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12,\n\x07options\x18\x03 \x03(\x0b\x32\x1b.kvhost.connector.v1.Option\"W\n\x06Option\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65\x66\x61ult_json\x18\x03 \x01(\t\x12\x0b\n\x03\x64oc\x18\x04 \x01(\t\x12\x0e\n\x06secret\x18\x05 \x01(\x08\"p\n\x0bHostMessage\x12)\n\x04open\x18\x01 \x01(\x0b\x32\x19.kvhost.connector.v1.OpenH\x00\x12+\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x1a.kvhost.connector.v1.BatchH\x00\x42\t\n\x07message\"}\n\x10\x43onnectorMessage\x12-\n\x06opened\x18\x01 \x01(\x0b\x32\x1b.kvhost.connector.v1.OpenedH\x00\x12/\n\x07replies\x18\x02 \x01(\x0b\x32\x1c.kvhost.connector.v1.RepliesH\x00\x42\t\n\x07message\"\xe3\x02\n\x04Open\x12\x14\n\x0coptions_json\x18\x01 \x01(\t\x12\x10\n\x08\x62\x61se_dir\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\'\n\x04role\x18\x04 \x01(\x0e\x32\x19.kvhost.connector.v1.Role\x12\x17\n\x0fmax_value_bytes\x18\x05 \x01(\x04\x12\x13\n\x0bwindow_path\x18\x06 \x01(\t\x12\x14\n\x0cwindow_bytes\x18\x07 \x01(\x04\x12\x1d\n\x15lookup_timeout_micros\x18\x08 \x01(\x04\x12\x1a\n\x12job_timeout_micros\x18\t \x01(\x04\x12\x31\n\tdiscovery\x18\n \x01(\x0b\x32\x1e.kvhost.connector.v1.Discovery\x12\x12\n\ngeneration\x18\x0b \x01(\x04\x12\x1b\n\x13\x63\x61ncel_grace_micros\x18\x0c \x01(\x04\x12\x14\n\x0cwant_notices\x18\r \x01(\x08\"\xa5\x01\n\tDiscovery\x12<\n\x07\x62uiltin\x18\x01 \x03(\x0b\x32+.kvhost.connector.v1.Discovery.BuiltinEntry\x12\x0c\n\x04\x64irs\x18\x02 \x03(\t\x1aL\n\x0c\x42uiltinEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x1c.kvhost.connector.v1.Command:\x02\x38\x01\"\x17\n\x07\x43ommand\x12\x0c\n\x04\x61rgv\x18\x01 \x03(\t\"\x97\x02\n\x06Opened\x12)\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x1a.kvhost.connector.v1.Error\x12\x13\n\x0b\x63oncurrency\x18\x02 \x01(\r\x12\x11\n\tcan_reset\x18\x03 \x01(\x08\x12\x11\n\tcan_flush\x18\x04 \x01(\x08\x12\x11\n\tcan_stats\x18\x05 \x01(\x08\x12\x17\n\x0f\x64\x65\x63lines_stores\x18\x06 \x01(\x08\x12\x12\n\npersistent\x18\x07 \x01(\x08\x12\x0e\n\x06shared\x18\x08 \x01(\x08\x12\x15\n\rchildren_json\x18\t \x03(\t\x12\x17\n\x0fordered_batches\x18\n \x01(\x08\x12\x16\n\x0elookup_sources\x18\x0b \x01(\x08\x12\x0f\n\x07notices\x18\r \x01(\x08\"~\n\x05\x42\x61tch\x12)\n\x05hints\x18\x01 \x03(\x0b\x32\x1a.kvhost.connector.v1.Chain\x12(\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x19.kvhost.connector.v1.Call\x12\x0f\n\x07\x63\x61ncels\x18\x03 \x03(\x04\x12\x0f\n\x07ordered\x18\x04 \x01(\x08\";\n\x05\x43hain\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x04runs\x18\x02 \x03(\x0b\x32\x18.kvhost.connector.v1.Run\"n\n\x03Run\x12\r\n\x05group\x18\x01 \x01(\r\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12\x11\n\treachable\x18\x03 \x03(\x08\x12\x0c\n\x04keys\x18\x04 \x03(\x0c\x12(\n\x05slots\x18\x05 \x03(\x0b\x32\x19.kvhost.connector.v1.Slot\"&\n\x04Slot\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0e\n\x06length\x18\x02 \x01(\x04\"n\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x04\x12#\n\x02op\x18\x02 \x01(\x0e\x32\x17.kvhost.connector.v1.Op\x12&\n\x04runs\x18\x03 \x03(\x0b\x32\x18.kvhost.connector.v1.Run\x12\r\n\x05\x63hain\x18\x04 \x01(\x04\"d\n\x07Replies\x12+\n\x07replies\x18\x01 \x03(\x0b\x32\x1a.kvhost.connector.v1.Reply\x12,\n\x07notices\x18\x02 \x03(\x0b\x32\x1b.kvhost.connector.v1.Notice\"U\n\x06Notice\x12-\n\x04kind\x18\x01 \x01(\x0e\x32\x1f.kvhost.connector.v1.NoticeKind\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\x0c\"\xa9\x01\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x1a.kvhost.connector.v1.Error\x12.\n\x08outcomes\x18\x03 \x03(\x0e\x32\x1c.kvhost.connector.v1.Outcome\x12\x0f\n\x07sources\x18\x04 \x03(\t\x12(\n\x05stats\x18\x05 \x03(\x0b\x32\x19.kvhost.connector.v1.Stat\"H\n\x05\x45rror\x12.\n\x05\x63lass\x18\x01 \x01(\x0e\x32\x1f.kvhost.connector.v1.ErrorClass\x12\x0f\n\x07message\x18\x02 \x01(\t\"B\n\x04Stat\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x03\x12\r\n\x05gauge\x18\x04 \x01(\x08*;\n\x04Role\x12\r\n\tROLE_BOTH\x10\x00\x12\x11\n\rROLE_PRODUCER\x10\x01\x12\x11\n\rROLE_CONSUMER\x10\x02*{\n\x02Op\x12\x12\n\x0eOP_UNSPECIFIED\x10\x00\x12\r\n\tOP_LOOKUP\x10\x01\x12\x0b\n\x07OP_LOAD\x10\x02\x12\x0c\n\x08OP_STORE\x10\x03\x12\r\n\tOP_DELETE\x10\x04\x12\x0c\n\x08OP_RESET\x10\x05\x12\x0c\n\x08OP_FLUSH\x10\x06\x12\x0c\n\x08OP_STATS\x10\x07*q\n\nNoticeKind\x12\x1b\n\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10NOTICE_KIND_HELD\x10\x01\x12\x17\n\x13NOTICE_KIND_DROPPED\x10\x02\x12\x17\n\x13NOTICE_KIND_CLEARED\x10\x03*\xa8\x01\n\x07Outcome\x12\x12\n\x0eOUTCOME_FAILED\x10\x00\x12\x0f\n\x0bOUTCOME_HIT\x10\x01\x12\x10\n\x0cOUTCOME_MISS\x10\x02\x12\x13\n\x0fOUTCOME_PENDING\x10\x03\x12\x12\n\x0eOUTCOME_LOADED\x10\x04\x12\x13\n\x0fOUTCOME_MISSING\x10\x05\x12\x12\n\x0eOUTCOME_STORED\x10\x06\x12\x14\n\x10OUTCOME_DECLINED\x10\x07*\x89\x01\n\nErrorClass\x12\x1b\n\x17\x45RROR_CLASS_UNAVAILABLE\x10\x00\x12\x14\n\x10\x45RROR_CLASS_FULL\x10\x01\x12\x16\n\x12\x45RROR_CLASS_DENIED\x10\x02\x12\x19\n\x15\x45RROR_CLASS_TOO_LARGE\x10\x03\x12\x15\n\x11\x45RROR_CLASS_FATAL\x10\x04\x32\xb7\x01\n\tConnector\x12R\n\x08\x44\x65scribe\x12$.kvhost.connector.v1.DescribeRequest\x1a .kvhost.connector.v1.Description\x12V\n\x07Session\x12 .kvhost.connector.v1.HostMessage\x1a%.kvhost.connector.v1.ConnectorMessage(\x01\x30\x01\x42*Z(github.com/kvhost/kvhost/sdk/internal/pbb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#kvhost/connector/v1/connector.proto\x12\x13kvhost.connector.v1\"\x11\n\x0f\x44\x65scribeRequest\"Z\n\x0b\x44\x65scription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12,\n\x07options\x18\x03 \x03(\x0b\x32\x1b.kvhost.connector.v1.Option\"W\n\x06Option\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x14\n\x0c\x64\x65\x66\x61ult_json\x18\x03 \x01(\t\x12\x0b\n\x03\x64oc\x18\x04 \x01(\t\x12\x0e\n\x06secret\x18\x05 \x01(\x08\"p\n\x0bHostMessage\x12)\n\x04open\x18\x01 \x01(\x0b\x32\x19.kvhost.connector.v1.OpenH\x00\x12+\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x1a.kvhost.connector.v1.BatchH\x00\x42\t\n\x07message\"}\n\x10\x43onnectorMessage\x12-\n\x06opened\x18\x01 \x01(\x0b\x32\x1b.kvhost.connector.v1.OpenedH\x00\x12/\n\x07replies\x18\x02 \x01(\x0b\x32\x1c.kvhost.connector.v1.RepliesH\x00\x42\t\n\x07message\"\xe3\x02\n\x04Open\x12\x14\n\x0coptions_json\x18\x01 \x01(\t\x12\x10\n\x08\x62\x61se_dir\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\'\n\x04role\x18\x04 \x01(\x0e\x32\x19.kvhost.connector.v1.Role\x12\x17\n\x0fmax_value_bytes\x18\x05 \x01(\x04\x12\x13\n\x0bwindow_path\x18\x06 \x01(\t\x12\x14\n\x0cwindow_bytes\x18\x07 \x01(\x04\x12\x1d\n\x15lookup_timeout_micros\x18\x08 \x01(\x04\x12\x1a\n\x12job_timeout_micros\x18\t \x01(\x04\x12\x31\n\tdiscovery\x18\n \x01(\x0b\x32\x1e.kvhost.connector.v1.Discovery\x12\x12\n\ngeneration\x18\x0b \x01(\x04\x12\x1b\n\x13\x63\x61ncel_grace_micros\x18\x0c \x01(\x04\x12\x14\n\x0cwant_notices\x18\r \x01(\x08\"\xa5\x01\n\tDiscovery\x12<\n\x07\x62uiltin\x18\x01 \x03(\x0b\x32+.kvhost.connector.v1.Discovery.BuiltinEntry\x12\x0c\n\x04\x64irs\x18\x02 \x03(\t\x1aL\n\x0c\x42uiltinEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x1c.kvhost.connector.v1.Command:\x02\x38\x01\"\x17\n\x07\x43ommand\x12\x0c\n\x04\x61rgv\x18\x01 \x03(\t\"\xc2\x02\n\x06Opened\x12)\n\x05\x65rror\x18\x01 \x01(\x0b\x32\x1a.kvhost.connector.v1.Error\x12\x13\n\x0b\x63oncurrency\x18\x02 \x01(\r\x12\x11\n\tcan_reset\x18\x03 \x01(\x08\x12\x11\n\tcan_flush\x18\x04 \x01(\x08\x12\x11\n\tcan_stats\x18\x05 \x01(\x08\x12\x17\n\x0f\x64\x65\x63lines_stores\x18\x06 \x01(\x08\x12\x12\n\npersistent\x18\x07 \x01(\x08\x12\x0e\n\x06shared\x18\x08 \x01(\x08\x12\x15\n\rchildren_json\x18\t \x03(\t\x12\x17\n\x0fordered_batches\x18\n \x01(\x08\x12\x16\n\x0elookup_sources\x18\x0b \x01(\x08\x12\x0f\n\x07notices\x18\r \x01(\x08\x12\x13\n\x0breads_peers\x18\x0e \x01(\x08\x12\x14\n\x0cpeer_address\x18\x0f \x01(\t\"~\n\x05\x42\x61tch\x12)\n\x05hints\x18\x01 \x03(\x0b\x32\x1a.kvhost.connector.v1.Chain\x12(\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x19.kvhost.connector.v1.Call\x12\x0f\n\x07\x63\x61ncels\x18\x03 \x03(\x04\x12\x0f\n\x07ordered\x18\x04 \x01(\x08\";\n\x05\x43hain\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\x04runs\x18\x02 \x03(\x0b\x32\x18.kvhost.connector.v1.Run\"n\n\x03Run\x12\r\n\x05group\x18\x01 \x01(\r\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12\x11\n\treachable\x18\x03 \x03(\x08\x12\x0c\n\x04keys\x18\x04 \x03(\x0c\x12(\n\x05slots\x18\x05 \x03(\x0b\x32\x19.kvhost.connector.v1.Slot\"&\n\x04Slot\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0e\n\x06length\x18\x02 \x01(\x04\"|\n\x04\x43\x61ll\x12\n\n\x02id\x18\x01 \x01(\x04\x12#\n\x02op\x18\x02 \x01(\x0e\x32\x17.kvhost.connector.v1.Op\x12&\n\x04runs\x18\x03 \x03(\x0b\x32\x18.kvhost.connector.v1.Run\x12\r\n\x05\x63hain\x18\x04 \x01(\x04\x12\x0c\n\x04peer\x18\x06 \x01(\t\"d\n\x07Replies\x12+\n\x07replies\x18\x01 \x03(\x0b\x32\x1a.kvhost.connector.v1.Reply\x12,\n\x07notices\x18\x02 \x03(\x0b\x32\x1b.kvhost.connector.v1.Notice\"U\n\x06Notice\x12-\n\x04kind\x18\x01 \x01(\x0e\x32\x1f.kvhost.connector.v1.NoticeKind\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\x0c\"\xa9\x01\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12)\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x1a.kvhost.connector.v1.Error\x12.\n\x08outcomes\x18\x03 \x03(\x0e\x32\x1c.kvhost.connector.v1.Outcome\x12\x0f\n\x07sources\x18\x04 \x03(\t\x12(\n\x05stats\x18\x05 \x03(\x0b\x32\x19.kvhost.connector.v1.Stat\"H\n\x05\x45rror\x12.\n\x05\x63lass\x18\x01 \x01(\x0e\x32\x1f.kvhost.connector.v1.ErrorClass\x12\x0f\n\x07message\x18\x02 \x01(\t\"B\n\x04Stat\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x03\x12\r\n\x05gauge\x18\x04 \x01(\x08*;\n\x04Role\x12\r\n\tROLE_BOTH\x10\x00\x12\x11\n\rROLE_PRODUCER\x10\x01\x12\x11\n\rROLE_CONSUMER\x10\x02*{\n\x02Op\x12\x12\n\x0eOP_UNSPECIFIED\x10\x00\x12\r\n\tOP_LOOKUP\x10\x01\x12\x0b\n\x07OP_LOAD\x10\x02\x12\x0c\n\x08OP_STORE\x10\x03\x12\r\n\tOP_DELETE\x10\x04\x12\x0c\n\x08OP_RESET\x10\x05\x12\x0c\n\x08OP_FLUSH\x10\x06\x12\x0c\n\x08OP_STATS\x10\x07*q\n\nNoticeKind\x12\x1b\n\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12\x14\n\x10NOTICE_KIND_HELD\x10\x01\x12\x17\n\x13NOTICE_KIND_DROPPED\x10\x02\x12\x17\n\x13NOTICE_KIND_CLEARED\x10\x03*\xa8\x01\n\x07Outcome\x12\x12\n\x0eOUTCOME_FAILED\x10\x00\x12\x0f\n\x0bOUTCOME_HIT\x10\x01\x12\x10\n\x0cOUTCOME_MISS\x10\x02\x12\x13\n\x0fOUTCOME_PENDING\x10\x03\x12\x12\n\x0eOUTCOME_LOADED\x10\x04\x12\x13\n\x0fOUTCOME_MISSING\x10\x05\x12\x12\n\x0eOUTCOME_STORED\x10\x06\x12\x14\n\x10OUTCOME_DECLINED\x10\x07*\x89\x01\n\nErrorClass\x12\x1b\n\x17\x45RROR_CLASS_UNAVAILABLE\x10\x00\x12\x14\n\x10\x45RROR_CLASS_FULL\x10\x01\x12\x16\n\x12\x45RROR_CLASS_DENIED\x10\x02\x12\x19\n\x15\x45RROR_CLASS_TOO_LARGE\x10\x03\x12\x15\n\x11\x45RROR_CLASS_FATAL\x10\x04\x32\xb7\x01\n\tConnector\x12R\n\x08\x44\x65scribe\x12$.kvhost.connector.v1.DescribeRequest\x1a .kvhost.connector.v1.Description\x12V\n\x07Session\x12 .kvhost.connector.v1.HostMessage\x1a%.kvhost.connector.v1.ConnectorMessage(\x01\x30\x01\x42*Z(github.com/kvhost/kvhost/sdk/internal/pbb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,16 +24,16 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._serialized_options = b'Z(github.com/kvhost/kvhost/sdk/internal/pb'
   _globals['_DISCOVERY_BUILTINENTRY']._options = None
   _globals['_DISCOVERY_BUILTINENTRY']._serialized_options = b'8\001'
-  _globals['_ROLE']._serialized_start=2290
-  _globals['_ROLE']._serialized_end=2349
-  _globals['_OP']._serialized_start=2351
-  _globals['_OP']._serialized_end=2474
-  _globals['_NOTICEKIND']._serialized_start=2476
-  _globals['_NOTICEKIND']._serialized_end=2589
-  _globals['_OUTCOME']._serialized_start=2592
-  _globals['_OUTCOME']._serialized_end=2760
-  _globals['_ERRORCLASS']._serialized_start=2763
-  _globals['_ERRORCLASS']._serialized_end=2900
+  _globals['_ROLE']._serialized_start=2347
+  _globals['_ROLE']._serialized_end=2406
+  _globals['_OP']._serialized_start=2408
+  _globals['_OP']._serialized_end=2531
+  _globals['_NOTICEKIND']._serialized_start=2533
+  _globals['_NOTICEKIND']._serialized_end=2646
+  _globals['_OUTCOME']._serialized_start=2649
+  _globals['_OUTCOME']._serialized_end=2817
+  _globals['_ERRORCLASS']._serialized_start=2820
+  _globals['_ERRORCLASS']._serialized_end=2957
   _globals['_DESCRIBEREQUEST']._serialized_start=60
   _globals['_DESCRIBEREQUEST']._serialized_end=77
   _globals['_DESCRIPTION']._serialized_start=79
@@ -53,27 +53,27 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_COMMAND']._serialized_start=1027
   _globals['_COMMAND']._serialized_end=1050
   _globals['_OPENED']._serialized_start=1053
-  _globals['_OPENED']._serialized_end=1332
-  _globals['_BATCH']._serialized_start=1334
-  _globals['_BATCH']._serialized_end=1460
-  _globals['_CHAIN']._serialized_start=1462
-  _globals['_CHAIN']._serialized_end=1521
-  _globals['_RUN']._serialized_start=1523
-  _globals['_RUN']._serialized_end=1633
-  _globals['_SLOT']._serialized_start=1635
-  _globals['_SLOT']._serialized_end=1673
-  _globals['_CALL']._serialized_start=1675
-  _globals['_CALL']._serialized_end=1785
-  _globals['_REPLIES']._serialized_start=1787
-  _globals['_REPLIES']._serialized_end=1887
-  _globals['_NOTICE']._serialized_start=1889
-  _globals['_NOTICE']._serialized_end=1974
-  _globals['_REPLY']._serialized_start=1977
-  _globals['_REPLY']._serialized_end=2146
-  _globals['_ERROR']._serialized_start=2148
-  _globals['_ERROR']._serialized_end=2220
-  _globals['_STAT']._serialized_start=2222
-  _globals['_STAT']._serialized_end=2288
-  _globals['_CONNECTOR']._serialized_start=2903
-  _globals['_CONNECTOR']._serialized_end=3086
+  _globals['_OPENED']._serialized_end=1375
+  _globals['_BATCH']._serialized_start=1377
+  _globals['_BATCH']._serialized_end=1503
+  _globals['_CHAIN']._serialized_start=1505
+  _globals['_CHAIN']._serialized_end=1564
+  _globals['_RUN']._serialized_start=1566
+  _globals['_RUN']._serialized_end=1676
+  _globals['_SLOT']._serialized_start=1678
+  _globals['_SLOT']._serialized_end=1716
+  _globals['_CALL']._serialized_start=1718
+  _globals['_CALL']._serialized_end=1842
+  _globals['_REPLIES']._serialized_start=1844
+  _globals['_REPLIES']._serialized_end=1944
+  _globals['_NOTICE']._serialized_start=1946
+  _globals['_NOTICE']._serialized_end=2031
+  _globals['_REPLY']._serialized_start=2034
+  _globals['_REPLY']._serialized_end=2203
+  _globals['_ERROR']._serialized_start=2205
+  _globals['_ERROR']._serialized_end=2277
+  _globals['_STAT']._serialized_start=2279
+  _globals['_STAT']._serialized_end=2345
+  _globals['_CONNECTOR']._serialized_start=2960
+  _globals['_CONNECTOR']._serialized_end=3143
 # @@protoc_insertion_point(module_scope)

@@ -173,7 +173,7 @@ class Command(_message.Message):
     def __init__(self, argv: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("error", "concurrency", "can_reset", "can_flush", "can_stats", "declines_stores", "persistent", "shared", "children_json", "ordered_batches", "lookup_sources", "notices")
+    __slots__ = ("error", "concurrency", "can_reset", "can_flush", "can_stats", "declines_stores", "persistent", "shared", "children_json", "ordered_batches", "lookup_sources", "notices", "reads_peers", "peer_address")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     CAN_RESET_FIELD_NUMBER: _ClassVar[int]
@@ -186,6 +186,8 @@ class Opened(_message.Message):
     ORDERED_BATCHES_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_SOURCES_FIELD_NUMBER: _ClassVar[int]
     NOTICES_FIELD_NUMBER: _ClassVar[int]
+    READS_PEERS_FIELD_NUMBER: _ClassVar[int]
+    PEER_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     error: Error
     concurrency: int
     can_reset: bool
@@ -198,7 +200,9 @@ class Opened(_message.Message):
     ordered_batches: bool
     lookup_sources: bool
     notices: bool
-    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., concurrency: _Optional[int] = ..., can_reset: bool = ..., can_flush: bool = ..., can_stats: bool = ..., declines_stores: bool = ..., persistent: bool = ..., shared: bool = ..., children_json: _Optional[_Iterable[str]] = ..., ordered_batches: bool = ..., lookup_sources: bool = ..., notices: bool = ...) -> None: ...
+    reads_peers: bool
+    peer_address: str
+    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., concurrency: _Optional[int] = ..., can_reset: bool = ..., can_flush: bool = ..., can_stats: bool = ..., declines_stores: bool = ..., persistent: bool = ..., shared: bool = ..., children_json: _Optional[_Iterable[str]] = ..., ordered_batches: bool = ..., lookup_sources: bool = ..., notices: bool = ..., reads_peers: bool = ..., peer_address: _Optional[str] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("hints", "calls", "cancels", "ordered")
@@ -243,16 +247,18 @@ class Slot(_message.Message):
     def __init__(self, offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("id", "op", "runs", "chain")
+    __slots__ = ("id", "op", "runs", "chain", "peer")
     ID_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
     CHAIN_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
     id: int
     op: Op
     runs: _containers.RepeatedCompositeFieldContainer[Run]
     chain: int
-    def __init__(self, id: _Optional[int] = ..., op: _Optional[_Union[Op, str]] = ..., runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ..., chain: _Optional[int] = ...) -> None: ...
+    peer: str
+    def __init__(self, id: _Optional[int] = ..., op: _Optional[_Union[Op, str]] = ..., runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ..., chain: _Optional[int] = ..., peer: _Optional[str] = ...) -> None: ...
 
 class Replies(_message.Message):
     __slots__ = ("replies", "notices")

@@ -78,6 +78,9 @@ class Dispatcher:
             ctx.check()
             window = self._read_only_window if call.op == pb.OP_STORE else self._window
             chunks = _decode_runs(call.runs, call.chain, window)
+            if peer := call.peer:
+                for chunk in chunks:
+                    chunk.peer = peer
             return self._answer(ctx, call, chunks)
         except BaseException as error:  # noqa: BLE001 - Every call gets its reply.
             return pb.Reply(id=call.id, error=encode_error(error))

@@ -64,6 +64,8 @@ class Session:
             ordered_batches=True,
             lookup_sources=traits.lookup_sources,
             notices=traits.notices,
+            reads_peers=traits.reads_peers,
+            peer_address=traits.peer_address,
         )
 
     def serve(self, messages: Iterator[pb.HostMessage]) -> Iterator[pb.Replies]:

@@ -24,7 +24,9 @@ class Options:
 class Directory(KeyByKey):
     """Has every optional method, and a client that cannot be interrupted."""
 
-    traits = Traits(persistent=True, shared=True, lookup_sources=True, notices=True)
+    traits = Traits(
+        persistent=True, shared=True, lookup_sources=True, notices=True, reads_peers=True, peer_address="here:1"
+    )
 
     def __init__(self, env, options):
         super().__init__(parallel=32)

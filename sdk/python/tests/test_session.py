@@ -50,13 +50,13 @@ def test_a_person_is_told_what_the_program_is():
     assert "kvhost conform directory" in run.stderr
 
 
-def dispatch(method, op=pb.OP_STORE):
+def dispatch(method, op=pb.OP_STORE, peer=""):
     """Sends a call with two chunks to a connector whose every method is method."""
     methods = dict.fromkeys(Connector.__abstractmethods__, lambda self, ctx, chunks: method(chunks))
     slots = [pb.Slot(offset=0, length=2), pb.Slot(offset=4, length=2)]
     run = pb.Run(group=1, first=4, reachable=[False, True, False, True], keys=[b"a", b"b"], slots=slots)
     dispatcher = Dispatcher(type("Test", (Connector,), methods)(), memoryview(bytearray(b"012345")))
-    return dispatcher.run(Context(), pb.Call(id=1, op=op, runs=[run]))
+    return dispatcher.run(Context(), pb.Call(id=1, op=op, runs=[run], peer=peer))
 
 
 def throw(error):
@@ -93,3 +93,11 @@ def test_chunks_have_their_positions_and_lose_their_slots_afterwards():
     assert seen == [(b"a", 1, 5, 0, b"01"), (b"b", 1, 7, 4, b"45")]
     with pytest.raises(ValueError, match="released"):
         bytes(kept[0])
+
+
+def test_chunks_name_the_peer_of_their_call():
+    def lookup(chunks):
+        return [Outcome.HIT if chunk.peer == "prefill:5600" else Outcome.MISS for chunk in chunks]
+
+    assert list(dispatch(lookup, pb.OP_LOOKUP, peer="prefill:5600").outcomes) == [pb.OUTCOME_HIT] * 2
+    assert list(dispatch(lookup, pb.OP_LOOKUP).outcomes) == [pb.OUTCOME_MISS] * 2
