@@ -121,6 +121,8 @@ type Llama struct {
 	GPULayers int
 	// KVType is ggml's name for the type of cached keys and values.
 	KVType string
+	// ChatTemplate is a file of Jinja to use instead of the model's own template.
+	ChatTemplate string
 	// StartTimeout bounds loading the model, and StepTimeout each step.
 	StartTimeout, StepTimeout time.Duration
 }

@@ -68,6 +68,7 @@ type llamaSettings struct {
 	Threads      int           `json:"threads"`
 	GPULayers    int           `json:"gpu_layers"`
 	KVType       string        `json:"kv_type" oneof:"f16 bf16 f32 q8_0 q4_0"`
+	ChatTemplate sdk.Path      `json:"chat_template,omitempty"`
 	StartTimeout time.Duration `json:"start_timeout"`
 	StepTimeout  time.Duration `json:"step_timeout"`
 }
@@ -126,7 +127,7 @@ func (s settings) config() Config {
 		Connector: s.Connector.connector(),
 		Llama: Llama{
 			Path: string(s.Llama.Path), Threads: s.Llama.Threads, GPULayers: s.Llama.GPULayers, KVType: s.Llama.KVType,
-			StartTimeout: s.Llama.StartTimeout, StepTimeout: s.Llama.StepTimeout,
+			ChatTemplate: string(s.Llama.ChatTemplate), StartTimeout: s.Llama.StartTimeout, StepTimeout: s.Llama.StepTimeout,
 		},
 		Server:    Server(s.Server),
 		Synthetic: Synthetic(s.Synthetic),

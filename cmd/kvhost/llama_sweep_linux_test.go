@@ -37,7 +37,7 @@ var sweptSettings = []string{
 }
 
 // These llama.* settings never reach llama.cpp.
-var unsweptSettings = []string{"llama.path", "llama.start_timeout", "llama.step_timeout"}
+var unsweptSettings = []string{"llama.path", "llama.chat_template", "llama.start_timeout", "llama.step_timeout"}
 
 func TestLlamaSweepsEverySetting(t *testing.T) {
 	t.Parallel()

@@ -52,6 +52,7 @@ it. SIGTERM or Ctrl-C lets requests finish.`,
 		{"model", "model.path", "serve this GGUF `FILE`"},
 		{"served-model-name", "model.name", "the `NAME` that clients ask for"},
 		{"threads", "llama.threads", "`THREADS` that compute"},
+		{"chat-template", "llama.chat_template", "Jinja `FILE` to use instead of the model's chat template"},
 		{"gpu-layers", "llama.gpu_layers", "`LAYERS` on the GPU; -1 is all"},
 		{"api-key", "server.api_key", "require `KEY` as a bearer token"},
 	})

@@ -47,6 +47,7 @@ llama:                          # the engine for model.path
   threads: 0                    # one for each CPU
   gpu_layers: -1                # all
   kv_type: f16                  # or bf16, f32, q8_0, q4_0
+  # chat_template: chat.jinja   # instead of the model's own
   start_timeout: 10m
   step_timeout: 5m
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 
 import gguf
@@ -12,13 +13,16 @@ from convert import finish
 WIDTH, HEADS, KV_HEADS, HIDDEN, LAYERS = 128, 4, 2, 256, 6
 HEAD = WIDTH // HEADS
 CONVOLUTION = 4
-CONTROL = ["<s>", "</s>"]
+Vocabulary = dict[str, gguf.TokenType]
 # A token is a byte.
-TOKENS = [f"<0x{byte:02X}>" for byte in range(256)] + CONTROL
+BYTES: Vocabulary = {f"<0x{byte:02X}>": gguf.TokenType.BYTE for byte in range(256)}
+BYTES |= dict.fromkeys(["<s>", "</s>"], gguf.TokenType.CONTROL)
 
 
 class Model:
-    def __init__(self, path: Path, architecture: str, seed: int, context: int = 4096, head: int = HEAD) -> None:
+    def __init__(
+        self, path: Path, architecture: str, seed: int, context: int = 4096, head: int = HEAD, tokens: Vocabulary = BYTES
+    ) -> None:
         self.random = np.random.default_rng(seed)
         self.writer = w = gguf.GGUFWriter(path, architecture)
         w.add_name("tiny")
@@ -30,13 +34,13 @@ class Model:
         w.add_head_count_kv(KV_HEADS * HEAD // head)
         w.add_layer_norm_rms_eps(1e-5)
         w.add_tokenizer_model("llama")
-        w.add_token_list(TOKENS)
-        w.add_token_types([gguf.TokenType.CONTROL if text in CONTROL else gguf.TokenType.BYTE for text in TOKENS])
+        w.add_token_list(list(tokens))
+        w.add_token_types(list(tokens.values()))
         w.add_bos_token_id(256)
         w.add_eos_token_id(257)
         w.add_chat_template("{% for m in messages %}{{ m.content }}{% endfor %}")
-        self.matrix("token_embd", WIDTH, len(TOKENS))
-        self.matrix("output", WIDTH, len(TOKENS))
+        self.matrix("token_embd", WIDTH, len(tokens))
+        self.matrix("output", WIDTH, len(tokens))
         self.norms("", WIDTH, "output_norm")
 
     def noise(self, name: str, mean: float, deviation: float, *shape: int) -> None:
@@ -143,6 +147,36 @@ def qwen35(m: Model) -> None:
         m.matrix(block + "ssm_out", WIDTH, WIDTH)
 
 
+# The replies of the scripted model, each after the last byte of a prompt: gpt-oss's, and Qwen3.5's.
+CALL = "<function=weather><parameter=days>3</parameter></function>"
+SCRIPTS = [
+    ["<0x74>", "<|channel|>", "final", "<|message|>", "Hello", "<|return|>"],
+    ["<0x0A>", "Hmm", "</think>", "<tool_call>", CALL, "</tool_call>", "<|im_end|>"],
+]
+
+
+def write_scripted(path: Path) -> None:
+    """A model with the markers of real ones, in which each token decides the next."""
+    control = "<|start|> <|end|> <|message|> <|channel|> <|return|> <|call|> <|im_start|> <|im_end|> <tool_call>"
+    user_defined = "<think> </think> </tool_call> <tool_response> </tool_response> <table>"
+    tokens = BYTES | dict.fromkeys(control.split(), gguf.TokenType.CONTROL)
+    tokens |= dict.fromkeys(user_defined.split(), gguf.TokenType.USER_DEFINED)
+    tokens |= dict.fromkeys(["final", "Hello", "Hmm", CALL], gguf.TokenType.NORMAL)
+    model = Model(path, "llama", seed=0, tokens=tokens)
+    llama(model)
+    model.writer.add_add_space_prefix(False)
+    weights = {name: info.tensor for name, info in model.writer.tensors[0].items() if info.tensor is not None}
+    # No layer adds anything, so the logits compare each row of the output with the last token's embedding.
+    for name, tensor in weights.items():
+        if name.endswith(("output.weight", "ffn_down.weight")):
+            tensor[:] = 0
+    ids = list(tokens)
+    for script in SCRIPTS:
+        for token, following in pairwise(script):
+            weights["output.weight"][ids.index(following)] = 10 * weights["token_embd.weight"][ids.index(token)]
+    finish(model.writer)
+
+
 MODELS: dict[str, Callable[[Model], None]] = {
     "dense": llama,
     "dense-retrained": llama,
@@ -160,6 +194,8 @@ def main(directory: Path) -> None:
         model = Model(directory / f"{name}.gguf", architecture.__name__, seed)
         architecture(model)
         finish(model.writer)
+
+    write_scripted(directory / "scripted.gguf")
 
     # llama.cpp rotates quantized KV only in heads of a multiple of 64.
     model = Model(directory / "wide-heads.gguf", "llama", seed=0, head=64)

@@ -14,10 +14,10 @@ import (
 type Engine interface {
 	// Release lets go of the step's retired sequences, before their blocks are reused.
 	Release(step *kv.Step)
-	// Run returns a token for each work, chosen as sampling says at the same index.
+	// Run returns a sample for each work, chosen as sampling says at the same index.
 	// Only those of works that sample are read. After an error the engine holds no
 	// sequence any more, and has written only to the step's own blocks.
-	Run(ctx context.Context, step *kv.Step, sampling []Sampling) ([]kv.Token, error)
+	Run(ctx context.Context, step *kv.Step, sampling []Sampling) ([]Sample, error)
 	// Status never waits. Any goroutine may call it.
 	Status() Status
 }
@@ -38,6 +38,7 @@ var (
 	ErrDown    = errors.New("the engine has died and could not be restarted yet")
 	ErrFailed  = errors.New("the engine keeps dying on this request")
 	ErrTooLong = errors.New("the prompt is too long")
+	ErrNoTools = errors.New("the model's chat template does not write calls between <tool_call> and </tool_call>, as those of Qwen and Hermes do; use such a model, or vLLM")
 )
 
 // Tokenizer turns text into a model's tokens and back. Any goroutine may use it.
@@ -60,14 +61,6 @@ type Description struct {
 	Temperature float64
 	// Rounds is set if its results depend, in their last bits, on how tokens are batched.
 	Rounds bool
+	// Replies is how the model writes them in a chat.
+	Replies ReplyFormat
 }
-
-// Chat is what a chat template is applied to.
-type Chat struct {
-	Messages []Message
-	// Variables are further strings, booleans and numbers for the template.
-	Variables map[string]any
-}
-
-// Message is one turn of a chat. Name may be empty.
-type Message struct{ Role, Name, Content string }

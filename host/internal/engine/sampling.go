@@ -6,17 +6,135 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// Sampling says how tokens are chosen. A draw depends only on the seed and the
-// position, so that neither batching nor preemption changes it.
+// Sampling says how a token is chosen. A draw depends only on the seed, the position
+// and the tokens before it, so that neither batching nor preemption changes it. That
+// is why llama.cpp's samplers, which keep a state for each sequence, are not used.
 type Sampling struct {
 	// Temperature 0 always takes the likeliest token.
 	Temperature, TopP float64
+	// MinP drops the tokens that are less likely than this share of the likeliest.
+	MinP float64
 	// TopK keeps that many of the likeliest, before TopP applies. 0 or less keeps all.
 	TopK int
 	Seed uint64
+	// Penalties is nil if there are none.
+	Penalties *Penalties
+	// MustGoOn rules out the tokens that end a reply.
+	MustGoOn bool
+	// Logprobs asks for the chosen token's log probability, and those of the
+	// TopLogprobs likeliest.
+	Logprobs    bool
+	TopLogprobs int
+}
+
+// Penalties make tokens that have occurred less likely, as in vLLM.
+type Penalties struct {
+	// Repetition scales the logit of each token in Prompt or Output. 1 changes nothing.
+	Repetition float64
+	// Presence is subtracted once for a token in Output, and Frequency each time.
+	Presence, Frequency float64
+	Prompt, Output      []kv.Token
+}
+
+// Sample is a chosen token. It has log probabilities only if they were asked for.
+type Sample struct {
+	Choice
+	// Top lists the likeliest first.
+	Top []Choice
+}
+
+// Choice is a token and its log probability under the model alone, before any
+// penalty or temperature.
+type Choice struct {
+	Token   kv.Token
+	Logprob float64
+}
+
+// Tokens returns the samples' tokens.
+func Tokens(samples []Sample) []kv.Token {
+	tokens := make([]kv.Token, len(samples))
+	for i := range samples {
+		tokens[i] = samples[i].Token
+	}
+	return tokens
+}
+
+var impossible = float32(math.Inf(-1))
+
+// Sample chooses the token at a position, from a logit for each token. ends lists
+// the tokens that end a reply.
+func (s Sampling) Sample(logits []float32, position sdk.Tokens, ends []kv.Token) Sample {
+	adjusted := logits
+	if s.Penalties != nil || s.MustGoOn {
+		adjusted = slices.Clone(logits)
+	}
+	if s.Penalties != nil {
+		s.Penalties.apply(adjusted)
+	}
+	if s.MustGoOn {
+		for _, token := range ends {
+			adjusted[token] = impossible
+		}
+	}
+	token := kv.Token(s.draw(adjusted, position))
+	if !s.Logprobs {
+		return Sample{Choice: Choice{Token: token}}
+	}
+	return withLogprobs(token, logits, s.TopLogprobs)
+}
+
+// apply skips tokens that have no logit, which the synthetic engine's prompts may hold.
+func (p *Penalties) apply(logits []float32) {
+	counts := make([]int32, len(logits))
+	seen := make([]bool, len(logits))
+	for i, token := range slices.Concat(p.Prompt, p.Output) {
+		if int(token) >= len(logits) {
+			continue
+		}
+		seen[token] = true
+		if i >= len(p.Prompt) {
+			counts[token]++
+		}
+	}
+	for token, logit := range logits {
+		if !seen[token] || logit == impossible {
+			continue
+		}
+		penalized := float64(logit) * p.Repetition
+		if logit > 0 {
+			penalized = float64(logit) / p.Repetition
+		}
+		if counts[token] > 0 {
+			penalized -= p.Presence + p.Frequency*float64(counts[token])
+		}
+		logits[token] = float32(max(min(penalized, math.MaxFloat32), -math.MaxFloat32))
+	}
+}
+
+func withLogprobs(token kv.Token, logits []float32, top int) Sample {
+	highest := float64(slices.Max(logits))
+	total := 0.0
+	for _, logit := range logits {
+		total += math.Exp(float64(logit) - highest)
+	}
+	logTotal := highest + math.Log(total)
+	sample := Sample{Choice: Choice{token, float64(logits[token]) - logTotal}}
+	if top == 0 {
+		return sample
+	}
+	least := kthLargest(logits, top)
+	for i, logit := range logits {
+		if logit >= least && logit != impossible {
+			sample.Top = append(sample.Top, Choice{kv.Token(i), float64(logit) - logTotal})
+		}
+	}
+	slices.SortStableFunc(sample.Top, func(a, b Choice) int { return cmp.Compare(b.Logprob, a.Logprob) })
+	sample.Top = sample.Top[:min(top, len(sample.Top))]
+	return sample
 }
 
 type candidate struct {
@@ -24,8 +142,8 @@ type candidate struct {
 	weight float64
 }
 
-// Draw returns the index of the logit that is chosen for a position.
-func (s Sampling) Draw(logits []float32, position sdk.Tokens) int {
+// draw returns the index of the logit that is chosen for a position.
+func (s Sampling) draw(logits []float32, position sdk.Tokens) int {
 	best := 0
 	for i, logit := range logits {
 		if logit > logits[best] {
@@ -37,9 +155,13 @@ func (s Sampling) Draw(logits []float32, position sdk.Tokens) int {
 	}
 	candidates, total, least := make([]candidate, 0, len(logits)), 0.0, kthLargest(logits, s.TopK)
 	for i, logit := range logits {
-		if logit >= least {
-			weight := math.Exp(float64(logit-logits[best]) / s.Temperature)
-			candidates, total = append(candidates, candidate{i, weight}), total+weight
+		if logit < least {
+			continue
+		}
+		// The likeliest weighs 1.
+		if weight := math.Exp(float64(logit-logits[best]) / s.Temperature); weight >= s.MinP {
+			candidates = append(candidates, candidate{i, weight})
+			total += weight
 		}
 	}
 	if s.TopP < 1 {
@@ -58,7 +180,7 @@ func (s Sampling) Draw(logits []float32, position sdk.Tokens) int {
 // kthLargest returns minus infinity if there is none.
 func kthLargest(logits []float32, k int) float32 {
 	if k <= 0 || k >= len(logits) {
-		return float32(math.Inf(-1))
+		return impossible
 	}
 	largest := slices.Sorted(slices.Values(logits[:k]))
 	for _, logit := range logits[k:] {

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/rpc"
 	"runtime"
 	"sync"
 
@@ -19,7 +18,6 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/engine/llama/protocol"
-	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
@@ -34,8 +32,8 @@ type Engine struct {
 	start    protocol.Start
 	// ropeFactors follows scheduler.max_model_len.
 	ropeFactors protocol.RopeFactors
-	// longestText is the most bytes that could fit into the context.
-	longestText int
+	// maxModelLen is the context, and longestText the most bytes that could fit into it.
+	maxModelLen, longestText int
 
 	pools  *client.Window
 	keeper *supervise.Keeper[*process]
@@ -58,8 +56,12 @@ func Load(ctx context.Context, c config.Config, logger hclog.Logger) (*Engine, e
 	if err != nil {
 		return nil, err
 	}
+	template, err := readTemplate(c.Llama.ChatTemplate)
+	if err != nil {
+		return nil, fmt.Errorf("llama.chat_template: %w", err)
+	}
 	e := &Engine{settings: c.Llama, program: program, logger: logger.Named("llama"), load: protocol.Load{
-		Version: protocol.Version, Path: c.Model.Path, KVType: c.Llama.KVType,
+		Version: protocol.Version, Path: c.Model.Path, KVType: c.Llama.KVType, ChatTemplate: template,
 		Threads: cmp.Or(c.Llama.Threads, runtime.GOMAXPROCS(0)), GPULayers: c.Llama.GPULayers,
 	}}
 	e.markRestartable()
@@ -89,8 +91,9 @@ func (e *Engine) Start(ctx context.Context, c config.Config, layout *kv.Layout) 
 		BatchTokens: int(c.Scheduler.MaxNumBatchedTokens), PoolsPath: e.pools.Path(),
 		RopeFactors: e.ropeFactors,
 	}
+	e.maxModelLen = int(c.Scheduler.MaxModelLen)
 	for _, piece := range e.model.Vocabulary {
-		e.longestText = max(e.longestText, len(piece.Text)*int(c.Scheduler.MaxModelLen))
+		e.longestText = max(e.longestText, len(piece.Text)*e.maxModelLen)
 	}
 	if err := e.stepping.call(ctx, e.settings.StartTimeout, protocol.CallStart, e.start, nil); err != nil {
 		return nil, err
@@ -153,7 +156,7 @@ func (e *Engine) Release(step *kv.Step) {
 }
 
 // Run implements [engine.Engine].
-func (e *Engine) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampling) (tokens []kv.Token, err error) {
+func (e *Engine) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampling) (samples []engine.Sample, err error) {
 	p, err := e.await(ctx)
 	if err != nil {
 		return nil, err
@@ -164,11 +167,11 @@ func (e *Engine) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampl
 			return nil, errors.New("the engine was restarted")
 		}
 	}
-	if err := p.call(ctx, e.settings.StepTimeout, protocol.CallStep, e.sequences.plan(step, sampling), &tokens); err != nil {
+	if err := p.call(ctx, e.settings.StepTimeout, protocol.CallStep, e.sequences.plan(step, sampling), &samples); err != nil {
 		// What it holds after a refused step is not known.
 		return nil, errors.Join(err, p.Stop())
 	}
-	return tokens, nil
+	return samples, nil
 }
 
 // Status implements [engine.Engine].
@@ -191,50 +194,4 @@ func (e *Engine) Close() (err error) {
 		err = errors.Join(err, e.pools.Close())
 	}
 	return err
-}
-
-// Describe implements [engine.Tokenizer].
-func (e *Engine) Describe() engine.Description {
-	return engine.Description{Name: "llama.cpp", Vocabulary: kv.Token(len(e.model.Vocabulary)), Temperature: 1, Rounds: true}
-}
-
-// Piece implements [engine.Tokenizer].
-func (e *Engine) Piece(token kv.Token) (text string, ends bool) {
-	piece := e.model.Vocabulary[token]
-	return piece.Text, piece.Ends
-}
-
-// Encode implements [engine.Tokenizer].
-func (e *Engine) Encode(text string) ([]kv.Token, error) {
-	return e.tokenize(protocol.Prompt{Text: text}, len(text))
-}
-
-// EncodeChat implements [engine.Tokenizer].
-func (e *Engine) EncodeChat(chat engine.Chat) ([]kv.Token, error) {
-	size := 0
-	for _, m := range chat.Messages {
-		size += len(m.Role) + len(m.Name) + len(m.Content)
-	}
-	for _, value := range chat.Variables {
-		size += len(fmt.Sprint(value))
-	}
-	return e.tokenize(protocol.Prompt{Chat: chat}, size)
-}
-
-// tokenize tries twice, since the process may have ended for another reason than this prompt.
-func (e *Engine) tokenize(prompt protocol.Prompt, size int) (tokens []kv.Token, err error) {
-	if size > e.longestText {
-		return nil, fmt.Errorf("%w: %v of text exceed scheduler.max_model_len", engine.ErrTooLong, sdk.Size(size))
-	}
-	for range 2 {
-		p, err := e.await(context.Background())
-		if err != nil {
-			return nil, err
-		}
-		err = p.call(context.Background(), e.settings.StepTimeout, protocol.CallTokenize, prompt, &tokens)
-		if err == nil || errors.As(err, new(rpc.ServerError)) {
-			return tokens, err
-		}
-	}
-	return nil, engine.ErrFailed
 }

@@ -32,9 +32,10 @@ func (t *Tokenizer) EncodeChat(chat engine.Chat) ([]kv.Token, error) {
 	return t.tokenize(protocol.Prompt{Chat: chat})
 }
 
-func (t *Tokenizer) tokenize(prompt protocol.Prompt) (tokens []kv.Token, err error) {
-	err = t.engine.stepping.call(context.Background(), t.engine.settings.StepTimeout, protocol.CallTokenize, prompt, &tokens)
-	return tokens, err
+func (t *Tokenizer) tokenize(prompt protocol.Prompt) ([]kv.Token, error) {
+	var encoded protocol.Encoded
+	err := t.engine.stepping.call(context.Background(), t.engine.settings.StepTimeout, protocol.CallTokenize, prompt, &encoded)
+	return encoded.Tokens, err
 }
 
 // Close ends the model's process.

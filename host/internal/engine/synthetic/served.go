@@ -2,6 +2,7 @@ package synthetic
 
 import (
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -34,8 +35,22 @@ type Served struct {
 	wrongBlocks atomic.Int64
 }
 
-// logits are those of the candidates, from the one that the KV selects onwards.
-var logits = []float32{0, -1, -2, -3, -4, -5, -6, -7, -8, -9, -10, -11, -12, -13, -14, -15}
+// fillLogits gives 16 candidates, from the one that the KV selects onwards, the logits
+// 0, -1, -2 and so on. No other token is possible.
+func fillLogits(logits []float32, selected kv.Token) {
+	const alphabet, candidates, meanReplyTokens = "abcdefghijklmnopqrstuvwxyz     ", 16, 256
+	for token := range logits {
+		logits[token] = float32(math.Inf(-1))
+	}
+	for rank := range candidates {
+		choice := int(selected) + rank
+		token := kv.Token(alphabet[choice%len(alphabet)])
+		if choice%meanReplyTokens == 0 {
+			token = endOfTurn
+		}
+		logits[token] = max(logits[token], float32(-rank))
+	}
+}
 
 // Release implements [engine.Engine].
 func (s *Served) Release(step *kv.Step) {
@@ -45,15 +60,15 @@ func (s *Served) Release(step *kv.Step) {
 }
 
 // Run implements [engine.Engine].
-func (s *Served) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampling) ([]kv.Token, error) {
-	const alphabet, meanReplyTokens = "abcdefghijklmnopqrstuvwxyz     ", 256
+func (s *Served) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampling) ([]engine.Sample, error) {
 	end := s.released.Add(StepTime(s.Pace, step.Work))
-	tokens := s.Engine.Run(step)
-	for i := 0; i < len(tokens) && !s.Raw; i++ {
-		choice := int(tokens[i]) + sampling[i].Draw(logits, step.Work[i].To)
-		tokens[i] = kv.Token(alphabet[choice%len(alphabet)])
-		if choice%meanReplyTokens == 0 {
-			tokens[i] = endOfTurn
+	samples := make([]engine.Sample, len(step.Work))
+	var logits [endOfTurn + 1]float32
+	for i, selected := range s.Engine.Run(step) {
+		samples[i].Token = selected
+		if !s.Raw {
+			fillLogits(logits[:], selected)
+			samples[i] = sampling[i].Sample(logits[:], step.Work[i].To, []kv.Token{endOfTurn})
 		}
 	}
 	s.wrongBlocks.Store(s.Engine.WrongBlocks)
@@ -63,7 +78,7 @@ func (s *Served) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampl
 		case <-ctx.Done():
 		}
 	}
-	return tokens, nil
+	return samples, nil
 }
 
 // Status implements [engine.Engine].

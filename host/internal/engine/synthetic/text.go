@@ -28,8 +28,17 @@ func (Tokenizer) Encode(text string) ([]kv.Token, error) {
 // EncodeChat implements [engine.Tokenizer]. A chat that goes on from a reply has
 // the tokens of the earlier request and of that reply as its prefix.
 func (Tokenizer) EncodeChat(chat engine.Chat) (tokens []kv.Token, _ error) {
+	turn := func(role, text string) {
+		tokens = append(appendBytes(append(tokens, startOfTurn), role+"\n"+text), endOfTurn)
+	}
+	for _, tool := range chat.Tools {
+		turn("tools", tool.Name+tool.Description+tool.Parameters)
+	}
 	for _, m := range chat.Messages {
-		tokens = append(appendBytes(append(tokens, startOfTurn), m.Role+"\n"+m.Content), endOfTurn)
+		turn(m.Role, m.Reasoning+m.Content)
+		for _, call := range m.ToolCalls {
+			turn("call", call.Name+call.Arguments)
+		}
 	}
 	return appendBytes(append(tokens, startOfTurn), "assistant\n"), nil
 }

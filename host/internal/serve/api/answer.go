@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -35,11 +36,6 @@ type choice struct {
 	FinishReason   *string    `json:"finish_reason"`
 	TokenIDs       []kv.Token `json:"token_ids,omitzero"`
 	PromptTokenIDs []kv.Token `json:"prompt_token_ids,omitempty"`
-}
-
-type message struct {
-	Role    string `json:"role,omitempty"`
-	Content string `json:"content"`
 }
 
 type usage struct {
@@ -69,9 +65,10 @@ func finishReason(r *enginecore.Result) string {
 // reply builds the answer to one completion.
 type reply struct {
 	completion
-	api    api
-	header answer
-	begun  bool
+	api       api
+	tokenizer engine.Tokenizer
+	header    answer
+	begun     bool
 	// sent counts the tokens so far, and lastToken is when the latest was drawn.
 	sent      sdk.Tokens
 	lastToken time.Time
@@ -82,7 +79,7 @@ type reply struct {
 
 func (s *Server) newReply(api api, c completion, r *http.Request) *reply {
 	prefix, object := api.names(c.stream)
-	return &reply{completion: c, api: api, metrics: s.metrics, transfer: newTransferParams(c, r), header: answer{
+	return &reply{completion: c, api: api, tokenizer: s.tokenizer, metrics: s.metrics, transfer: newTransferParams(c, r), header: answer{
 		ID: prefix + rand.Text(), Object: object, Created: time.Now().Unix(), Choices: []choice{},
 		Model: s.config.Model.Name, SystemFingerprint: "kvhost-" + s.tokenizer.Describe().Name,
 	}}
@@ -91,11 +88,11 @@ func (s *Server) newReply(api api, c completion, r *http.Request) *reply {
 // part returns the next part of the answer; with a result, the last.
 func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answer {
 	var text strings.Builder
-	var prompt []kv.Token
+	p := portion{stream: r.stream, first: !r.begun, last: result != nil}
 	c := choice{}
 	if r.tokenIDs {
 		if c.TokenIDs = []kv.Token{}; !r.begun {
-			prompt = r.Prompt
+			p.prompt = r.Prompt
 		}
 	}
 	for _, piece := range pieces {
@@ -107,6 +104,9 @@ func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answe
 		text.WriteString(piece.Text)
 		if r.tokenIDs {
 			c.TokenIDs = append(c.TokenIDs, piece.Token)
+		}
+		if r.Sampling.Logprobs {
+			p.logprobs = append(p.logprobs, logprobOf(r.tokenizer, piece.Sample))
 		}
 	}
 	if result != nil {
@@ -122,7 +122,8 @@ func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answe
 		}
 		r.metrics.observeHandOff(result.HandedOff)
 	}
-	r.api.fill(&a, text.String(), prompt, r.stream, !r.begun)
+	p.text = text.String()
+	r.api.fill(&a, p)
 	if r.continuousUsage {
 		a.Usage = usageOf(&enginecore.Result{PromptTokens: sdk.Tokens(len(r.Prompt)), OutputTokens: r.sent})
 		a.Usage.Details = nil // They come with the last event.

@@ -35,9 +35,13 @@ func TestRefusals(t *testing.T) {
 	}
 	for field, want := range map[string]string{
 		`"n": 2`:                            "n: is not supported; leave it out, or use 1",
-		`"logprobs": 0`:                     `"param":"logprobs"`,
+		`"logprobs": 21`:                    `"param":"logprobs"`,
 		`"no_stop_trim": true`:              "no_stop_trim: is not supported",
-		`"min_tokens": 5`:                   "min_tokens: is not supported",
+		`"min_tokens": 17`:                  "min_tokens: 17 is more than max_tokens, 16",
+		`"min_p": 2`:                        "min_p: 2 is out of range",
+		`"presence_penalty": -3`:            "presence_penalty: -3 is out of range",
+		`"repetition_penalty": 0`:           "repetition_penalty: 0 is out of range",
+		`"tools": [{}]`:                     "tools: is not supported",
 		`"structured_outputs": {}`:          "structured_outputs: is not supported",
 		`"max_tokens": 0`:                   "max_tokens: 0 is out of range",
 		`"max_tokens": "5"`:                 "max_tokens: must be a whole number",
@@ -61,7 +65,7 @@ func TestRefusals(t *testing.T) {
 		`[]`: "at least one",
 		`[{"role": "user", "content": "a"}], "chat_template_kwargs": {"a": []}`: "chat_template_kwargs:",
 		`[{"role": "user"}]`:                                     "messages[0].content",
-		`[{"role": "tool", "content": "a"}]`:                     "messages[0].role",
+		`[{"role": "function", "content": "a"}]`:                 "messages[0].role",
 		`[{"role": "user", "content": [{"type": "image_url"}]}]`: "messages[0].content[0].type",
 	} {
 		h.expect(h.post(chatPath, `{"messages": `+messages+`}`), http.StatusBadRequest, want)
@@ -182,7 +186,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(`{"messages": [{"role": "user", "content": [{"type": "text", "text": "a"}]}, null], "top_p": 1}`)
 	s := &Server{config: config.Default(), tokenizer: synthetic.Tokenizer{}, logger: hclog.NewNullLogger()}
 	f.Fuzz(func(t *testing.T, body string) {
-		for _, api := range []api{textAPI{}, chatAPI{}} {
+		for _, api := range []api{newTextAPI(), newChatAPI()} {
 			c, err := s.parse(api, []byte(body))
 			if err != nil && asAPIError(err).status/100 != 4 {
 				t.Errorf("not the client's error: %v", err)

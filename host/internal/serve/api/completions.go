@@ -10,13 +10,14 @@ import (
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 )
 
-func (s *Server) completions(api api) handler {
+func (s *Server) completions(newAPI func() api) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		arrived := time.Now()
 		body, err := s.readBody(w, r)
 		if err != nil {
 			return err
 		}
+		api := newAPI()
 		c, err := s.parse(api, body)
 		if err != nil {
 			return err

@@ -3,6 +3,7 @@ package api
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"reflect"
@@ -73,8 +74,25 @@ func (f *fields) flag(key string) (set bool) {
 	return set
 }
 
+// number takes a number within limits, or else returns the default.
+func (f *fields) number(key string, byDefault, least, most float64) float64 {
+	n := byDefault
+	f.take(key, "a number", &n)
+	f.check(least <= n && n <= most, key, "%v is out of range; use %v to %v", n, least, most)
+	return n
+}
+
 // object takes a nested object, which is empty if absent.
 func (f *fields) object(key string) *fields { return f.nested(key, f.raw(key)) }
+
+// each takes a list of objects, and reads them until there is a problem.
+func (f *fields) each(key string, read func(*fields)) {
+	var values []json.RawMessage
+	f.take(key, "a list", &values)
+	for i := 0; i < len(values) && *f.problem == nil; i++ {
+		read(f.nested(fmt.Sprintf("%s[%d]", key, i), values[i]))
+	}
+}
 
 func (f *fields) nested(name string, value json.RawMessage) *fields {
 	inner := &fields{path: f.path + name + ".", problem: f.problem, unknown: f.unknown}

@@ -32,7 +32,7 @@ type gated struct {
 	steps chan error
 }
 
-func (g gated) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampling) ([]kv.Token, error) {
+func (g gated) Run(ctx context.Context, step *kv.Step, sampling []engine.Sampling) ([]engine.Sample, error) {
 	select {
 	case err := <-g.steps:
 		if err != nil {

@@ -15,6 +15,7 @@ const (
 	maxStops       = 32
 	maxStopBytes   = 256
 	maxTemperature = 2
+	maxPenalty     = 2
 	maxCount       = 1<<31 - 1
 )
 
@@ -58,8 +59,8 @@ func (s *Server) parse(api api, body []byte) (c completion, err error) {
 }
 
 func (s *Server) readCompletion(api api, f *fields) (c completion) {
-	api.read(f, s.tokenizer, &c.Request)
 	c.Sampling = readSampling(f, s.tokenizer.Describe())
+	api.read(f, s.tokenizer, &c.Request)
 	c.Stop = readStops(f)
 	c.IgnoreEOS = f.flag("ignore_eos")
 	c.tokenIDs = f.flag("return_token_ids")
@@ -67,9 +68,9 @@ func (s *Server) readCompletion(api api, f *fields) (c completion) {
 	// An empty salt is more likely a tenant's missing name than a wish to share.
 	salted := f.take("cache_salt", "a string", &c.Salt)
 	f.check(!salted || c.Salt != "", "cache_salt", "must not be empty")
-	// No token is ever kept from being drawn, so only a minimum that is met anyway will do.
-	if least := readCount(f, "min_tokens", 0); least != nil && *least > 1 && (!c.IgnoreEOS || len(c.Stop) > 0 || *least > c.MaxTokens) {
-		f.fail(unsupported("min_tokens", "leave it out, or use it with ignore_eos, no stop and as many max_tokens"))
+	if least := readCount(f, "min_tokens", 0); least != nil {
+		c.MinTokens = *least
+		f.check(c.MaxTokens == 0 || c.MinTokens <= c.MaxTokens, "min_tokens", "%d is more than max_tokens, %d", c.MinTokens, c.MaxTokens)
 	}
 
 	options := f.object("stream_options")
@@ -98,16 +99,36 @@ func readCount(f *fields, key string, least sdk.Tokens) *sdk.Tokens {
 }
 
 func readSampling(f *fields, model engine.Description) engine.Sampling {
-	s, seed := engine.Sampling{Temperature: model.Temperature, TopP: 1}, rand.Int64()
-	f.take("temperature", "a number", &s.Temperature)
-	f.check(0 <= s.Temperature && s.Temperature <= maxTemperature, "temperature", "%v is out of range; use 0 to %d", s.Temperature, maxTemperature)
-	f.take("top_p", "a number", &s.TopP)
-	f.check(0 <= s.TopP && s.TopP <= 1, "top_p", "%v is out of range; use 0 to 1", s.TopP)
+	s := engine.Sampling{
+		Temperature: f.number("temperature", model.Temperature, 0, maxTemperature),
+		TopP:        f.number("top_p", 1, 0, 1),
+		MinP:        f.number("min_p", 0, 0, 1),
+		Penalties:   readPenalties(f),
+	}
 	f.take("top_k", "a whole number", &s.TopK)
 	f.check(s.TopK >= -1, "top_k", "%d is out of range; use 1 or more, or 0 for all", s.TopK)
+	seed := rand.Int64()
 	f.take("seed", "a signed whole number of 64 bits", &seed)
 	s.Seed = uint64(seed)
 	return s
+}
+
+// readPenalties returns nil if there are none.
+func readPenalties(f *fields) *engine.Penalties {
+	p := &engine.Penalties{
+		Repetition: 1,
+		Presence:   f.number("presence_penalty", 0, -maxPenalty, maxPenalty),
+		Frequency:  f.number("frequency_penalty", 0, -maxPenalty, maxPenalty),
+	}
+	// The first is llama-server's name for it.
+	for _, key := range []string{"repeat_penalty", "repetition_penalty"} {
+		f.take(key, "a number", &p.Repetition)
+		f.check(p.Repetition > 0, key, "%v is out of range; use more than 0", p.Repetition)
+	}
+	if p.Repetition == 1 && p.Presence == 0 && p.Frequency == 0 {
+		return nil
+	}
+	return p
 }
 
 func readStops(f *fields) (stops []string) {

@@ -28,7 +28,7 @@ func TestAnUnknownFieldIsIgnoredAndLoggedOnce(t *testing.T) {
 	server := Server{config: h.config, tokenizer: h.tokenizer, logger: hclog.New(&hclog.LoggerOptions{Output: &log})}
 	for range 2 {
 		message := `{"role": "user", "content": "a", "mood": 1}`
-		if _, err := server.parse(chatAPI{}, fmt.Appendf(nil, `{"messages": [%s, %[1]s], "new\nline": 1}`, message)); err != nil {
+		if _, err := server.parse(newChatAPI(), fmt.Appendf(nil, `{"messages": [%s, %[1]s], "new\nline": 1}`, message)); err != nil {
 			t.Fatal(err)
 		}
 	}

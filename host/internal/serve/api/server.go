@@ -103,8 +103,8 @@ type route struct {
 // handler routes by itself, since every refusal must have OpenAI's shape.
 func (s *Server) handler() http.Handler {
 	routes := map[string]route{
-		"/v1/completions":      {http.MethodPost, clients, s.queued(s.completions(textAPI{}))},
-		"/v1/chat/completions": {http.MethodPost, clients, s.queued(s.completions(chatAPI{}))},
+		"/v1/completions":      {http.MethodPost, clients, s.queued(s.completions(newTextAPI))},
+		"/v1/chat/completions": {http.MethodPost, clients, s.queued(s.completions(newChatAPI))},
 		"/tokenize":            {http.MethodPost, clients, s.queued(s.tokenize)},
 		"/detokenize":          {http.MethodPost, clients, s.queued(s.detokenize)},
 		"/v1/models":           {http.MethodGet, clients, s.models},

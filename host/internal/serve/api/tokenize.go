@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 )
 
@@ -14,9 +15,9 @@ func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
 	var request enginecore.Request
 	err := s.readFields(w, r, func(f *fields) {
 		if _, isChat := f.values["messages"]; isChat {
-			chatAPI{}.read(f, s.tokenizer, &request)
+			newChatAPI().read(f, s.tokenizer, &request)
 		} else {
-			textAPI{}.read(f, s.tokenizer, &request)
+			newTextAPI().read(f, s.tokenizer, &request)
 		}
 	})
 	if err != nil {
@@ -39,11 +40,16 @@ func (s *Server) detokenize(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	writeJSON(w, http.StatusOK, object{"prompt": spell(s.tokenizer, tokens)})
+	return nil
+}
+
+// spell returns the text of tokens, without the control tokens.
+func spell(tokenizer engine.Tokenizer, tokens []kv.Token) string {
 	var text strings.Builder
 	for _, token := range tokens {
-		piece, _ := s.tokenizer.Piece(token)
+		piece, _ := tokenizer.Piece(token)
 		text.WriteString(piece)
 	}
-	writeJSON(w, http.StatusOK, object{"prompt": text.String()})
-	return nil
+	return text.String()
 }

@@ -13,8 +13,7 @@ var eitherWay = []string{"true", "false"}
 
 var unsupportedInRequest = map[string][]string{
 	// Sampling
-	"n": {"1"}, "best_of": {"1"}, "use_beam_search": {"false"}, "length_penalty": {"1"}, "min_p": {"0"},
-	"frequency_penalty": {"0"}, "presence_penalty": {"0"}, "repetition_penalty": {"1"}, "repetition_detection": nil,
+	"n": {"1"}, "best_of": {"1"}, "use_beam_search": {"false"}, "length_penalty": {"1"}, "repetition_detection": nil,
 	"logit_bias": {"{}"}, "allowed_token_ids": nil, "bad_words": {"[]"}, "stop_token_ids": {"[]"}, "watermarking": {"false"},
 
 	// The prompt
@@ -23,19 +22,19 @@ var unsupportedInRequest = map[string][]string{
 	"media_io_kwargs": {"{}"}, "mm_processor_kwargs": {"{}"}, "lora_path": nil,
 
 	// The form of the answer
-	"echo": {"false"}, "logprobs": {"false"}, "top_logprobs": {"0"}, "prompt_logprobs": nil, "logprob_token_ids": nil,
+	"echo": {"false"}, "top_logprobs": {"0"}, "prompt_logprobs": nil, "logprob_token_ids": nil,
 	"include_stop_str_in_output": {"false"}, "no_stop_trim": {"false"}, "skip_special_tokens": {"true"}, "spaces_between_special_tokens": {"true"},
 	"return_hidden_states": {"false"}, "return_tokens_as_token_ids": {"false"}, "return_token_offsets": {"false"},
 	"return_prompt_text": {"false"}, "return_weight_versions": {"false"}, "return_mm_kwargs": {"false"}, "return_token_strs": {"false"},
 	"modalities": {`["text"]`}, "audio": nil, "prediction": nil, "verbosity": nil,
 
-	// Constraints and tools
+	// Constraints, and tools, of which a chat takes the first three
 	"response_format": {`{"type": "text"}`}, "structured_outputs": nil, "grammar": nil, "json_schema": nil, "regex": nil, "ebnf": nil,
 	"guided_json": nil, "guided_regex": nil, "guided_choice": nil, "guided_grammar": nil,
 	"tools": {"[]"}, "tool_choice": {`"none"`, `"auto"`}, "parallel_tool_calls": eitherWay,
 	"functions": {"[]"}, "function_call": {`"none"`, `"auto"`}, "web_search_options": nil,
 
-	// Reasoning is never parsed out of a reply, so there is none to include or separate.
+	// Reasoning is always separated and streamed. A chat takes include_reasoning and reasoning_effort.
 	"include_reasoning": eitherWay, "separate_reasoning": eitherWay, "stream_reasoning": eitherWay,
 	"reasoning_effort": nil, "thinking_token_budget": nil,
 
@@ -47,8 +46,7 @@ var unsupportedInRequest = map[string][]string{
 var unsupportedInStreamOptions = map[string][]string{"include_obfuscation": {"false"}}
 
 var unsupportedInMessage = map[string][]string{
-	"tool_calls": {"[]"}, "tool_call_id": nil, "function_call": nil, "audio": nil, "refusal": nil,
-	"annotations": {"[]"}, "reasoning_content": {`""`}, "reasoning": {`""`},
+	"function_call": nil, "audio": nil, "refusal": nil, "annotations": {"[]"},
 }
 
 // labels name a request, or hint at caching that happens anyway.

@@ -58,6 +58,6 @@ func (c *Core) runAlone(ctx context.Context, tokens sdk.Tokens, measured *speed.
 		if err != nil {
 			return err
 		}
-		alone.Complete(output, time.Since(started))
+		alone.Complete(engine.Tokens(output), time.Since(started))
 	}
 }

@@ -156,26 +156,28 @@ func (c *Core) execute(ctx context.Context, step *kv.Step) error {
 	c.sampling = c.sampling[:0]
 	for i := range step.Work {
 		g := c.generations[step.Work[i].Sequence]
-		c.sampling = append(c.sampling, g.sampling)
+		c.sampling = append(c.sampling, g.nextSampling())
 		if g.result.Started.IsZero() {
 			g.result.Started = c.advanced
 		}
 	}
-	var tokens []kv.Token
+	var samples []engine.Sample
 	var took time.Duration
 	var err error
 	c.beside(func() {
-		tokens, err = c.options.Engine.Run(ctx, step, c.sampling)
+		samples, err = c.options.Engine.Run(ctx, step, c.sampling)
 		took = time.Since(c.stepStarted)
 	})
 	if err != nil {
 		return err
 	}
 	for i := range step.Work {
-		c.generations[step.Work[i].Sequence].reach(step.Work[i].To)
+		g := c.generations[step.Work[i].Sequence]
+		g.reach(step.Work[i].To)
+		g.sample = samples[i]
 	}
 	c.tracker.Advance(time.Now())
-	for _, r := range c.scheduler.Complete(tokens, took) {
+	for _, r := range c.scheduler.Complete(engine.Tokens(samples), took) {
 		if c.generations[r.Sequence].sampled(c.options.Tokenizer) {
 			c.scheduler.Finish(r)
 		}

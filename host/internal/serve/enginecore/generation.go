@@ -19,7 +19,9 @@ type Request struct {
 	Prompt []kv.Token
 	Salt   string
 	// MaxTokens 0 stands for as many as fit.
-	MaxTokens           sdk.Tokens
+	MaxTokens sdk.Tokens
+	// MinTokens are generated before the model or a stop string may end the reply.
+	MinTokens           sdk.Tokens
 	MaxLoad, MaxOffload *sdk.Tokens
 	HandOff             scheduler.HandOff
 	Sampling            engine.Sampling
@@ -32,9 +34,9 @@ type Request struct {
 
 // Piece is a generated token, and the text that has become final with it.
 type Piece struct {
-	Token kv.Token
-	Text  string
-	At    time.Time
+	engine.Sample
+	Text string
+	At   time.Time
 }
 
 // Result is how a generation ended.
@@ -57,8 +59,11 @@ type Generation struct {
 	request   *scheduler.Request
 	sampling  engine.Sampling
 	ignoreEOS bool
-	text      textFilter
-	result    Result
+	minTokens int
+	// sample is what the last step drew.
+	sample engine.Sample
+	text   textFilter
+	result Result
 	// lostSteps counts the engine's deaths since the request first got to furthest.
 	furthest  sdk.Tokens
 	lostSteps int
@@ -80,13 +85,14 @@ func (c *Core) Submit(r Request) (*Generation, error) {
 	}
 	if r.MaxTokens == 0 {
 		fitting := sort.Search(int(c.options.Config.Scheduler.MaxModelLen), func(n int) bool { return fits(sdk.Tokens(n+1)) != nil })
-		r.MaxTokens = max(sdk.Tokens(fitting), 1)
+		r.MaxTokens = max(sdk.Tokens(fitting), r.MinTokens, 1)
 	}
 	if err := fits(r.MaxTokens); err != nil {
 		return nil, err
 	}
 	g := &Generation{
-		core: c, sampling: r.Sampling, ignoreEOS: r.IgnoreEOS, text: textFilter{stops: r.Stop}, wake: make(chan struct{}, 1),
+		core: c, sampling: r.Sampling, ignoreEOS: r.IgnoreEOS, minTokens: int(r.MinTokens),
+		text: textFilter{stops: r.Stop}, wake: make(chan struct{}, 1),
 		request: &scheduler.Request{
 			Sequence:     c.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
 			PromptTokens: prompt, MaxTokens: r.MaxTokens, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
@@ -138,6 +144,20 @@ func (g *Generation) reach(position sdk.Tokens) {
 	}
 }
 
+// nextSampling says how the request's next token is chosen.
+func (g *Generation) nextSampling() engine.Sampling {
+	output := g.request.Output()
+	s := g.sampling
+	s.MustGoOn = len(output) < g.minTokens && !g.ignoreEOS
+	if s.Penalties != nil {
+		penalties := *s.Penalties
+		penalties.Prompt = g.request.Sequence.Tokens[:g.request.PromptTokens]
+		penalties.Output = output
+		s.Penalties = &penalties
+	}
+	return s
+}
+
 // sampled passes on the request's newest token, and reports whether it is the last.
 func (g *Generation) sampled(tokenizer engine.Tokenizer) (stop bool) {
 	output := g.request.Output()
@@ -145,11 +165,10 @@ func (g *Generation) sampled(tokenizer engine.Tokenizer) (stop bool) {
 	if len(output) == 1 {
 		g.result.FirstToken = g.result.LastToken
 	}
-	token := output[len(output)-1]
-	text, ends := tokenizer.Piece(token)
-	text, matched := g.text.push(text)
+	text, ends := tokenizer.Piece(g.sample.Token)
+	text, matched := g.text.push(text, len(output) > g.minTokens)
 	g.result.Stopped = matched || ends && !g.ignoreEOS
-	g.notify(func() { g.pieces = append(g.pieces, Piece{token, text, g.result.LastToken}) })
+	g.notify(func() { g.pieces = append(g.pieces, Piece{g.sample, text, g.result.LastToken}) })
 	return g.result.Stopped
 }
 

@@ -1,8 +1,9 @@
 package enginecore
 
 import (
-	"strings"
 	"unicode/utf8"
+
+	"github.com/kvhost/kvhost/host/internal/engine/markup"
 )
 
 // textFilter cuts generated text at the first stop string. Until then it holds back
@@ -13,23 +14,14 @@ type textFilter struct {
 }
 
 // push returns the text that is now final, and whether a stop string follows it.
-func (f *textFilter) push(piece string) (final string, stopped bool) {
+// Unless it may stop, whole stop strings pass as text.
+func (f *textFilter) push(piece string, mayStop bool) (final string, stopped bool) {
 	text := f.held + piece
-	cut, safe := len(text), len(text)
-	for _, stop := range f.stops {
-		if i := strings.Index(text, stop); i >= 0 {
-			cut = min(cut, i)
-		}
-		for i := max(len(text)-len(stop)+1, 0); i < safe; i++ {
-			if strings.HasPrefix(stop, text[i:]) {
-				safe = i
-			}
-		}
-	}
-	if cut < len(text) {
+	if at, stop := markup.Find(text, f.stops); stop != "" && mayStop {
 		f.held = ""
-		return text[:cut], true
+		return text[:at], true
 	}
+	safe := markup.Unfinished(text, f.stops)
 	for i := max(safe-utf8.UTFMax+1, 0); i < safe; i++ {
 		if !utf8.FullRuneInString(text[i:safe]) {
 			safe = i

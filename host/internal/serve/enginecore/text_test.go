@@ -17,7 +17,7 @@ func TestTextFilter(t *testing.T) {
 		stops := rapid.SliceOfN(rapid.StringOfN(letters, 1, 3, -1), 0, 3).Draw(t, "stops")
 		f, got := textFilter{stops: stops}, ""
 		for end := 1; end <= len(text); end++ {
-			final, stopped := f.push(text[end-1 : end])
+			final, stopped := f.push(text[end-1:end], true)
 			got += final
 			cut := end
 			for _, stop := range stops {

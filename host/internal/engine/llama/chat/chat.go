@@ -2,85 +2,107 @@
 package chat
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/ardanlabs/jinja"
 
 	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/host/internal/engine/markup"
 )
 
-// Tokens is the text of a model's special tokens.
-type Tokens struct {
+// Model is what a model's file says about chats.
+type Model struct {
+	// Template is Jinja. Some models have a second, ToolTemplate, for chats with tools.
+	Template, ToolTemplate string
+	// The rest is the text of special tokens.
 	BOS, EOS string
-	// Control are those that give a chat its structure.
-	Control []string
+	// Control tokens give a chat its structure. UserDefined ones may, or may be plain words.
+	Control, UserDefined []string
 }
 
 // Template may be used by any goroutine.
 type Template struct {
-	compiled *jinja.Template
-	// unusable says why there is nothing compiled.
-	unusable error
-	tokens   Tokens
-	// splitter puts seam inside each control token.
-	splitter *strings.Replacer
-	seam     string
+	plain, withTools program
+	bos, eos         string
+	format           engine.ReplyFormat
+	// seam is a random word that marks where the prompt is to be cut.
+	seam string
+	// guard and replyGuard put it inside each marker; the second is for an assistant's text.
+	guard, replyGuard *strings.Replacer
 }
 
 // New never fails, since a model without a usable template still completes text.
-func New(source string, tokens Tokens) *Template {
-	t := &Template{tokens: tokens, seam: rand.Text()}
-	var err error
-	if source == "" {
-		t.unusable = errors.New("the model has no chat template; use /v1/completions")
-	} else if t.compiled, err = jinja.Compile(confineTrimming(source)); err != nil {
-		t.unusable = fmt.Errorf("the model's chat template cannot be read (%w); use /v1/completions", err)
+func New(m Model) *Template {
+	t := &Template{plain: compile(m.Template), withTools: compile(cmp.Or(m.ToolTemplate, m.Template)), bos: m.BOS, eos: m.EOS, seam: rand.Text()}
+	markers := m.markers()
+	t.guard = newGuard(markers, t.seam)
+	// A reply that is sent back keeps the tokens that the model wrote, and templates look for these.
+	t.replyGuard = newGuard(slices.DeleteFunc(markers, IsReplyMarker), t.seam)
+	t.format = engine.ReplyFormat{
+		Think:     strings.Contains(m.Template, markup.ThinkEnd) || strings.Contains(m.Template, markup.ThinkStart),
+		Channels:  strings.Contains(m.Template, markup.Channel) && strings.Contains(m.Template, markup.BodyStart),
+		ToolCalls: t.writesToolCalls(),
 	}
-	var pairs []string
-	for _, text := range tokens.Control {
-		if _, first := utf8.DecodeRuneInString(text); first < len(text) {
-			pairs = append(pairs, text, text[:first]+t.seam+text[first:])
-		}
-	}
-	t.splitter = strings.NewReplacer(pairs...)
 	return t
 }
 
+// ReplyFormat returns how the model writes its replies, to judge by the template.
+func (t *Template) ReplyFormat() engine.ReplyFormat { return t.format }
+
+// writesToolCalls renders a call, and tries to read it back. A model writes calls as
+// its template does, and several conventions use the same markers.
+func (t *Template) writesToolCalls() bool {
+	tools := []engine.Tool{{Name: "probe", Description: "A probe.", Parameters: `{"type": "object", "properties": {"text": {"type": "string", "description": "Text."}}}`}}
+	call := engine.ToolCall{ID: "probe0001", Name: "probe", Arguments: `{"text": "sample"}`}
+	const question = "Call the probe."
+	prompt, err := t.render(engine.Chat{Tools: tools, Messages: []engine.Message{
+		{Role: "user", Content: question},
+		{Role: "assistant", ToolCalls: []engine.ToolCall{call}},
+		{Role: "tool", ToolCallID: call.ID, Content: "Done."},
+	}})
+	_, reply, _ := strings.Cut(prompt, question)
+	read := markup.NewParser(engine.ReplyFormat{ToolCalls: true}, tools, "").Push(reply, true).ToolCalls
+	return err == nil && len(read) == 1 && read[0].Name == call.Name && strings.Contains(read[0].Arguments, `"sample"`)
+}
+
 // Render returns the prompt up to the start of the reply, in parts that are to be
-// tokenized apart. A control token inside a message straddles two, so it stays text
+// tokenized apart. A marker inside a client's text straddles two, so it stays text
 // and cannot end its turn or start another.
 func (t *Template) Render(chat engine.Chat) (parts []string, err error) {
-	if t.unusable != nil {
-		return nil, t.unusable
-	}
-	turns := make([]any, len(chat.Messages))
-	for i, m := range chat.Messages {
-		// Some templates drop this role without a word, and some mean another thing by it.
-		if m.Role == "developer" {
-			m.Role = "system"
-		}
-		turn := map[string]any{"role": m.Role, "content": t.splitter.Replace(m.Content)}
-		if turns[i] = turn; m.Name != "" {
-			turn["name"] = t.splitter.Replace(m.Name)
-		}
-	}
-	variables := map[string]any{"messages": turns, "add_generation_prompt": true, "bos_token": t.tokens.BOS, "eos_token": t.tokens.EOS}
-	for name, value := range chat.Variables {
-		if _, ours := variables[name]; ours {
-			return nil, fmt.Errorf("the server sets the template's variable %q", name)
-		}
-		if text, isText := value.(string); isText {
-			value = t.splitter.Replace(text)
-		}
-		variables[name] = value
-	}
-	prompt, err := t.compiled.Render(variables)
+	prompt, err := t.render(chat)
 	if err != nil {
-		return nil, fmt.Errorf("the model's chat template refuses them: %w", err)
+		return nil, err
 	}
 	return strings.Split(prompt, t.seam), nil
+}
+
+func (t *Template) render(chat engine.Chat) (string, error) {
+	messages, err := listOf(chat.Messages, t.message)
+	tools, toolsErr := listOf(chat.Tools, t.tool)
+	if err := errors.Join(err, toolsErr); err != nil {
+		return "", err
+	}
+	variables := map[string]jinja.Value{
+		"messages": messages, "tools": jinja.Undefined(), "add_generation_prompt": jinja.NewBool(true),
+		"bos_token": jinja.NewString(t.bos), "eos_token": jinja.NewString(t.eos),
+	}
+	for name, value := range chat.Variables {
+		if _, ours := variables[name]; ours {
+			return "", fmt.Errorf("the server sets the template's variable %q", name)
+		}
+		if text, isText := value.(string); isText {
+			value = t.guard.Replace(text)
+		}
+		variables[name] = jinja.FromGoValue(value)
+	}
+	if !chat.UsesTools() {
+		return t.plain.run(variables)
+	}
+	variables["tools"] = tools
+	return t.withTools.run(variables)
 }

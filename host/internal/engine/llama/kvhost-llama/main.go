@@ -10,7 +10,7 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/engine/llama/protocol"
 )
 
@@ -79,10 +79,10 @@ func (e *Engine) Load(load protocol.Load, described *protocol.Model) error {
 		if err != nil {
 			return err
 		}
-		e.load, e.text = load, newText(e.model)
+		e.load, e.text = load, newText(e.model, load.ChatTemplate)
 		*described = protocol.Model{
 			Name: e.model.metadata("general.name"), Identity: identity, TrainedContext: e.model.trainedContext(), Vocabulary: e.text.pieces,
-			ShortContext: shortContext,
+			ShortContext: shortContext, Replies: e.text.template.ReplyFormat(),
 		}
 		e.shape.describe(described)
 		return nil
@@ -103,15 +103,15 @@ func (e *Engine) Start(start protocol.Start, _ *struct{}) error {
 }
 
 // Step is [protocol.CallStep].
-func (e *Engine) Step(step protocol.Step, tokens *[]kv.Token) error {
+func (e *Engine) Step(step protocol.Step, samples *[]engine.Sample) error {
 	return e.onMainThread(func() (err error) {
-		*tokens, err = e.runner.step(step)
+		*samples, err = e.runner.step(step)
 		return err
 	})
 }
 
 // Tokenize is [protocol.CallTokenize]. It runs beside the steps.
-func (e *Engine) Tokenize(prompt protocol.Prompt, tokens *[]kv.Token) (err error) {
-	*tokens, err = e.text.encode(prompt)
+func (e *Engine) Tokenize(prompt protocol.Prompt, encoded *protocol.Encoded) (err error) {
+	*encoded, err = e.text.encode(prompt)
 	return err
 }

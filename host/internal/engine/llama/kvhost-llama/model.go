@@ -84,8 +84,19 @@ func (m *model) trainedContext() int   { return int(C.llama_model_n_ctx_train(m.
 func (m *model) window() int           { return int(C.llama_model_n_swa(m.c)) }
 func (m *model) onlyRecurrent() bool   { return bool(C.llama_model_is_recurrent(m.c)) }
 func (m *model) partlyRecurrent() bool { return bool(C.llama_model_is_hybrid(m.c)) }
-func (m *model) chatTemplate() string  { return C.GoString(C.llama_model_chat_template(m.c, nil)) }
 func (m *model) vocabularySize() int   { return int(C.llama_vocab_n_tokens(m.vocab)) }
+func (m *model) addsBOS() bool         { return bool(C.llama_vocab_get_add_bos(m.vocab)) }
+func (m *model) addsEOS() bool         { return bool(C.llama_vocab_get_add_eos(m.vocab)) }
+
+// chatTemplate returns the template of a name, or without one the default; nothing if there is none.
+func (m *model) chatTemplate(name string) string {
+	var key *C.char
+	if name != "" {
+		key = C.CString(name)
+		defer C.free(unsafe.Pointer(key))
+	}
+	return C.GoString(C.llama_model_chat_template(m.c, key))
+}
 
 // metadata returns a short value, or nothing if there is none.
 func (m *model) metadata(key string) string {
@@ -100,8 +111,28 @@ func (m *model) ends(token int) bool {
 	return bool(C.llama_vocab_is_eog(m.vocab, C.llama_token(token)))
 }
 
+func (m *model) endTokens() (tokens []kv.Token) {
+	for token := range m.vocabularySize() {
+		if m.ends(token) {
+			tokens = append(tokens, kv.Token(token))
+		}
+	}
+	return tokens
+}
+
+// isControl and isUserDefined tell the special tokens, which are found in a text
+// before the rest of it is tokenized.
 func (m *model) isControl(token int) bool {
-	return bool(C.llama_vocab_is_control(m.vocab, C.llama_token(token)))
+	return C.llama_vocab_get_attr(m.vocab, C.llama_token(token))&(C.LLAMA_TOKEN_ATTR_CONTROL|C.LLAMA_TOKEN_ATTR_UNKNOWN) != 0
+}
+
+func (m *model) isUserDefined(token int) bool {
+	return C.llama_vocab_get_attr(m.vocab, C.llama_token(token))&C.LLAMA_TOKEN_ATTR_USER_DEFINED != 0
+}
+
+// spelling returns the text by which a special token is found.
+func (m *model) spelling(token int) string {
+	return C.GoString(C.llama_vocab_get_text(m.vocab, C.llama_token(token)))
 }
 
 // bounds returns the tokens that start and end a text; -1 if there is none.
@@ -124,14 +155,13 @@ func (m *model) piece(token int, spelled bool) string {
 	}
 }
 
-// tokenize reads control tokens as such. If framed, it adds those that the model
-// expects around any text.
-func (m *model) tokenize(text string, framed bool) []kv.Token {
+// tokenize reads special tokens as such, and adds none.
+func (m *model) tokenize(text string) []kv.Token {
 	bytes := append([]byte(text), 0)
 	tokens := make([]kv.Token, len(text)+4)
 	for {
 		n := int(C.llama_tokenize(m.vocab, (*C.char)(unsafe.Pointer(&bytes[0])), C.int32_t(len(text)),
-			(*C.llama_token)(unsafe.Pointer(&tokens[0])), C.int32_t(len(tokens)), C.bool(framed), true))
+			(*C.llama_token)(unsafe.Pointer(&tokens[0])), C.int32_t(len(tokens)), false, true))
 		if n >= 0 {
 			return tokens[:n]
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/engine/llama/protocol"
 	"github.com/kvhost/kvhost/host/internal/engine/llama/stream"
 	"github.com/kvhost/kvhost/sdk"
@@ -25,6 +26,8 @@ type runner struct {
 	scratch int
 	buffer  []byte
 	pads    bool
+	// ends lists the tokens that end a reply.
+	ends []kv.Token
 }
 
 func newRunner(m *model, s *shape, load protocol.Load, start protocol.Start) (*runner, error) {
@@ -35,10 +38,10 @@ func newRunner(m *model, s *shape, load protocol.Load, start protocol.Start) (*r
 	c, err := newContext(m, load, start.Cells+tileTokens, start.Slots+1, max(start.BatchTokens, tileTokens))
 	// Filler would move a window's cells, and a recurrent model computes it apart.
 	pads := convertsInSoftware() && load.KVType == "f16" && s.window == nil && s.stateBytes == 0
-	return &runner{context: c, shape: s, pools: pools, scratch: start.Slots, pads: pads}, err
+	return &runner{context: c, shape: s, pools: pools, scratch: start.Slots, pads: pads, ends: m.endTokens()}, err
 }
 
-func (r *runner) step(step protocol.Step) ([]kv.Token, error) {
+func (r *runner) step(step protocol.Step) ([]engine.Sample, error) {
 	for _, seq := range step.Freed {
 		r.empty(seq)
 	}
@@ -51,16 +54,16 @@ func (r *runner) step(step protocol.Step) ([]kv.Token, error) {
 	if err != nil {
 		return nil, err
 	}
-	tokens := make([]kv.Token, len(step.Work))
+	samples := make([]engine.Sample, len(step.Work))
 	for i, w := range step.Work {
 		if w.Samples {
-			tokens[i] = kv.Token(w.Sampling.Draw(logits[i], sdk.Tokens(w.From+len(w.Tokens))))
+			samples[i] = w.Sampling.Sample(logits[i], sdk.Tokens(w.From+len(w.Tokens)), r.ends)
 		}
 		if err := errors.Join(r.saveCells(w), r.saveState(w)); err != nil {
 			return nil, err
 		}
 	}
-	return tokens, nil
+	return samples, nil
 }
 
 func (r *runner) compute(works []protocol.Work) ([][]float32, error) {

@@ -8,7 +8,7 @@ import (
 )
 
 // Version changes with any message. The two programs must agree on it.
-const Version = 2
+const Version = 3
 
 // SocketFD is the descriptor on which kvhost-llama finds the socket.
 const SocketFD = 3
@@ -20,8 +20,8 @@ const ChatterPrefix = "info: "
 const (
 	CallLoad     = "Engine.Load"     // Load, Model
 	CallStart    = "Engine.Start"    // Start, nothing
-	CallStep     = "Engine.Step"     // Step, a token for each work
-	CallTokenize = "Engine.Tokenize" // Prompt, its tokens
+	CallStep     = "Engine.Step"     // Step, a sample for each work
+	CallTokenize = "Engine.Tokenize" // Prompt, Encoded
 )
 
 // Load names the model, and how it is to run.
@@ -29,6 +29,8 @@ type Load struct {
 	Version            int
 	Path, KVType       string
 	Threads, GPULayers int
+	// ChatTemplate is Jinja that replaces the model's own, unless it is empty.
+	ChatTemplate string
 }
 
 // Model describes a loaded model.
@@ -44,6 +46,7 @@ type Model struct {
 	FullBytes, WindowBytes, StateBytes int
 	Window                             int
 	Vocabulary                         []Piece
+	Replies                            engine.ReplyFormat
 }
 
 // Piece is a token's text, and whether it ends a reply.
@@ -109,4 +112,12 @@ type Range struct{ From, To, Offset int }
 type Prompt struct {
 	Text string
 	Chat engine.Chat
+	// Limit, unless it is 0, lets the tokenizer give up after that many tokens.
+	Limit int
+}
+
+// Encoded has the tokens of a prompt, unless the tokenizer gave up.
+type Encoded struct {
+	Tokens  []kv.Token
+	TooLong bool
 }
