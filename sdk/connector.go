@@ -30,7 +30,7 @@ const ContractVersion = 1
 // to tell the host what to do. Otherwise the results match the chunks one to one.
 //
 // A connector may also be an [io.Closer], a [Locator], a [Hinter], a [Resetter],
-// a [Flusher], a [StatsReporter] or a [TraitsDeclarer].
+// a [TenantDropper], a [Flusher], a [StatsReporter] or a [TraitsDeclarer].
 type Connector interface {
 	// Lookup answers Hit, Miss or Pending for each chunk. A hit pins nothing.
 	Lookup(ctx context.Context, chunks []Chunk) ([]Outcome, error)
@@ -66,6 +66,8 @@ type Chunk struct {
 	Position Chunks
 	// Chain is, in a store, the ID of the request's [Chain]; 0 if there is none.
 	Chain uint64
+	// Tenant is, in a load or a store, whose chunk it is. All in one call have the same.
+	Tenant Tenant
 	// Peer is, in a lookup or a load, the [Traits.PeerAddress] of another host's
 	// connector that probably has the chunk. It is the same for all chunks of a call,
 	// and empty unless [Traits.ReadsPeers] is set. It comes from a request's body, so
@@ -169,6 +171,9 @@ type Stat struct {
 	Value int64
 	// Gauge marks a level that can fall, rather than a count since the start.
 	Gauge bool
+	// Tenant, if not zero, is the one that a gauge is about. Start the name with
+	// "tenant_", and report at most the [MostTenantStats] largest.
+	Tenant Tenant `json:"-"`
 }
 
 // A connector that starts others reports these, and the host adds them to its

@@ -29,12 +29,12 @@ func timeoutsOf(open *pb.Open) timeouts {
 
 // withDeadline is called when a worker takes a call up. A lookup's time runs from
 // its arrival, since a request is waiting. Another call is not charged for its
-// wait behind the host's own jobs. A reset, a flush and statistics have no deadline.
+// wait behind the host's own jobs. The optional calls have no deadline.
 func (t timeouts) withDeadline(ctx context.Context, op pb.Op, arrived time.Time) context.Context {
 	switch {
 	case op == pb.Op_OP_LOOKUP && t.lookup > 0:
 		return hostDeadline{ctx, arrived.Add(t.lookup)}
-	case op == pb.Op_OP_LOOKUP, op == pb.Op_OP_RESET, op == pb.Op_OP_FLUSH, op == pb.Op_OP_STATS, t.job == 0:
+	case op == pb.Op_OP_LOOKUP, op == pb.Op_OP_RESET, op == pb.Op_OP_DROP_TENANT, op == pb.Op_OP_FLUSH, op == pb.Op_OP_STATS, t.job == 0:
 		return ctx
 	}
 	return hostDeadline{ctx, time.Now().Add(t.job)}

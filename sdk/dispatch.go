@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/wire"
 )
 
 // run converts a call, hands it to the connector and converts the answer.
@@ -30,7 +31,9 @@ func (s *session) dispatch(ctx context.Context, call *pb.Call, reply *pb.Reply) 
 	if err != nil {
 		return err
 	}
+	tenant := Tenant(wire.DecodeTenant(call.Tenant))
 	for i := range chunks {
+		chunks[i].Tenant = tenant
 		chunks[i].Peer = call.Peer
 	}
 	switch call.Op {
@@ -60,6 +63,10 @@ func (s *session) dispatch(ctx context.Context, call *pb.Call, reply *pb.Reply) 
 			keys[i] = chunks[i].Key
 		}
 		return s.connector.Delete(ctx, keys)
+	case pb.Op_OP_DROP_TENANT:
+		if dropper, ok := s.connector.(TenantDropper); ok && !tenant.IsZero() {
+			return dropper.DropTenant(ctx, tenant)
+		}
 	}
 	return s.dispatchExtra(ctx, call.Op, reply)
 }
@@ -76,6 +83,7 @@ func (s *session) dispatchExtra(ctx context.Context, op pb.Op, reply *pb.Reply) 
 		for _, stat := range stats {
 			reply.Stats = append(reply.Stats, &pb.Stat{
 				Source: validText(stat.Source), Name: validText(stat.Name), Value: stat.Value, Gauge: stat.Gauge,
+				Tenant: wire.EncodeTenant(stat.Tenant),
 			})
 		}
 		return err

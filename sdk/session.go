@@ -136,6 +136,7 @@ func declare(c Connector) (*pb.Opened, error) {
 	}
 	_, opened.LookupSources = c.(Locator)
 	_, opened.CanReset = c.(Resetter)
+	_, opened.CanDropTenant = c.(TenantDropper)
 	_, opened.CanFlush = c.(Flusher)
 	_, opened.CanStats = c.(StatsReporter)
 	for _, child := range traits.Children {

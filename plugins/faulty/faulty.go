@@ -26,10 +26,41 @@ type faulty struct {
 	logger  hclog.Logger
 }
 
-// resettable is a faulty whose child can reset.
-type resettable struct{ *faulty }
+// The SDK declares the optional calls that a type has, so faulty takes on those of its child.
+type (
+	resetter      struct{ f *faulty }
+	tenantDropper struct{ f *faulty }
+)
 
-func (r resettable) Reset(ctx context.Context) error { return r.escalate(r.child.Reset(ctx)) }
+func (r resetter) Reset(ctx context.Context) error { return r.f.escalate(r.f.child.Reset(ctx)) }
+
+func (d tenantDropper) DropTenant(ctx context.Context, tenant sdk.Tenant) error {
+	return d.f.escalate(d.f.child.DropTenant(ctx, tenant))
+}
+
+func (f *faulty) withChildsCalls() sdk.Connector {
+	resets := f.child.Supports(client.OpReset)
+	drops := f.child.Supports(client.OpDropTenant)
+	switch {
+	case resets && drops:
+		return struct {
+			*faulty
+			resetter
+			tenantDropper
+		}{f, resetter{f}, tenantDropper{f}}
+	case resets:
+		return struct {
+			*faulty
+			resetter
+		}{f, resetter{f}}
+	case drops:
+		return struct {
+			*faulty
+			tenantDropper
+		}{f, tenantDropper{f}}
+	}
+	return f
+}
 
 func (f *faulty) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
 	results, err := f.Locate(ctx, chunks)

@@ -40,10 +40,7 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 		return nil, err
 	}
 	f := &faulty{child: child, options: o, dice: newDice(o.Seed, env.Generation), link: newLink(o.Bandwidth), logger: env.Logger}
-	if child.Supports(client.OpReset) {
-		return resettable{f}, nil
-	}
-	return f, nil
+	return f.withChildsCalls(), nil
 }
 
 func (o options) validate(own sdk.Role) error {

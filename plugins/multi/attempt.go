@@ -30,6 +30,8 @@ type attempt struct {
 	process *client.Process
 	op      client.Op
 	began   time.Time
+	// tenant is the one to drop.
+	tenant sdk.Tenant
 }
 
 func (c *child) admit(op client.Op) (attempt, error) {
@@ -40,13 +42,13 @@ func (c *child) admit(op client.Op) (attempt, error) {
 	case !c.breakers.allow(op):
 		return attempt{}, c.named(errBreakerOpen)
 	default:
-		return attempt{c, p, op, time.Now()}, nil
+		return attempt{child: c, process: p, op: op, began: time.Now()}, nil
 	}
 }
 
 func (a attempt) send(chunks []sdk.Chunk, inOrder bool) (*client.Call, <-chan client.Reply) {
 	ended := make(chan client.Reply, 1)
-	call := &client.Call{Op: a.op, Chunks: chunks, Done: func(reply client.Reply) { ended <- reply }}
+	call := &client.Call{Op: a.op, Chunks: chunks, Tenant: a.tenant, Done: func(reply client.Reply) { ended <- reply }}
 	if inOrder {
 		a.process.SendInOrder(nil, call)
 	} else {

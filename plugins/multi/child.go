@@ -182,23 +182,6 @@ func (c *child) delete(ctx context.Context, chunks []sdk.Chunk, timeout time.Dur
 	return err
 }
 
-func (c *child) reset(ctx context.Context, timeout time.Duration) error {
-	p, err := c.keeper.Await(ctx)
-	switch {
-	case err != nil:
-		err = errDown
-	case !p.Supports(client.OpReset):
-		err = errors.New("it has no reset; empty its store by hand, or change cache.namespace")
-	default:
-		a := attempt{child: c, process: p, op: client.OpReset}
-		err = a.call(ctx, nil, timeout).Err
-	}
-	if err != nil {
-		return fmt.Errorf("child %q was not reset: %w", c.spec.ID, err)
-	}
-	return nil
-}
-
 // flush waits for the child's background work. A lookup that nobody waited for is
 // such work, and so is a restart, though each death is waited out only once.
 func (c *child) flush(ctx context.Context, timeout time.Duration) error {

@@ -50,16 +50,6 @@ func (m *multi) Hint(chain sdk.Chain) {
 	}
 }
 
-// Reset tries every child, whatever its circuit breakers say, and names each that could not reset.
-func (m *multi) Reset(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, m.jobBudget)
-	defer cancel()
-	m.fence.Raise()
-	defer m.fence.Lower()
-	m.unfinished.forgetAll()
-	return errors.Join(each(m.children, func(_ int, c *child) error { return c.reset(ctx, m.jobBudget) })...)
-}
-
 func (m *multi) Flush(ctx context.Context) error {
 	return errors.Join(each(m.children, func(_ int, c *child) error { return c.flush(ctx, m.jobBudget) })...)
 }

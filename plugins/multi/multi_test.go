@@ -188,9 +188,11 @@ func TestResetNamesEveryChildThatCouldNot(t *testing.T) {
 	h.start(object{"name": "bare"}, nest(broken.spec("broken")), good.spec("good", "role", "consumer"))
 
 	message := fmt.Sprint(h.Reset(t.Context()))
-	for _, want := range []string{`"bare" was not reset: it has no reset`, `"inner" was not reset: child "broken" was not reset: the shelf fell down`} {
-		if !strings.Contains(message, want) || strings.Contains(message, "good") {
-			t.Errorf("reset: %s\nwant %s, and no word of the good child", message, want)
+	for _, want := range []string{
+		`"bare" was not reset: it has no reset`, `"inner" was not reset: child "broken" was not reset: the shelf fell down`, `"good" was reset`,
+	} {
+		if !strings.Contains(message, want) {
+			t.Errorf("reset: %s\nwant %s", message, want)
 		}
 	}
 	expect(t, "the good child", good.holds(h.chunks), "-")

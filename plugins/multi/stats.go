@@ -91,5 +91,7 @@ func sum(a, b []sdk.Stat) []sdk.Stat {
 }
 
 func indexOf(stats []sdk.Stat, like sdk.Stat) int {
-	return slices.IndexFunc(stats, func(stat sdk.Stat) bool { return stat.Source == like.Source && stat.Name == like.Name })
+	return slices.IndexFunc(stats, func(stat sdk.Stat) bool {
+		return stat.Source == like.Source && stat.Name == like.Name && stat.Tenant == like.Tenant
+	})
 }

@@ -10,6 +10,7 @@ var _ interface {
 	sdk.Connector
 	sdk.Hinter
 	sdk.Resetter
+	sdk.TenantDropper
 	sdk.Flusher
 	sdk.StatsReporter
 	sdk.TraitsDeclarer
@@ -19,8 +20,12 @@ var _ interface {
 // but do still waits, for up to the Grace period, until the slots are safe.
 // A call made on behalf of an ordered one is ordered too.
 func (p *Process) do(ctx context.Context, op Op, chunks []sdk.Chunk) Reply {
+	return p.await(ctx, &Call{Op: op, Chunks: chunks})
+}
+
+func (p *Process) await(ctx context.Context, call *Call) Reply {
 	ended := make(chan Reply, 1)
-	call := &Call{Op: op, Chunks: chunks, Done: func(reply Reply) { ended <- reply }}
+	call.Done = func(reply Reply) { ended <- reply }
 	if sdk.InOrder(ctx) {
 		p.SendInOrder(nil, call)
 	} else {
@@ -70,6 +75,12 @@ func (p *Process) Hint(chain sdk.Chain) { p.Send([]sdk.Chain{chain}) }
 // Reset implements [sdk.Resetter]. If the connector cannot reset, the error
 // wraps [errors.ErrUnsupported].
 func (p *Process) Reset(ctx context.Context) error { return p.do(ctx, OpReset, nil).Err }
+
+// DropTenant implements [sdk.TenantDropper]. If the connector is none, the error
+// wraps [errors.ErrUnsupported].
+func (p *Process) DropTenant(ctx context.Context, tenant sdk.Tenant) error {
+	return p.await(ctx, &Call{Op: OpDropTenant, Tenant: tenant}).Err
+}
 
 // Flush implements [sdk.Flusher]. A connector that cannot flush has nothing to wait for.
 func (p *Process) Flush(ctx context.Context) error {

@@ -18,7 +18,7 @@ import (
 // Op is the kind of a call.
 type Op uint8
 
-// The calls of the contract. The last three are optional; see [Process.Supports].
+// The calls of the contract. Those after OpDelete are optional; see [Process.Supports].
 const (
 	OpLookup = Op(pb.Op_OP_LOOKUP)
 	OpLoad   = Op(pb.Op_OP_LOAD)
@@ -27,11 +27,13 @@ const (
 	OpReset  = Op(pb.Op_OP_RESET)
 	OpFlush  = Op(pb.Op_OP_FLUSH)
 	OpStats  = Op(pb.Op_OP_STATS)
+
+	OpDropTenant = Op(pb.Op_OP_DROP_TENANT)
 )
 
 // String returns the op's name in lower case.
 func (op Op) String() string {
-	names := [...]string{"unknown", "lookup", "load", "store", "delete", "reset", "flush", "stats"}
+	names := [...]string{"unknown", "lookup", "load", "store", "delete", "reset", "flush", "stats", "drop_tenant"}
 	if int(op) >= len(names) {
 		op = 0
 	}
@@ -43,8 +45,10 @@ type Call struct {
 	Op Op
 	// Chunks of loads and stores have their Values inside the window. A store's
 	// chunks all belong to the first one's Chain, and those of a lookup or a load all
-	// name the first one's Peer.
+	// name the first one's Peer. Loads and stores take the first one's Tenant.
 	Chunks []sdk.Chunk
+	// Tenant is the one that OpDropTenant drops.
+	Tenant sdk.Tenant
 	// Done is called exactly once, from any goroutine, possibly before Send
 	// returns. It must not block.
 	Done func(Reply)
@@ -129,6 +133,10 @@ func (p *Process) register(call *Call) ([]*pb.Call, error) {
 	if call.Op == OpLoad || call.Op == OpStore {
 		window = p.window
 	}
+	tenant := call.Tenant
+	if window != nil && len(call.Chunks) > 0 {
+		tenant = call.Chunks[0].Tenant
+	}
 	var encoded []*pb.Call
 	var parts []*part
 	for start := 0; start == 0 || start < len(call.Chunks); start += partChunks {
@@ -137,7 +145,7 @@ func (p *Process) register(call *Call) ([]*pb.Call, error) {
 		if err != nil {
 			return nil, err
 		}
-		encoded = append(encoded, &pb.Call{Op: pb.Op(call.Op), Runs: runs, Peer: p.peerOf(call)})
+		encoded = append(encoded, &pb.Call{Op: pb.Op(call.Op), Runs: runs, Peer: p.peerOf(call), Tenant: wire.EncodeTenant(tenant)})
 		parts = append(parts, &part{call: call, start: start, end: end})
 	}
 	for i, wireCall := range encoded {

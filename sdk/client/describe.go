@@ -66,6 +66,8 @@ func (p *Process) Supports(op Op) bool {
 	switch op {
 	case OpReset:
 		return p.opened.CanReset
+	case OpDropTenant:
+		return p.opened.CanDropTenant
 	case OpFlush:
 		return p.opened.CanFlush
 	case OpStats:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/wire"
 )
 
 var allowedOutcomes = map[Op][]pb.Outcome{
@@ -119,7 +120,9 @@ func merge(into *Reply, part *part, reply *pb.Reply) {
 		}
 	}
 	for _, stat := range reply.Stats {
-		into.Stats = append(into.Stats, sdk.Stat{Source: stat.Source, Name: stat.Name, Value: stat.Value, Gauge: stat.Gauge})
+		into.Stats = append(into.Stats, sdk.Stat{
+			Source: stat.Source, Name: stat.Name, Value: stat.Value, Gauge: stat.Gauge, Tenant: wire.DecodeTenant(stat.Tenant),
+		})
 	}
 }
 

@@ -54,6 +54,8 @@ var ruleAdvice = map[string]advice{
 	"C27": {"lookups and loads name their sources differently", "name a source only for a hit, in the words that a load uses"},
 	"C28": {"an index is read only at the start, a miss is remembered, or names differ from process to process", "ask the store itself about a key that is not known; or do not declare shared"},
 	"C29": {"a file, a response body, a connection or a permit is not released on some path", "release it on every path, misses and cancellations included"},
+	"C30": {"a tenant's label is not kept with its chunks, or is missed in a tier or in background work", "keep the whole label for as long as the chunk, and drop by it everywhere"},
+	"C31": {"every tenant is reported", "report gauges for the 32 largest"},
 	"C32": {"a path that adds or removes chunks sends no notice, or names its source in other words", "notify in the one place that changes the index, under its lock, and only if asked; or do not declare notices"},
 	"C33": {"the named peer is dialled as it stands, or an unknown one is an error", "compare it with the configured peers, and otherwise answer as if none was named"},
 }

@@ -50,6 +50,9 @@ func statistics(t *trial) {
 		now := map[string]*pb.Stat{}
 		for _, stat := range c.reply.Stats {
 			id := fmt.Sprintf("%q of the source %q", stat.Name, stat.Source)
+			if len(stat.Tenant) > 0 {
+				id += fmt.Sprintf(" for the tenant %x", stat.Tenant)
+			}
 			switch {
 			case !snakeCase.MatchString(stat.Name):
 				t.fail(c, "names in snake_case", id)

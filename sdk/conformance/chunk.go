@@ -14,6 +14,7 @@ import (
 // chunk is a key and what the suite stores under it.
 type chunk struct {
 	key             sdk.Key
+	tenant          sdk.Tenant
 	group           uint32
 	position        uint64
 	length, aligned int

@@ -104,8 +104,9 @@ func TestDecliningConnectorPassesWithoutExtraSkips(t *testing.T) {
 	t.Parallel()
 	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 2}}, Pressure: 2 << 20})
 	expectSkipped(t, report, "reset/empties", "reset/many", "flush/waits", "stats/figures", "lookup/sources", "peers/named",
+		"tenants/drop", "tenants/figures",
 		"notices/changes", "notices/reset", "notices/evictions",
-		"reset/scope", "shared/live", "persistence/sigkill", "options/secret", "options/log")
+		"reset/scope", "shared/live", "persistence/sigkill", "tenants/restart", "options/secret", "options/log")
 }
 
 func TestConnectorThatKeepsNothingIsNotCalledRight(t *testing.T) {

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/wire"
 )
 
 // This file sends calls, and holds every reply to the rules that bind them all.
@@ -22,6 +24,8 @@ const (
 	opReset  = pb.Op_OP_RESET
 	opFlush  = pb.Op_OP_FLUSH
 	opStats  = pb.Op_OP_STATS
+
+	opDropTenant = pb.Op_OP_DROP_TENANT
 
 	hit      = pb.Outcome_OUTCOME_HIT
 	miss     = pb.Outcome_OUTCOME_MISS
@@ -48,6 +52,7 @@ var allowedOutcomes = map[pb.Op][]pb.Outcome{
 type call struct {
 	op     pb.Op
 	chunks []*chunk
+	tenant sdk.Tenant
 	peer   string
 	id     uint64
 	slots  []*pb.Slot
@@ -59,7 +64,13 @@ type call struct {
 	values [][]byte
 }
 
-func newCall(op pb.Op, chunks ...*chunk) *call { return &call{op: op, chunks: chunks} }
+func newCall(op pb.Op, chunks ...*chunk) *call {
+	c := &call{op: op, chunks: chunks}
+	if (op == opLoad || op == opStore) && len(chunks) > 0 {
+		c.tenant = chunks[0].tenant
+	}
+	return c
+}
 
 // split returns calls of at most n chunks each.
 func split(op pb.Op, chunks []*chunk, n int) []*call {
@@ -100,7 +111,7 @@ func (t *trial) batch(calls ...*call) *pb.Batch {
 		c.id = uint64(len(s.sent) + 1)
 		s.sent, s.open[c.id] = append(s.sent, c.String()), c
 		t.assignSlots(c)
-		encoded := &pb.Call{Id: c.id, Op: c.op, Runs: encodeRuns(c.chunks, c.slots), Peer: c.peer}
+		encoded := &pb.Call{Id: c.id, Op: c.op, Runs: encodeRuns(c.chunks, c.slots), Peer: c.peer, Tenant: wire.EncodeTenant(c.tenant)}
 		if t.hinted && (c.op == opStore || c.op == opLookup) {
 			s.chains++
 			batch.Hints = append(batch.Hints, &pb.Chain{Id: s.chains, Runs: encodeRuns(c.chunks, nil)})
@@ -142,7 +153,7 @@ func (t *trial) do(calls ...*call) {
 func (t *trial) await(calls ...*call) {
 	for _, c := range calls {
 		timeout := t.Timeout
-		if c.op == opReset {
+		if c.op == opReset || c.op == opDropTenant {
 			timeout *= 4 // A host lets it take as long as it needs.
 		}
 		deadline := time.Now().Add(timeout)

@@ -84,6 +84,7 @@ func newReference() *reference {
 		lookup: r.lookup, load: r.load, store: r.store, remove: r.remove, reset: r.reset, flush: r.flush, stats: r.stats,
 	}
 	r.addAdditions()
+	r.addTenants()
 	return r
 }
 

@@ -26,6 +26,7 @@ type Declared struct {
 	Shared         bool `json:"shared"`
 	OrderedBatches bool `json:"ordered_batches"`
 	LookupSources  bool `json:"lookup_sources"`
+	CanDropTenant  bool `json:"can_drop_tenant"`
 	Notices        bool `json:"notices"`
 	ReadsPeers     bool `json:"reads_peers"`
 

@@ -126,7 +126,7 @@ func (t *trial) session() *session {
 			CanReset: answer.CanReset, CanFlush: answer.CanFlush, CanStats: answer.CanStats,
 			DeclinesStores: answer.DeclinesStores, Persistent: answer.Persistent, Shared: answer.Shared,
 			OrderedBatches: answer.OrderedBatches, LookupSources: answer.LookupSources,
-			Notices: answer.Notices,
+			Notices: answer.Notices, CanDropTenant: answer.CanDropTenant,
 			ReadsPeers: answer.ReadsPeers, PeerAddress: answer.PeerAddress,
 		}
 	case !t.opened:

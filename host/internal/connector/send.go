@@ -46,6 +46,7 @@ func (s *Session) newCall(link Link, job transfer.Job) *client.Call {
 	for i, chunk := range job.Chunks {
 		call.Chunks[i] = sdk.Chunk{
 			Key: chunk.Key, Group: chunk.Group, Position: chunk.Position, Chain: job.Chain, Value: chunk.Slot.Of(link.Window()),
+			Tenant: chunk.Tenant,
 		}
 		if job.Op == client.OpLoad {
 			client.Spoil(call.Chunks[i].Value)

@@ -46,6 +46,8 @@ type Snapshot struct {
 	// Stats are the connector's own. Counters do not fall when it restarts, nor
 	// vanish while it is down.
 	Stats []sdk.Stat
+	// TenantStats are its figures about the largest tenants.
+	TenantStats []sdk.Stat
 }
 
 // observer is the part of a session that other goroutines read.
@@ -59,6 +61,7 @@ type observer struct {
 	// the starts before it.
 	plugin          *Plugin
 	latest, earlier map[sdk.Stat]int64
+	tenants         []sdk.Stat
 }
 
 // Publish brings Snapshot up to date, and logs each source that has stopped or
@@ -153,6 +156,9 @@ func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	snapshot := o.published
+	if plugin == o.plugin {
+		snapshot.TenantStats = o.tenants
+	}
 	for stat, value := range o.totals(plugin == o.plugin) {
 		stat.Value = value
 		snapshot.Stats = append(snapshot.Stats, stat)
@@ -197,10 +203,15 @@ func (o *observer) update(plugin *Plugin) {
 		o.earlier = o.totals(false)
 		o.plugin = plugin
 	}
+	stats = slices.DeleteFunc(stats, func(stat sdk.Stat) bool { return !statName.MatchString(stat.Name) })
+	for i := range stats {
+		stats[i].Source = strings.ToValidUTF8(stats[i].Source, "\ufffd")
+	}
+	o.tenants = largestTenants(stats)
 	o.latest = map[sdk.Stat]int64{}
 	for _, stat := range stats {
-		if statName.MatchString(stat.Name) {
-			o.latest[sdk.Stat{Source: strings.ToValidUTF8(stat.Source, "\ufffd"), Name: stat.Name, Gauge: stat.Gauge}] += stat.Value
+		if stat.Tenant.IsZero() {
+			o.latest[sdk.Stat{Source: stat.Source, Name: stat.Name, Gauge: stat.Gauge}] += stat.Value
 		}
 	}
 }

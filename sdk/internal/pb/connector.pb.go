@@ -97,6 +97,8 @@ const (
 	Op_OP_FLUSH Op = 6
 	// Reply with statistics.
 	Op_OP_STATS Op = 7
+	// Drop all in the namespace that was stored with the call's tenant.
+	Op_OP_DROP_TENANT Op = 8
 )
 
 // Enum value maps for Op.
@@ -110,6 +112,7 @@ var (
 		5: "OP_RESET",
 		6: "OP_FLUSH",
 		7: "OP_STATS",
+		8: "OP_DROP_TENANT",
 	}
 	Op_value = map[string]int32{
 		"OP_UNSPECIFIED": 0,
@@ -120,6 +123,7 @@ var (
 		"OP_RESET":       5,
 		"OP_FLUSH":       6,
 		"OP_STATS":       7,
+		"OP_DROP_TENANT": 8,
 	}
 )
 
@@ -948,6 +952,8 @@ type Opened struct {
 	OrderedBatches bool `protobuf:"varint,10,opt,name=ordered_batches,json=orderedBatches,proto3" json:"ordered_batches,omitempty"`
 	// Its replies to lookups name the source of each hit.
 	LookupSources bool `protobuf:"varint,11,opt,name=lookup_sources,json=lookupSources,proto3" json:"lookup_sources,omitempty"`
+	// It keeps the tenant of each store, and answers OP_DROP_TENANT.
+	CanDropTenant bool `protobuf:"varint,12,opt,name=can_drop_tenant,json=canDropTenant,proto3" json:"can_drop_tenant,omitempty"`
 	// It sends notices if Open.want_notices is set.
 	Notices bool `protobuf:"varint,13,opt,name=notices,proto3" json:"notices,omitempty"`
 	// It obeys Call.peer.
@@ -1062,6 +1068,13 @@ func (x *Opened) GetOrderedBatches() bool {
 func (x *Opened) GetLookupSources() bool {
 	if x != nil {
 		return x.LookupSources
+	}
+	return false
+}
+
+func (x *Opened) GetCanDropTenant() bool {
+	if x != nil {
+		return x.CanDropTenant
 	}
 	return false
 }
@@ -1365,6 +1378,9 @@ type Call struct {
 	Runs []*Run `protobuf:"bytes,3,rep,name=runs,proto3" json:"runs,omitempty"`
 	// In a store, the id of the Chain that the chunks belong to, or 0.
 	Chain uint64 `protobuf:"varint,4,opt,name=chain,proto3" json:"chain,omitempty"`
+	// In a load or a store, the opaque 16-byte label of the tenant whose chunks
+	// they are, or empty. In OP_DROP_TENANT, the tenant to drop.
+	Tenant []byte `protobuf:"bytes,5,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// In a lookup or a load, the peer_address of another host's connector that
 	// probably has the chunks. It comes from a request's body, so it may be any
 	// text. Set only if the connector declared reads_peers.
@@ -1429,6 +1445,13 @@ func (x *Call) GetChain() uint64 {
 		return x.Chain
 	}
 	return 0
+}
+
+func (x *Call) GetTenant() []byte {
+	if x != nil {
+		return x.Tenant
+	}
+	return nil
 }
 
 func (x *Call) GetPeer() string {
@@ -1696,7 +1719,9 @@ type Stat struct {
 	Name  string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Value int64  `protobuf:"varint,3,opt,name=value,proto3" json:"value,omitempty"`
 	// A level that can fall, rather than a count since the process started.
-	Gauge         bool `protobuf:"varint,4,opt,name=gauge,proto3" json:"gauge,omitempty"`
+	Gauge bool `protobuf:"varint,4,opt,name=gauge,proto3" json:"gauge,omitempty"`
+	// The label of the tenant that a gauge is about; empty for all together.
+	Tenant        []byte `protobuf:"bytes,5,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1759,6 +1784,13 @@ func (x *Stat) GetGauge() bool {
 	return false
 }
 
+func (x *Stat) GetTenant() []byte {
+	if x != nil {
+		return x.Tenant
+	}
+	return nil
+}
+
 var File_kvhost_connector_v1_connector_proto protoreflect.FileDescriptor
 
 const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
@@ -1808,7 +1840,7 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
 	"\x05value\x18\x02 \x01(\v2\x1c.kvhost.connector.v1.CommandR\x05value:\x028\x01\"\x1d\n" +
 	"\aCommand\x12\x12\n" +
-	"\x04argv\x18\x01 \x03(\tR\x04argv\"\xe7\x03\n" +
+	"\x04argv\x18\x01 \x03(\tR\x04argv\"\x8f\x04\n" +
 	"\x06Opened\x120\n" +
 	"\x05error\x18\x01 \x01(\v2\x1a.kvhost.connector.v1.ErrorR\x05error\x12 \n" +
 	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x12\x1b\n" +
@@ -1823,7 +1855,8 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\rchildren_json\x18\t \x03(\tR\fchildrenJson\x12'\n" +
 	"\x0fordered_batches\x18\n" +
 	" \x01(\bR\x0eorderedBatches\x12%\n" +
-	"\x0elookup_sources\x18\v \x01(\bR\rlookupSources\x12\x18\n" +
+	"\x0elookup_sources\x18\v \x01(\bR\rlookupSources\x12&\n" +
+	"\x0fcan_drop_tenant\x18\f \x01(\bR\rcanDropTenant\x12\x18\n" +
 	"\anotices\x18\r \x01(\bR\anotices\x12\x1f\n" +
 	"\vreads_peers\x18\x0e \x01(\bR\n" +
 	"readsPeers\x12!\n" +
@@ -1844,12 +1877,13 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x05slots\x18\x05 \x03(\v2\x19.kvhost.connector.v1.SlotR\x05slots\"6\n" +
 	"\x04Slot\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
-	"\x06length\x18\x02 \x01(\x04R\x06length\"\x97\x01\n" +
+	"\x06length\x18\x02 \x01(\x04R\x06length\"\xaf\x01\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12'\n" +
 	"\x02op\x18\x02 \x01(\x0e2\x17.kvhost.connector.v1.OpR\x02op\x12,\n" +
 	"\x04runs\x18\x03 \x03(\v2\x18.kvhost.connector.v1.RunR\x04runs\x12\x14\n" +
-	"\x05chain\x18\x04 \x01(\x04R\x05chain\x12\x12\n" +
+	"\x05chain\x18\x04 \x01(\x04R\x05chain\x12\x16\n" +
+	"\x06tenant\x18\x05 \x01(\fR\x06tenant\x12\x12\n" +
 	"\x04peer\x18\x06 \x01(\tR\x04peer\"v\n" +
 	"\aReplies\x124\n" +
 	"\areplies\x18\x01 \x03(\v2\x1a.kvhost.connector.v1.ReplyR\areplies\x125\n" +
@@ -1866,16 +1900,17 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x05stats\x18\x05 \x03(\v2\x19.kvhost.connector.v1.StatR\x05stats\"X\n" +
 	"\x05Error\x125\n" +
 	"\x05class\x18\x01 \x01(\x0e2\x1f.kvhost.connector.v1.ErrorClassR\x05class\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"^\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"v\n" +
 	"\x04Stat\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\x03R\x05value\x12\x14\n" +
-	"\x05gauge\x18\x04 \x01(\bR\x05gauge*;\n" +
+	"\x05gauge\x18\x04 \x01(\bR\x05gauge\x12\x16\n" +
+	"\x06tenant\x18\x05 \x01(\fR\x06tenant*;\n" +
 	"\x04Role\x12\r\n" +
 	"\tROLE_BOTH\x10\x00\x12\x11\n" +
 	"\rROLE_PRODUCER\x10\x01\x12\x11\n" +
-	"\rROLE_CONSUMER\x10\x02*{\n" +
+	"\rROLE_CONSUMER\x10\x02*\x8f\x01\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tOP_LOOKUP\x10\x01\x12\v\n" +
@@ -1884,7 +1919,8 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\tOP_DELETE\x10\x04\x12\f\n" +
 	"\bOP_RESET\x10\x05\x12\f\n" +
 	"\bOP_FLUSH\x10\x06\x12\f\n" +
-	"\bOP_STATS\x10\a*q\n" +
+	"\bOP_STATS\x10\a\x12\x12\n" +
+	"\x0eOP_DROP_TENANT\x10\b*q\n" +
 	"\n" +
 	"NoticeKind\x12\x1b\n" +
 	"\x17NOTICE_KIND_UNSPECIFIED\x10\x00\x12\x14\n" +

@@ -29,6 +29,20 @@ func FlushedInOrder(op pb.Op) bool {
 	return op == pb.Op_OP_LOAD || op == pb.Op_OP_STORE || op == pb.Op_OP_DELETE
 }
 
+// EncodeTenant leaves the zero label out.
+func EncodeTenant(tenant [16]byte) []byte {
+	if tenant == [16]byte{} {
+		return nil
+	}
+	return tenant[:]
+}
+
+// DecodeTenant is the inverse of EncodeTenant.
+func DecodeTenant(encoded []byte) (tenant [16]byte) {
+	copy(tenant[:], encoded)
+	return tenant
+}
+
 // NewServer makes the plugin's gRPC server.
 func NewServer(options []grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append(options, grpc.MaxRecvMsgSize(math.MaxInt32),

@@ -65,6 +65,8 @@ class Chunk:
     It is the same for all chunks of a call, and empty unless `Traits.reads_peers` is set. It comes from a request's
     body, so use it only to choose among configured peers.
     """
+    tenant: bytes = b""
+    """In a load or a store, the 16 opaque bytes that label the requests of one cache salt; empty without a salt."""
 
     def fill(self, stored: bytes | bytearray | memoryview | None) -> Outcome:
         """Copies what the store holds into the slot, and returns the load's outcome. None stands for an absent key."""
@@ -87,6 +89,8 @@ class Stat:
     """Marks a level that can fall, rather than a count since the start."""
     source: str = ""
     """The tier that the figure is about; empty for the connector as a whole."""
+    tenant: bytes = b""
+    """The tenant that a gauge is about. Start the name with "tenant_", and report at most the 32 largest."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +185,10 @@ class Connector(ABC):
 
     def reset(self, ctx: Context) -> None:
         """Drops everything in `Env.namespace`, and nothing outside it."""
+        raise NotImplementedError
+
+    def drop_tenant(self, ctx: Context, tenant: bytes) -> None:
+        """Drops every chunk in `Env.namespace` that was stored with this `Chunk.tenant`, and no other."""
         raise NotImplementedError
 
     def flush(self, ctx: Context) -> None:

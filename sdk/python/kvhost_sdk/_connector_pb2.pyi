@@ -22,6 +22,7 @@ class Op(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     OP_RESET: _ClassVar[Op]
     OP_FLUSH: _ClassVar[Op]
     OP_STATS: _ClassVar[Op]
+    OP_DROP_TENANT: _ClassVar[Op]
 
 class NoticeKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -59,6 +60,7 @@ OP_DELETE: Op
 OP_RESET: Op
 OP_FLUSH: Op
 OP_STATS: Op
+OP_DROP_TENANT: Op
 NOTICE_KIND_UNSPECIFIED: NoticeKind
 NOTICE_KIND_HELD: NoticeKind
 NOTICE_KIND_DROPPED: NoticeKind
@@ -173,7 +175,7 @@ class Command(_message.Message):
     def __init__(self, argv: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("error", "concurrency", "can_reset", "can_flush", "can_stats", "declines_stores", "persistent", "shared", "children_json", "ordered_batches", "lookup_sources", "notices", "reads_peers", "peer_address")
+    __slots__ = ("error", "concurrency", "can_reset", "can_flush", "can_stats", "declines_stores", "persistent", "shared", "children_json", "ordered_batches", "lookup_sources", "can_drop_tenant", "notices", "reads_peers", "peer_address")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     CAN_RESET_FIELD_NUMBER: _ClassVar[int]
@@ -185,6 +187,7 @@ class Opened(_message.Message):
     CHILDREN_JSON_FIELD_NUMBER: _ClassVar[int]
     ORDERED_BATCHES_FIELD_NUMBER: _ClassVar[int]
     LOOKUP_SOURCES_FIELD_NUMBER: _ClassVar[int]
+    CAN_DROP_TENANT_FIELD_NUMBER: _ClassVar[int]
     NOTICES_FIELD_NUMBER: _ClassVar[int]
     READS_PEERS_FIELD_NUMBER: _ClassVar[int]
     PEER_ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -199,10 +202,11 @@ class Opened(_message.Message):
     children_json: _containers.RepeatedScalarFieldContainer[str]
     ordered_batches: bool
     lookup_sources: bool
+    can_drop_tenant: bool
     notices: bool
     reads_peers: bool
     peer_address: str
-    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., concurrency: _Optional[int] = ..., can_reset: bool = ..., can_flush: bool = ..., can_stats: bool = ..., declines_stores: bool = ..., persistent: bool = ..., shared: bool = ..., children_json: _Optional[_Iterable[str]] = ..., ordered_batches: bool = ..., lookup_sources: bool = ..., notices: bool = ..., reads_peers: bool = ..., peer_address: _Optional[str] = ...) -> None: ...
+    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., concurrency: _Optional[int] = ..., can_reset: bool = ..., can_flush: bool = ..., can_stats: bool = ..., declines_stores: bool = ..., persistent: bool = ..., shared: bool = ..., children_json: _Optional[_Iterable[str]] = ..., ordered_batches: bool = ..., lookup_sources: bool = ..., can_drop_tenant: bool = ..., notices: bool = ..., reads_peers: bool = ..., peer_address: _Optional[str] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("hints", "calls", "cancels", "ordered")
@@ -247,18 +251,20 @@ class Slot(_message.Message):
     def __init__(self, offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("id", "op", "runs", "chain", "peer")
+    __slots__ = ("id", "op", "runs", "chain", "tenant", "peer")
     ID_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     RUNS_FIELD_NUMBER: _ClassVar[int]
     CHAIN_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
     PEER_FIELD_NUMBER: _ClassVar[int]
     id: int
     op: Op
     runs: _containers.RepeatedCompositeFieldContainer[Run]
     chain: int
+    tenant: bytes
     peer: str
-    def __init__(self, id: _Optional[int] = ..., op: _Optional[_Union[Op, str]] = ..., runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ..., chain: _Optional[int] = ..., peer: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., op: _Optional[_Union[Op, str]] = ..., runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ..., chain: _Optional[int] = ..., tenant: _Optional[bytes] = ..., peer: _Optional[str] = ...) -> None: ...
 
 class Replies(_message.Message):
     __slots__ = ("replies", "notices")
@@ -300,13 +306,15 @@ class Error(_message.Message):
     def __init__(self, message: _Optional[str] = ..., **kwargs) -> None: ...
 
 class Stat(_message.Message):
-    __slots__ = ("source", "name", "value", "gauge")
+    __slots__ = ("source", "name", "value", "gauge", "tenant")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     GAUGE_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
     source: str
     name: str
     value: int
     gauge: bool
-    def __init__(self, source: _Optional[str] = ..., name: _Optional[str] = ..., value: _Optional[int] = ..., gauge: bool = ...) -> None: ...
+    tenant: bytes
+    def __init__(self, source: _Optional[str] = ..., name: _Optional[str] = ..., value: _Optional[int] = ..., gauge: bool = ..., tenant: _Optional[bytes] = ...) -> None: ...

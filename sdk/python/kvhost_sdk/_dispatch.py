@@ -81,6 +81,9 @@ class Dispatcher:
             if peer := call.peer:
                 for chunk in chunks:
                     chunk.peer = peer
+            if tenant := call.tenant:
+                for chunk in chunks:
+                    chunk.tenant = tenant
             return self._answer(ctx, call, chunks)
         except BaseException as error:  # noqa: BLE001 - Every call gets its reply.
             return pb.Reply(id=call.id, error=encode_error(error))
@@ -107,11 +110,13 @@ class Dispatcher:
                 connector.delete(ctx, [chunk.key for chunk in chunks])
             case pb.OP_RESET if overrides(connector, "reset"):
                 connector.reset(ctx)
+            case pb.OP_DROP_TENANT if overrides(connector, "drop_tenant") and call.tenant:
+                connector.drop_tenant(ctx, call.tenant)
             case pb.OP_FLUSH if overrides(connector, "flush"):
                 connector.flush(ctx)
             case pb.OP_STATS if overrides(connector, "stats"):
                 for stat in connector.stats(ctx):
-                    reply.stats.add(source=stat.source, name=stat.name, value=stat.value, gauge=stat.gauge)
+                    reply.stats.add(source=stat.source, name=stat.name, value=stat.value, gauge=stat.gauge, tenant=stat.tenant)
             case _:
                 raise ConnectorError(f"this connector does not answer op {call.op}")
         return reply

@@ -56,6 +56,7 @@ class Session:
         return pb.Opened(
             concurrency=traits.concurrency,
             can_reset=overrides(self._connector, "reset"),
+            can_drop_tenant=overrides(self._connector, "drop_tenant"),
             can_flush=overrides(self._connector, "flush"),
             can_stats=overrides(self._connector, "stats"),
             declines_stores=traits.declines_stores,
@@ -145,7 +146,7 @@ class Session:
             self._end(self._run_in_order(opened.ctx, opened.call))
             return
         # A lookup's time runs from its arrival, since a request is waiting. Another call is not charged for its wait
-        # behind the host's own jobs. A reset, a flush and statistics have no deadline.
+        # behind the host's own jobs. The optional calls have no deadline.
         op = opened.call.op
         if op == pb.OP_LOOKUP and self._env.lookup_timeout:
             opened.ctx.deadline = opened.arrived + self._env.lookup_timeout

@@ -67,6 +67,17 @@ class Directory(KeyByKey):
     def load(self, ctx, chunks):
         return [Result(outcome, "disk") for outcome in super().load(ctx, chunks)]
 
+    def store(self, ctx, chunks):
+        for chunk in chunks:
+            if chunk.tenant:
+                (self.folder / f"{chunk.tenant.hex()}.{chunk.key.hex()}").touch()
+        return super().store(ctx, chunks)
+
+    def drop_tenant(self, ctx, tenant):
+        for label in self.folder.glob(f"{tenant.hex()}.*"):
+            self.remove(ctx, bytes.fromhex(label.suffix[1:]))
+            label.unlink()
+
     def reset(self, ctx):
         shutil.rmtree(self.folder)
         self.folder.mkdir()

@@ -38,7 +38,9 @@ type Scope struct {
 
 // Sequence is a request's tokens and the names of their prefixes.
 type Sequence struct {
-	Scope  Scope
+	Scope Scope
+	// Tenant is the label of the scope's salt.
+	Tenant sdk.Tenant
 	Tokens []Token
 
 	layout *Layout
@@ -55,7 +57,7 @@ type Sequence struct {
 func (l *Layout) NewSequence(tokens []Token, scope Scope) *Sequence {
 	start := fields(l.root[:]).text(scope.Adapter).text(scope.Salt).digest()
 	s := &Sequence{
-		Scope: scope, Tokens: tokens, layout: l, chain: []digest{start},
+		Scope: scope, Tenant: TenantOf(l.namespace, scope.Salt), Tokens: tokens, layout: l, chain: []digest{start},
 		blockHashes: make([]BlockHash, 0, cap(tokens)/int(l.hashTokens)),
 		mac:         cipher.NewCBCEncrypter(blockHashCipher, make([]byte, aes.BlockSize)),
 	}

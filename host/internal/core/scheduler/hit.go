@@ -178,6 +178,7 @@ func (s *Scheduler) newChunk(r *Request, group int, end sdk.Tokens) (chunk trans
 		Key:      r.Sequence.Key(group, end),
 		Group:    group,
 		Position: s.layout.ChunkOf(end),
+		Tenant:   r.Sequence.Tenant,
 		Bytes:    int(last-first) * s.layout.Groups[group].BlockBytes,
 		Blocks:   make([]kv.Block, last-first),
 	}, first

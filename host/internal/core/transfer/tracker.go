@@ -46,6 +46,7 @@ type Chunk struct {
 	Key      sdk.Key
 	Group    int
 	Position sdk.Chunks
+	Tenant   sdk.Tenant
 	// Bytes is the length of all Blocks together. Chunks may differ in it.
 	Bytes int
 	// Blocks are a store's sources or a load's destinations, of equal length. A load

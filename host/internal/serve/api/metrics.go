@@ -233,6 +233,9 @@ func collectSources(out samples, s connector.Snapshot) {
 		out.gauge("kvhost_connector_pays_off", "Whether loading has lately been quicker than computing.", oneIf(e.PaysOff), tier...)
 	}
 	const help = "As the connector reports it."
+	for _, stat := range s.TenantStats {
+		out.gauge("kvhost_tier_"+stat.Name, help, float64(stat.Value), "tier", stat.Source, "tenant", stat.Tenant.String())
+	}
 	for _, stat := range s.Stats {
 		if stat.Gauge {
 			out.gauge("kvhost_tier_"+stat.Name, help, float64(stat.Value), "tier", stat.Source)
