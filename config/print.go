@@ -103,7 +103,14 @@ func (c Config) printableLlama() any {
 		llamaSettings
 		StartTimeout string `json:"start_timeout"`
 		StepTimeout  string `json:"step_timeout"`
-	}{llamaSettings{Path: sdk.Path(l.Path), Threads: l.Threads, GPULayers: l.GPULayers, KVType: l.KVType, ChatTemplate: sdk.Path(l.ChatTemplate)}, l.StartTimeout.String(), l.StepTimeout.String()}
+	}{l.settings(), l.StartTimeout.String(), l.StepTimeout.String()}
+}
+
+func (l Llama) settings() llamaSettings {
+	return llamaSettings{
+		Path: sdk.Path(l.Path), Threads: l.Threads, GPULayers: l.GPULayers, KVType: l.KVType, ChatTemplate: sdk.Path(l.ChatTemplate),
+		StartTimeout: l.StartTimeout, StepTimeout: l.StepTimeout,
+	}
 }
 
 // hiddenKey is printed in place of the API key and the admin key.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -25,6 +26,12 @@ type Options struct {
 	Logger hclog.Logger
 	// Record, if set, gets the traffic of [Serve] as a trace, without any text or token.
 	Record io.Writer
+	// Reread, if set, lets [Serve] reload: it returns the configuration as it is now.
+	Reread func() (config.Config, sdk.Discovery, error)
+	// ReloadSignals makes [Serve] reload each time that it receives.
+	ReloadSignals <-chan os.Signal
+	// AccessLog, if set, gets an entry for each request to [Serve].
+	AccessLog hclog.Logger
 }
 
 // MostDefaultWindow is how far the transfer window grows for a connector's concurrency,
@@ -88,8 +95,12 @@ func Check(ctx context.Context, o Options) (_ config.Config, connectorSettings m
 		}
 		defer model.Close()
 	}
-	err = o.withPlugin(ctx, func(plugin *connector.Plugin) error {
+	// A store that is down fails a check, whatever a server would do about it.
+	strict := o
+	strict.Config.Connector.Required = true
+	err = strict.withPlugin(ctx, func(plugin *connector.Plugin) error {
 		connectorSettings = plugin.Settings()
+		connectorSettings["required"] = o.Config.Connector.Required
 		o.Config.Connector.Window = sdk.Size(len(plugin.Window()))
 		return nil
 	})

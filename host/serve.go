@@ -20,6 +20,7 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 		return err
 	}
 	_ = listener.Close()
+	asRead := o
 	var model *llama.Engine
 	if o.Config.Model.Path != "" {
 		if model, err = o.loadModel(ctx); err != nil {
@@ -27,7 +28,7 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 		}
 		defer model.Close()
 	}
-	parts := enginecore.Options{Config: o.Config, Engine: model, Tokenizer: model}
+	parts := enginecore.Options{Config: o.Config, Engine: model, Tokenizer: model, OutlastOutage: true}
 	if model != nil {
 		// In the keys, the weights stand for whatever name they are served under.
 		o.Config.Model.Name = model.Identity()
@@ -51,7 +52,7 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 		return err
 	}
 	defer listener.Close()
-	s, err := api.New(ctx, parts)
+	s, err := api.New(ctx, api.Options{Options: parts, ReadConfig: asRead.rereader(parts.Layout), AccessLog: o.AccessLog})
 	if err != nil {
 		return startError(ctx, err)
 	}
@@ -59,6 +60,9 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 		stop := s.Record(o.Record)
 		defer stop()
 	}
+	ctx, stopReloading := context.WithCancel(ctx)
+	defer stopReloading()
+	go o.reloadOnSignal(ctx, s)
 	ready(listener.Addr(), parts.Config.Model.Name)
 	return s.Serve(ctx, listener)
 }

@@ -30,7 +30,7 @@ const ContractVersion = 1
 // to tell the host what to do. Otherwise the results match the chunks one to one.
 //
 // A connector may also be an [io.Closer], a [Locator], a [Hinter], a [Resetter],
-// a [TenantDropper], a [Flusher], a [StatsReporter] or a [TraitsDeclarer].
+// a [TenantDropper], a [Flusher], a [StatsReporter], a [HealthReporter] or a [TraitsDeclarer].
 type Connector interface {
 	// Lookup answers Hit, Miss or Pending for each chunk. A hit pins nothing.
 	Lookup(ctx context.Context, chunks []Chunk) ([]Outcome, error)

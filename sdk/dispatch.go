@@ -36,6 +36,11 @@ func (s *session) dispatch(ctx context.Context, call *pb.Call, reply *pb.Reply) 
 		chunks[i].Tenant = tenant
 		chunks[i].Peer = call.Peer
 	}
+	if call.Op == pb.Op_OP_LOAD || call.Op == pb.Op_OP_STORE {
+		given := &reasons{}
+		ctx = context.WithValue(ctx, reasonsKey{}, given)
+		defer func() { reply.Reasons = given.encode(chunks, reply.Outcomes) }()
+	}
 	switch call.Op {
 	case pb.Op_OP_LOOKUP:
 		if locator, ok := s.connector.(Locator); ok {
@@ -78,6 +83,10 @@ func (s *session) dispatchExtra(ctx context.Context, op pb.Op, reply *pb.Reply) 
 	if flusher, ok := s.connector.(Flusher); ok && op == pb.Op_OP_FLUSH {
 		return flusher.Flush(ctx)
 	}
+	monitored, hasHealth := s.connector.(HealthReporter)
+	if hasHealth && op == pb.Op_OP_STATS {
+		defer func() { reply.Health = encodeHealth(monitored.Health()) }()
+	}
 	if reporter, ok := s.connector.(StatsReporter); ok && op == pb.Op_OP_STATS {
 		stats, err := reporter.Stats(ctx)
 		for _, stat := range stats {
@@ -87,6 +96,9 @@ func (s *session) dispatchExtra(ctx context.Context, op pb.Op, reply *pb.Reply) 
 			})
 		}
 		return err
+	}
+	if hasHealth && op == pb.Op_OP_STATS {
+		return nil
 	}
 	return fmt.Errorf("this connector does not answer %v", op)
 }

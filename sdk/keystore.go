@@ -33,7 +33,7 @@ type KeyStore interface {
 //   - A lookup answers shortly before its deadline, with [Pending] for the keys that
 //     it has not heard about.
 //   - A cancelled call ends at once, even if the store's client does not.
-//   - An error fails its own chunk and is logged, or fails the call if no chunk succeeded.
+//   - An error fails its own chunk and is its reason, or fails the call if no chunk succeeded.
 //   - A value of the wrong length is removed, so that it can be stored again.
 //
 // To add optional methods such as [Resetter], embed the result in the store's own
@@ -75,7 +75,11 @@ func (k *keyByKey) Load(ctx context.Context, chunks []Chunk) ([]Result, error) {
 	var loan slotLoan
 	defer loan.end()
 	outcomes, err := k.reads.run(ctx, len(chunks), Failed, func(i int) (Outcome, error) {
-		return k.load(ctx, chunks[i].Key, &slotWriter{loan: &loan, slot: chunks[i].Value})
+		outcome, err := k.load(ctx, chunks[i].Key, &slotWriter{loan: &loan, slot: chunks[i].Value})
+		if err != nil {
+			return FailChunk(ctx, chunks[i].Key, err), err
+		}
+		return outcome, nil
 	})
 	results := make([]Result, len(outcomes))
 	for i, outcome := range outcomes {
@@ -109,7 +113,7 @@ func (k *keyByKey) Store(ctx context.Context, chunks []Chunk) ([]Outcome, error)
 		case errors.Is(err, ErrFull):
 			return Declined, nil
 		case err != nil:
-			return Failed, err
+			return FailChunk(ctx, chunks[i].Key, err), err
 		}
 		return Stored, nil
 	})

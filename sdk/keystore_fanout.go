@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/bits"
 	"runtime/debug"
 	"slices"
 	"sync/atomic"
@@ -22,8 +21,7 @@ import (
 type fanOut struct {
 	permits chan struct{}
 	// lastStart is when a request last got a permit.
-	lastStart       atomic.Pointer[time.Time]
-	partialFailures atomic.Uint64
+	lastStart atomic.Pointer[time.Time]
 }
 
 // hungAfter is how long requests may hold every permit. Their calls have ended, so
@@ -45,16 +43,9 @@ func (f *fanOut) run(ctx context.Context, n int, unanswered Outcome, request fun
 		return nil, err
 	}
 	if err != nil && ctx.Err() == nil {
-		f.logPartialFailure(err)
+		hclog.Default().Debug("some keys of a call failed", "error", err)
 	}
 	return outcomes, nil
-}
-
-// logPartialFailure logs ever fewer of the errors that no reply carries.
-func (f *fanOut) logPartialFailure(err error) {
-	if n := f.partialFailures.Add(1); bits.OnesCount64(n) == 1 {
-		hclog.Default().Warn("some keys of a call failed", "error", err, "calls", n)
-	}
 }
 
 // all makes a request for each of n keys, all of which must succeed.

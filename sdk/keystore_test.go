@@ -13,8 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/kvhost/kvhost/sdk/internal/pb"
 )
 
@@ -154,11 +152,9 @@ func TestCancelledCallsLeaveTheirSlotsAlone(t *testing.T) {
 func TestAnErrorFailsItsOwnChunk(t *testing.T) {
 	store := newFarStore(0)
 	store.trouble = func(key Key) error { return []error{nil, errors.New("slow down"), ErrFull, nil}[key[0]] }
-	var log strings.Builder
-	defer hclog.SetDefault(hclog.Default())
-	hclog.SetDefault(hclog.New(&hclog.LoggerOptions{Output: &log}))
+	given := &reasons{}
 	connector := KeyByKey(store, 4)
-	if got, err := connector.Store(t.Context(), chunksOf(4, "kv")); err != nil || !slices.Equal(got, []Outcome{Stored, Failed, Declined, Stored}) {
+	if got, err := connector.Store(context.WithValue(t.Context(), reasonsKey{}, given), chunksOf(4, "kv")); err != nil || !slices.Equal(got, []Outcome{Stored, Failed, Declined, Stored}) {
 		t.Errorf("the store gave %v, %v", got, err)
 	}
 	if got, err := connector.Lookup(t.Context(), chunksOf(2, "")); err != nil || !slices.Equal(got, []Outcome{Hit, Pending}) {
@@ -167,8 +163,8 @@ func TestAnErrorFailsItsOwnChunk(t *testing.T) {
 	if err := connector.Delete(t.Context(), []Key{{0}, {1}}); err == nil {
 		t.Error("a delete that left a key behind succeeded")
 	}
-	if !strings.Contains(log.String(), "slow down") {
-		t.Errorf("the log does not say why the chunk failed: %q", &log)
+	if got := given.encode(chunksOf(4, ""), encodeOutcomes([]Outcome{Stored, Failed, Declined, Stored})); !slices.Equal(got, []string{"", "slow down", "", ""}) {
+		t.Errorf("the reasons are %q", got)
 	}
 }
 

@@ -19,6 +19,9 @@ type Plugin struct {
 // [DecodeOptions] for its tags. The operator's options are decoded over a copy of
 // defaults and handed to open. If open refuses, its error should name the option
 // or the cause, and the fix. Its context lasts as long as the connector is open.
+//
+// If that error wraps [ErrUnavailable] or a failure of the network, the store counts
+// as down and the options as right: a server starts without it, and tries again.
 func NewPlugin[O any](name, summary string, defaults O, open func(ctx context.Context, env Env, options O) (Connector, error)) Plugin {
 	return Plugin{
 		description: &pb.Description{Name: name, Summary: summary, Options: declareOptions(defaults)},

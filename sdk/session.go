@@ -77,7 +77,7 @@ func (s *server) Session(stream pb.Connector_SessionServer) error {
 		return err
 	})
 	if err != nil {
-		return answer(&pb.Opened{Error: encodeError(err)})
+		return answer(&pb.Opened{Error: encodeError(err), StoreDown: isStoreDown(err)})
 	}
 	if !opened.Notices {
 		// They would be those of a child, whose keys and sources may not be the connector's.
@@ -138,7 +138,10 @@ func declare(c Connector) (*pb.Opened, error) {
 	_, opened.CanReset = c.(Resetter)
 	_, opened.CanDropTenant = c.(TenantDropper)
 	_, opened.CanFlush = c.(Flusher)
-	_, opened.CanStats = c.(StatsReporter)
+	_, hasStats := c.(StatsReporter)
+	_, hasHealth := c.(HealthReporter)
+	opened.CanStats = hasStats || hasHealth
+	opened.ExplainsFailures = true
 	for _, child := range traits.Children {
 		text, err := json.Marshal(child)
 		if err != nil {

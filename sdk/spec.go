@@ -17,6 +17,8 @@ type Spec struct {
 	// ID names this connector in logs, reports and metrics; Name by default.
 	ID   string `json:"id"`
 	Role Role   `json:"role"`
+	// Required makes the first start fail for good if the connector's store is down.
+	Required bool `json:"required"`
 	// Args and Env are added to the process's command line and environment.
 	Args []string          `json:"args"`
 	Env  map[string]string `json:"env"`

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/kvhost/kvhost/config"
@@ -19,8 +17,9 @@ import (
 
 // app holds what all commands share: the configuration's sources and the log.
 type app struct {
-	sources  config.Sources
-	logLevel string
+	sources   config.Sources
+	logLevel  string
+	logFormat string
 	// logger, which writes to stderr, is set before any command runs.
 	logger hclog.Logger
 	stderr *statusWriter
@@ -43,6 +42,7 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&a.sources.File, "config", "c", "", "read settings from a YAML, JSON or TOML `FILE`")
 	flags.StringVar(&a.sources.KVTransferConfig, "kv-transfer-config", "", "vLLM's connector settings, as `JSON` or a file of it")
 	flags.StringVar(&a.logLevel, "log-level", "warn", "`LEVEL` of the log: "+oneOf(logLevels))
+	flags.StringVar(&a.logFormat, "log-format", "text", "`FORMAT` of the log: "+oneOf(logFormats))
 	flags.Func("set", "set any `KEY=VALUE`, such as cache.chunk_tokens=512; may be repeated", func(assignment string) error {
 		key, value, ok := strings.Cut(assignment, "=")
 		if !ok {
@@ -81,23 +81,11 @@ func (a *app) selectConnector(flag, connector string) {
 	a.set(flag, "connector.name", connector)
 }
 
-var logLevels = []string{"trace", "debug", "info", "warn", "error", "off"}
-
-func (a *app) startLogging(*cobra.Command, []string) error {
-	level := hclog.LevelFromString(strings.TrimSuffix(strings.ToLower(a.logLevel), "ing"))
-	if level == hclog.NoLevel {
-		return fmt.Errorf("--log-level: %q is not known; use %s", a.logLevel, oneOf(logLevels))
-	}
-	a.stderr = newStatusWriter(os.Stderr)
-	a.logger = hclog.New(&hclog.LoggerOptions{Name: "kvhost", Level: level, Output: a.stderr})
-	return nil
-}
-
 // load reads the configuration, logs what it ignored, and says where connectors are.
 func (a *app) load() (config.Config, sdk.Discovery, error) {
 	loaded, warnings, err := config.Load(a.sources)
 	for _, warning := range warnings {
-		a.logger.Warn(warning)
+		a.logger.Warn(escapeControls(warning))
 	}
 	if err != nil {
 		return config.Config{}, sdk.Discovery{}, inputError{err}

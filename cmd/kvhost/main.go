@@ -24,18 +24,18 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for an orderly stop, and a second one kills.
 	context.AfterFunc(ctx, stop)
-	err := rootCommand().ExecuteContext(ctx)
+	a := &app{sources: config.Sources{Environ: os.Environ()}}
+	err := rootCommand(a).ExecuteContext(ctx)
 	if errors.Is(err, context.Canceled) {
 		err = failure{errors.New("interrupted")}
 	}
 	if err != nil {
-		printError(os.Stderr, err)
+		a.reportError(os.Stderr, err)
 	}
 	os.Exit(exitStatus(err))
 }
 
-func rootCommand() *cobra.Command {
-	a := &app{sources: config.Sources{Environ: os.Environ()}}
+func rootCommand(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "kvhost",
 		Short: "Host KV-cache connectors behind a vLLM-style scheduler",
@@ -113,6 +113,6 @@ func printError(w io.Writer, err error) {
 		return
 	}
 	for line := range strings.SplitSeq(message, "\n") {
-		fmt.Fprintln(w, "kvhost:", line)
+		fmt.Fprintln(w, "kvhost:", escapeControls(line))
 	}
 }

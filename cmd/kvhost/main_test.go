@@ -14,7 +14,9 @@ import (
 )
 
 // TestMain puts this binary on PATH as kvhost, so that tests run the real command.
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"kvhost": main}) }
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"kvhost": main, mountProgram: serveMount})
+}
 
 // patient keeps a loaded machine from turning lookups into misses.
 const patient = "KVHOST_CONNECTOR_LOOKUP_TIMEOUT=30s"

@@ -14,7 +14,7 @@ import (
 )
 
 func runNew(args ...string) error {
-	root := rootCommand()
+	root := rootCommand(&app{})
 	root.SetArgs(append([]string{"new"}, args...))
 	root.SetOut(io.Discard)
 	return root.Execute()

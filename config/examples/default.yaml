@@ -34,6 +34,7 @@ connector:
   # args: []
   # env: {}
   role: both                    # producer only stores; consumer only loads
+  required: false               # true: a store that is down at the start is fatal
   lookup_timeout: 250ms
   job_timeout: 10s
   start_timeout: 1m

@@ -124,6 +124,8 @@ func (f *faulty) Stats(ctx context.Context) ([]sdk.Stat, error) {
 	return stats, f.escalate(err)
 }
 
+func (f *faulty) Health() []sdk.Health { return f.child.Health() }
+
 func (f *faulty) Traits() sdk.Traits {
 	traits := f.child.Traits()
 	traits.Children = []map[string]any{f.child.Settings()}

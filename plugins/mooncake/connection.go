@@ -26,6 +26,8 @@ const (
 	lastRetry   = 2 * time.Second
 )
 
+var errConnecting = errors.New("still connecting")
+
 // connection keeps a sidecar connected to the store. Mooncake takes seconds to fail a
 // call to a dead master, so after the first such failure calls fail at once,
 // until a probe in the background succeeds.
@@ -40,6 +42,7 @@ type connection struct {
 	mu     sync.Mutex
 	up     *sidecar // nil during an outage
 	outage error
+	health sdk.Health
 }
 
 // openConnection fails if the sidecar cannot run. A store that is down only gets a warning.
@@ -51,8 +54,9 @@ func openConnection(ctx context.Context, launch launcher, s settings) (*connecti
 	logger := launch.env.Logger.With("master", s.Master)
 	c := &connection{
 		settings: s, logger: logger, sidecars: supervise.Keep(first, launch.start, logger.Named("sidecar")),
-		lost: make(chan struct{}, 1), stopped: make(chan struct{}), outage: errors.New("still connecting"),
+		lost: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
+	c.set(nil, errConnecting)
 	ctx, c.stop = context.WithCancel(ctx)
 	tried := make(chan struct{})
 	go func() {
@@ -97,7 +101,7 @@ func (c *connection) maintain(ctx context.Context, tried func()) {
 
 		c.set(s, nil)
 		if warned != "" {
-			c.logger.Info("Mooncake is back")
+			c.logger.Warn("Mooncake is back")
 		}
 		backoff.Reset()
 		warned = ""
@@ -192,6 +196,20 @@ func (c *connection) set(up *sidecar, outage error) {
 	defer c.mu.Unlock()
 	c.up = up
 	c.outage = outage
+	c.health.Down = outage != nil
+	if errors.Is(c.health.LastError, errConnecting) {
+		c.health = sdk.Health{Down: c.health.Down} // That was no failure.
+	}
+	if outage != nil {
+		c.health.LastError = outage
+		c.health.LastErrorAt = time.Now()
+	}
+}
+
+func (c *connector) Health() []sdk.Health {
+	c.connection.mu.Lock()
+	defer c.connection.mu.Unlock()
+	return []sdk.Health{c.connection.health}
 }
 
 func (c *connection) close() error {

@@ -88,6 +88,8 @@ func (c *connector) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result,
 			results[i].Outcome = sdk.Loaded
 		case code.absent():
 			results[i].Outcome = sdk.Missing
+		default:
+			sdk.FailChunk(ctx, chunks[i].Key, cmp.Or(code.err(), fmt.Errorf("the value has %d bytes, and its slot %d", code, len(chunks[i].Value))))
 		}
 	}
 	return results, nil
@@ -99,8 +101,9 @@ func (c *connector) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcom
 	for i, code := range codes {
 		if code == 0 {
 			outcomes[i] = sdk.Stored
-		} else if err == nil {
-			err = code.err()
+		} else {
+			sdk.FailChunk(ctx, chunks[i].Key, code.err())
+			err = cmp.Or(err, code.err())
 		}
 	}
 	if slices.Contains(outcomes, sdk.Stored) {

@@ -17,7 +17,10 @@ var (
 	errDown        = errors.New("it is not running")
 )
 
-var errLate = errors.New("timed out")
+var (
+	errLate    = errors.New("timed out")
+	errDamaged = errors.New("the value does not match its seal")
+)
 
 // isFailure reports whether a child got a call, and failed it.
 func isFailure(err error) bool {
@@ -101,10 +104,9 @@ func (a attempt) late(limit time.Duration) error {
 // record notes how the call ended, and returns err with the child's name.
 func (a attempt) record(err error) error {
 	c := a.child
+	c.monitor.Record(a.op.String(), err)
 	if err == nil {
-		if c.breakers.succeed(a.op, a.began) {
-			c.logger.Info("the child works again", "call", a.op.String())
-		}
+		c.breakers.succeed(a.op, a.began)
 		return nil
 	}
 	c.counts.failures.Add(1)
@@ -113,7 +115,16 @@ func (a attempt) record(err error) error {
 	}
 	costly := errors.Is(err, errLate) && a.op != client.OpLookup
 	if openFor := c.breakers.fail(a.op, a.began, costly); openFor > 0 {
-		c.logger.Warn("the child's circuit breaker is open", "call", a.op.String(), "for", openFor.Round(time.Millisecond).String(), "cause", err)
+		c.logger.Debug("the child's circuit breaker is open", "call", a.op.String(), "for", openFor.Round(time.Millisecond).String(), "cause", err)
 	}
 	return c.named(err)
+}
+
+// recordFailedChunks is record for a call that worked, although some of its chunks did not.
+func (a attempt) recordFailedChunks(ctx context.Context, cause error) {
+	a.child.counts.failures.Add(1)
+	a.child.breakers.succeed(a.op, a.began)
+	if ctx.Err() == nil {
+		a.child.monitor.Record(a.op.String(), cause)
+	}
 }

@@ -42,10 +42,10 @@ func (b *breakers) allow(op client.Op) bool {
 	return b.byOp[op].Allow(time.Now())
 }
 
-func (b *breakers) succeed(op client.Op, began time.Time) (closed bool) {
+func (b *breakers) succeed(op client.Op, began time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.byOp[op].Succeed(began)
+	b.byOp[op].Succeed(began)
 }
 
 // fail returns for how long the failure opened the breaker. A costly one always does.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +25,7 @@ type child struct {
 	keeper        *supervise.Keeper[*client.Process]
 
 	breakers *breakers
+	monitor  *supervise.Monitor
 	turns    atomic.Pointer[turns] // of the latest process
 	backlog  *backlog              // nil if no other child stores
 	speed    speed
@@ -45,6 +45,7 @@ func newChild(spec sdk.Spec, env sdk.Env) *child {
 		loads: spec.Role.Loads() && env.Role.Loads(), stores: spec.Role.Stores() && env.Role.Stores(),
 		breakers: newBreakers(),
 	}
+	c.monitor = supervise.NewMonitor(c.logger)
 	c.turns.Store(newTurns(0))
 	c.env.Notify = nil
 	if c.loads && env.Notify != nil { // What only a producer holds, this host will never hit.
@@ -62,8 +63,8 @@ func newChild(spec sdk.Spec, env sdk.Env) *child {
 	return c
 }
 
-// start fails only at multi's first start, when a child that does not open is a
-// mistake to fix. At a restart it is a fault, and must not cost the other children.
+// start fails only at multi's first start, when a child that does not open is a mistake
+// to fix. At a restart, or if its store is down, it must not cost the other children.
 func (c *child) start(ctx context.Context) error {
 	launch := func(ctx context.Context) (*client.Process, error) {
 		p, err := client.Start(ctx, c.spec, c.env)
@@ -81,9 +82,9 @@ func (c *child) start(ctx context.Context) error {
 	switch first, err := launch(ctx); {
 	case err == nil:
 		c.keeper = supervise.Keep(first, launch, c.logger)
-	case restart:
+	case restart || errors.Is(err, sdk.ErrUnavailable):
 		c.logger.Warn("going on without this child until it opens", "cause", err)
-		c.keeper = supervise.Retry(launch, c.logger)
+		c.keeper = supervise.RetryAfter(err, launch, c.logger)
 	default:
 		return err
 	}
@@ -157,8 +158,10 @@ func (c *child) transfer(ctx context.Context, op client.Op, chunks []sdk.Chunk, 
 		return nil, err
 	case reply.Err != nil && ctx.Err() != nil && a.process.Err() == nil:
 		return nil, ctx.Err()
-	case slices.ContainsFunc(reply.Results, func(r sdk.Result) bool { return r.Outcome == sdk.Failed }):
-		c.counts.failures.Add(1)
+	case reply.Err == nil && reply.Failure() != nil:
+		reply.PassReasons(ctx, chunks)
+		a.recordFailedChunks(ctx, reply.Failure())
+		return reply.Results, nil
 	}
 	return reply.Results, a.record(reply.Err)
 }

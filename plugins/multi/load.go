@@ -72,7 +72,7 @@ func (j *loadJob) try(ctx context.Context, c *child, wanted []int) error {
 	results, err := c.load(ctx, pick(j.chunks, wanted), j.deadline)
 	if isFailure(err) || errors.Is(err, errBehind) {
 		for _, i := range wanted {
-			j.results[i].Outcome = sdk.Failed
+			j.results[i].Outcome = sdk.FailChunk(ctx, j.chunks[i].Key, err)
 		}
 	}
 	var lacks gaps
@@ -84,7 +84,7 @@ func (j *loadJob) try(ctx context.Context, c *child, wanted []int) error {
 		case result.Outcome == sdk.Failed:
 			j.results[i].Outcome = sdk.Failed
 		case j.verify && !sdk.Verify(chunk.Key, chunk.Value):
-			j.results[i].Outcome = sdk.Failed
+			j.results[i].Outcome = sdk.FailChunk(ctx, chunk.Key, c.named(errDamaged))
 			lacks.rejected = append(lacks.rejected, i)
 			c.counts.rejectedChunks.Add(1)
 		default:

@@ -45,8 +45,10 @@ func (m *multi) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, e
 		return nil, err
 	}
 	outcomes := slices.Repeat([]sdk.Outcome{sdk.Declined}, len(chunks))
-	if slices.ContainsFunc(errs, isFailure) {
-		clear(outcomes)
+	if failed := slices.IndexFunc(errs, isFailure); failed >= 0 {
+		for i, chunk := range chunks {
+			outcomes[i] = sdk.FailChunk(ctx, chunk.Key, errs[failed])
+		}
 	}
 	for _, results := range answers {
 		for i, result := range results {

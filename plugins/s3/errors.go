@@ -67,5 +67,22 @@ func (s *store) checkBucket(ctx context.Context, logger hclog.Logger) error {
 		return fmt.Errorf("endpoint: %w; check that %s is an S3 server, and its scheme", err, s.client.EndpointURL())
 	}
 	logger.Warn("the object store does not answer; there are no hits until it does", "error", err)
+	s.outage.Store(&sdk.Health{Down: true, LastError: err, LastErrorAt: time.Now()})
+	return nil
+}
+
+// noteAnswer ends the outage of the start if a request worked, and returns its error.
+func (s *store) noteAnswer(err error) error {
+	if err == nil && s.outage.Load() != nil && s.outage.Swap(nil) != nil {
+		hclog.Default().Warn("the object store answers")
+	}
+	return err
+}
+
+// Health reports only the outage of the start. The host sees later ones in its calls.
+func (s *store) Health() []sdk.Health {
+	if outage := s.outage.Load(); outage != nil {
+		return []sdk.Health{*outage}
+	}
 	return nil
 }

@@ -33,6 +33,8 @@ type store struct {
 	folder string
 	// Object stores charge for each request.
 	heads, gets, puts atomic.Int64
+	// outage is set from a start without the server until that first answers.
+	outage atomic.Pointer[sdk.Health]
 }
 
 func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
@@ -66,7 +68,7 @@ func (s *store) Traits() sdk.Traits {
 func (s *store) Has(ctx context.Context, key sdk.Key) (bool, error) {
 	s.heads.Add(1)
 	_, err := s.client.StatObject(ctx, s.bucket, s.object(key), minio.StatObjectOptions{})
-	return err == nil, unlessAbsent(err)
+	return err == nil, s.noteAnswer(unlessAbsent(err))
 }
 
 func (s *store) Get(ctx context.Context, key sdk.Key, value io.Writer) (bool, error) {
@@ -85,7 +87,7 @@ func (s *store) Put(ctx context.Context, key sdk.Key, value *io.SectionReader) e
 	// The host's seal already covers the bytes, and SHA-256 would cost more than sending them.
 	unhashed := minio.PutObjectOptions{DisableContentSha256: true}
 	_, err := s.client.PutObject(ctx, s.bucket, s.object(key), value, value.Size(), "", "", unhashed)
-	return classify(err)
+	return s.noteAnswer(classify(err))
 }
 
 func (s *store) Remove(ctx context.Context, key sdk.Key) error {

@@ -13,6 +13,7 @@ var _ interface {
 	sdk.TenantDropper
 	sdk.Flusher
 	sdk.StatsReporter
+	sdk.HealthReporter
 	sdk.TraitsDeclarer
 } = (*Process)(nil)
 
@@ -32,7 +33,9 @@ func (p *Process) await(ctx context.Context, call *Call) Reply {
 		p.Send(nil, call)
 	}
 	defer context.AfterFunc(ctx, func() { p.Cancel(call) })()
-	return <-ended
+	reply := <-ended
+	reply.PassReasons(ctx, call.Chunks)
+	return reply
 }
 
 // Lookup implements [sdk.Connector]. Like the other blocking calls, it may return

@@ -66,6 +66,8 @@ type Reply struct {
 	Err error
 	// Results of a lookup, load or store match its chunks one to one, unless Err is set.
 	Results []sdk.Result
+	// Reasons is nil, or has for each of Results why it is Failed, where the connector said.
+	Reasons []error
 	Stats   []sdk.Stat
 }
 

@@ -93,6 +93,9 @@ func (p *Process) Settings() map[string]any {
 			settings[key] = text
 		}
 	}
+	if s.Required {
+		settings["required"] = true
+	}
 	if len(s.Args) > 0 {
 		settings["args"] = s.Args
 	}

@@ -47,6 +47,9 @@ type Process struct {
 	cause    error
 	stopping bool
 	lockstep lockstep
+	health   []sdk.Health
+	// violationLoggedAt is when a breach of the contract was last logged.
+	violationLoggedAt time.Time
 }
 
 var errStopped = errors.New("it was stopped")

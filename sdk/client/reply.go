@@ -3,8 +3,8 @@ package client
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/internal/pb"
@@ -30,7 +30,7 @@ func (p *Process) receive() error {
 			p.acceptNotice(notice)
 		}
 		for _, reply := range message.GetReplies().GetReplies() {
-			p.plugin.Secrets.MaskError(reply.Error)
+			p.maskReply(reply)
 			p.accept(reply)
 		}
 	}
@@ -80,9 +80,16 @@ func (p *Process) check(part *part, reply *pb.Reply) error {
 	return nil
 }
 
-// violation counts a breach of the contract, and logs ever fewer of them.
+// violation counts a breach of the contract, and logs at most one a minute.
 func (p *Process) violation(what string) error {
-	if n := p.violations.Add(1); bits.OnesCount64(uint64(n)) == 1 {
+	n := p.violations.Add(1)
+	p.mu.Lock()
+	due := time.Since(p.violationLoggedAt) >= time.Minute
+	if due {
+		p.violationLoggedAt = time.Now()
+	}
+	p.mu.Unlock()
+	if due {
 		p.logger.Warn("the connector broke the contract", "sent", what, "count", n)
 	}
 	return &classError{sdk.ErrUnavailable, "the connector broke the contract: it sent " + what}
@@ -98,6 +105,9 @@ func (p *Process) finish(part *part, reply *pb.Reply, err error) {
 		call.reply = Reply{Err: err}
 	default:
 		merge(&call.reply, part, reply)
+		if call.Op == OpStats {
+			p.health = decodeHealth(reply.Health)
+		}
 	}
 	call.left--
 	last := call.left == 0
@@ -118,6 +128,7 @@ func merge(into *Reply, part *part, reply *pb.Reply) {
 		for i, source := range reply.Sources {
 			into.Results[part.start+i].Source = source
 		}
+		mergeReasons(into, part, reply.Reasons)
 	}
 	for _, stat := range reply.Stats {
 		into.Stats = append(into.Stats, sdk.Stat{

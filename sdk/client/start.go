@@ -51,11 +51,30 @@ var ErrRefused = errors.New("refused to open")
 // env.Notify gets the connector's notices, each before the replies that followed it, and
 // when the process is gone a last one that clears every source.
 //
-// To keep a connector running, hand the result to supervise.Keep.
+// To keep a connector running, hand the result to supervise.Keep. If the error wraps
+// [sdk.ErrUnavailable], the store is down and is not required: use supervise.RetryAfter.
 func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 	spec = WithDefaults(spec)
 	ctx, cancel := context.WithTimeout(ctx, spec.StartTimeout)
 	defer cancel()
+	p, err := start(ctx, spec, env)
+	if !spec.Required || env.Generation != 0 || restart.Number(ctx) != 0 {
+		return p, err
+	}
+	if err == nil {
+		if err = p.checkStores(ctx); err != nil {
+			_ = p.Stop() // The outage is the error that matters.
+		}
+	}
+	if errors.Is(err, sdk.ErrUnavailable) {
+		return nil, &classError{ErrRefused, err.Error()}
+	} else if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 	logger := cmp.Or(env.Logger, hclog.NewNullLogger()).Named(spec.ID)
 	plugin, description, err := connect(ctx, spec, env.Discovery, logger)
 	if err != nil {
@@ -71,6 +90,10 @@ func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 	err = p.openSession(env)
 	if !stop() {
 		err = fmt.Errorf("it did not open in time (start_timeout is %v): %w", spec.StartTimeout, ctx.Err())
+		if errors.Is(err, context.DeadlineExceeded) {
+			// It has shaken hands, so what it waits for is most likely its store.
+			err = &classError{errors.Join(err, sdk.ErrUnavailable), err.Error()}
+		}
 	}
 	if err != nil {
 		plugin.Kill()
@@ -142,7 +165,13 @@ func (p *Process) openSession(env sdk.Env) error {
 	}
 	if refusal := p.opened.Error; refusal != nil {
 		p.plugin.Secrets.MaskError(refusal)
-		return fmt.Errorf("%w: %w", ErrRefused, decodeError(refusal))
+		cause := decodeError(refusal)
+		if p.opened.StoreDown {
+			cause = &classError{sdk.ErrUnavailable, refusal.Message}
+		} else if errors.Is(cause, sdk.ErrUnavailable) {
+			cause = errors.New(refusal.Message) // On the wire, that class also stands for none.
+		}
+		return fmt.Errorf("%w: %w", ErrRefused, cause)
 	}
 	return nil
 }

@@ -58,4 +58,5 @@ var ruleAdvice = map[string]advice{
 	"C31": {"every tenant is reported", "report gauges for the 32 largest"},
 	"C32": {"a path that adds or removes chunks sends no notice, or names its source in other words", "notify in the one place that changes the index, under its lock, and only if asked; or do not declare notices"},
 	"C33": {"the named peer is dialled as it stands, or an unknown one is an error", "compare it with the configured peers, and otherwise answer as if none was named"},
+	"C34": {"reasons are not lined up with the keys, or health is reported loosely", "give one entry for each key, empty unless it failed; name each store once, with an error if it is down"},
 }

@@ -58,6 +58,8 @@ var cases = []testCase{
 	{"notices/changes", "C32", noticesOfChanges, withoutHints},
 	{"notices/reset", "C32", noticesOfReset, withoutHints},
 	{"notices/evictions", "C32", noticesOfEvictions, withoutHints},
+	{"failures/reasons", "C34", failureReasons, withoutHints},
+	{"failures/health", "C34", healthOfStores, withoutHints},
 	{"window/wrong-length", "C17", wrongLength, withoutHints},
 	{"window/late-write", "C19", lateWrite, withoutHints},
 	{"calls/one-ending", "C6", oneEnding, withoutHints},

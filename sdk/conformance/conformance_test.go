@@ -105,7 +105,7 @@ func TestDecliningConnectorPassesWithoutExtraSkips(t *testing.T) {
 	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 2}}, Pressure: 2 << 20})
 	expectSkipped(t, report, "reset/empties", "reset/many", "flush/waits", "stats/figures", "lookup/sources", "peers/named",
 		"tenants/drop", "tenants/figures",
-		"notices/changes", "notices/reset", "notices/evictions",
+		"notices/changes", "notices/reset", "notices/evictions", "failures/health",
 		"reset/scope", "shared/live", "persistence/sigkill", "tenants/restart", "options/secret", "options/log")
 }
 

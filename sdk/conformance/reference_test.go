@@ -85,6 +85,7 @@ func newReference() *reference {
 	}
 	r.addAdditions()
 	r.addTenants()
+	r.addExplanations()
 	return r
 }
 

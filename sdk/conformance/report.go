@@ -30,7 +30,8 @@ type Declared struct {
 	Notices        bool `json:"notices"`
 	ReadsPeers     bool `json:"reads_peers"`
 
-	PeerAddress string `json:"peer_address,omitempty"`
+	ExplainsFailures bool   `json:"explains_failures"`
+	PeerAddress      string `json:"peer_address,omitempty"`
 }
 
 // OK reports whether no case failed.

@@ -127,7 +127,7 @@ func (t *trial) session() *session {
 			DeclinesStores: answer.DeclinesStores, Persistent: answer.Persistent, Shared: answer.Shared,
 			OrderedBatches: answer.OrderedBatches, LookupSources: answer.LookupSources,
 			Notices: answer.Notices, CanDropTenant: answer.CanDropTenant,
-			ReadsPeers: answer.ReadsPeers, PeerAddress: answer.PeerAddress,
+			ReadsPeers: answer.ReadsPeers, PeerAddress: answer.PeerAddress, ExplainsFailures: answer.ExplainsFailures,
 		}
 	case !t.opened:
 		t.abortOn(fmt.Errorf("connector %q: %w: %s", t.Spec.ID, client.ErrRefused, answer.Error.Message))

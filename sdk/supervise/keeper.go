@@ -4,12 +4,17 @@
 package supervise
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"regexp"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/internal/restart"
 )
 
@@ -42,6 +47,11 @@ type Keeper[P Process] struct {
 	done     <-chan struct{} // current's; nil before the first process
 	started  chan struct{}   // closed when current is replaced
 	restarts int
+	// failure is why the latest start failed; nil once one has succeeded.
+	failure error
+	// lastError is the latest failed start or end of a process, and when that was.
+	lastError   error
+	lastErrorAt time.Time
 }
 
 // Keep takes over a running process. The context given to start ends with Stop.
@@ -55,6 +65,14 @@ func Keep[P Process](first P, start func(context.Context) (P, error), logger hcl
 // which counts as a restart, the keeper's process is the zero P.
 func Retry[P Process](start func(context.Context) (P, error), logger hclog.Logger) *Keeper[P] {
 	k := &Keeper[P]{}
+	k.run(start, logger)
+	return k
+}
+
+// RetryAfter is [Retry] with the error of that first start, which is not logged again.
+func RetryAfter[P Process](failure error, start func(context.Context) (P, error), logger hclog.Logger) *Keeper[P] {
+	k := &Keeper[P]{}
+	k.fail(failure)
 	k.run(start, logger)
 	return k
 }
@@ -79,6 +97,7 @@ func (k *Keeper[P]) keep(ctx context.Context, start func(context.Context) (P, er
 				return
 			}
 			logger.Warn("process ended; restarting it", "cause", p.Err())
+			k.ended(p.Err())
 			if worker, ok := any(p).(interface{ Worked() bool }); time.Since(born) > steadyAge || ok && worker.Worked() {
 				backoff.Reset()
 				delay = 0
@@ -94,17 +113,60 @@ func (k *Keeper[P]) keep(ctx context.Context, start func(context.Context) (P, er
 			var err error
 			if p, err = start(restart.With(ctx, k.Restarts()+1)); err == nil {
 				break
-			} else if ctx.Err() == nil {
-				logger.Warn("restart failed", "error", err, "retry_in", delay)
+			} else if ctx.Err() == nil && k.fail(err) {
+				logger.Warn("restart failed; trying again until it works", "error", err)
 			}
 		}
+		if k.failure != nil || k.done == nil {
+			logger.Warn("the process is running again")
+		}
 		k.mu.Lock()
+		k.failure = nil
 		k.current, k.done = p, p.Done()
 		k.restarts++
 		close(k.started)
 		k.started = make(chan struct{})
 		k.mu.Unlock()
 	}
+}
+
+// fail notes a failed start, and reports whether it is the first in a row or has another
+// cause than the last. Numbers do not count, since ports and ids differ each time.
+func (k *Keeper[P]) fail(err error) (isNews bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	cause := func(err error) string { return digits.ReplaceAllString(err.Error(), "") }
+	isNews = k.failure == nil || cause(k.failure) != cause(err)
+	k.failure = err
+	k.lastError = err
+	k.lastErrorAt = time.Now()
+	return isNews
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+func (k *Keeper[P]) ended(cause error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.lastError = fmt.Errorf("its process ended: %w", cmp.Or(cause, errors.New("it exited")))
+	k.lastErrorAt = time.Now()
+}
+
+// Health adds what became of the processes to the health of their calls: it is down
+// while none runs, and has the later of the two last errors.
+func (k *Keeper[P]) Health(calls sdk.Health) sdk.Health {
+	_, running := k.Current()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.lastErrorAt.After(calls.LastErrorAt) || !running && k.lastError != nil {
+		calls.LastError = k.lastError
+		calls.LastErrorAt = k.lastErrorAt
+	}
+	calls.Down = calls.Down || !running
+	if calls.Down && calls.LastError == nil {
+		calls.LastError = errors.New("it is not running")
+	}
+	return calls
 }
 
 // Current returns the latest process, and whether it is still running.

@@ -2,7 +2,6 @@ package connector
 
 import (
 	"errors"
-	"math/bits"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
@@ -28,6 +27,9 @@ func (s *Session) Send() {
 		}
 		link.Send(batch.Hints, calls...)
 	}
+	for _, op := range batch.TimedOut {
+		s.recordTimeout(op)
+	}
 	for _, id := range batch.Cancels {
 		if call := s.calls[id]; call != nil {
 			link.Cancel(call)
@@ -36,7 +38,10 @@ func (s *Session) Send() {
 	for _, job := range batch.Copies {
 		s.options.Copier.Start(job, func() {
 			verified := copyChunks(job, s.options.Memory, link.Window())
-			s.doFrom(link, func() { s.tracker.Copied(job.ID, verified) })
+			s.doFrom(link, func() {
+				s.recordSeals(verified)
+				s.tracker.Copied(job.ID, verified)
+			})
 		})
 	}
 }
@@ -71,12 +76,8 @@ func (s *Session) replied(job transfer.Job, reply client.Reply) {
 	if errors.Is(reply.Err, ErrTimedOut) {
 		s.tracker.TimeOut(job.ID)
 	}
-	// Ever fewer are logged: a connector that is down fails every call.
-	if reply.Err != nil && !s.tracker.Cancelled(job.ID) && s.runningPlugin() != nil {
-		s.failedCalls++
-		if bits.OnesCount64(uint64(s.failedCalls)) == 1 {
-			s.options.Logger.Warn("a call failed", "call", job.Op, "error", reply.Err, "failures", s.failedCalls)
-		}
+	if !s.tracker.Cancelled(job.ID) {
+		s.record(job.Op.String(), reply.Failure())
 	}
 	s.tracker.Replied(job.ID, reply.Results, reply.Err)
 }

@@ -8,6 +8,7 @@ package connector
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -16,7 +17,6 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
-	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
 // Memory is where an engine keeps the KV that is stored and loaded.
@@ -73,16 +73,15 @@ type Options struct {
 type Session struct {
 	options Options
 	tracker *transfer.Tracker
-	spec    sdk.Spec
-	keeper  *supervise.Keeper[*Plugin]
+	// connector is nil until Start.
+	connector atomic.Pointer[supervised]
 
 	// link is the start that the tracker knows of; nil while the connector is down.
 	link  Link
 	calls map[transfer.ID]*client.Call
 	// violations are those of earlier starts.
-	violations  int64
-	failedCalls int64
-	drained     bool
+	violations int64
+	drained    bool
 
 	mu     sync.Mutex
 	events []func()
@@ -109,38 +108,6 @@ func New(options Options) *Session {
 	s := &Session{options: options, tracker: options.Tracker, calls: map[transfer.ID]*client.Call{}, wake: make(chan struct{}, 1)}
 	s.deliver()
 	return s
-}
-
-// Start starts a connector, and keeps it running until Close.
-func (s *Session) Start(ctx context.Context, target Target) error {
-	if s.options.Notice != nil {
-		target.Env.Notify = s.queueNotice
-	}
-	first, err := target.StartSized(ctx)
-	if err != nil {
-		return err
-	}
-	s.spec = target.Spec
-	s.options.Logger = s.options.Logger.Named(target.Spec.ID)
-	s.watch(first)
-	s.keeper = supervise.Keep(first, func(ctx context.Context) (*Plugin, error) {
-		plugin, err := target.Start(ctx)
-		if err == nil {
-			s.watch(plugin)
-		}
-		return plugin, err
-	}, s.options.Logger)
-	s.deliver()
-	return nil
-}
-
-func (s *Session) watch(plugin *Plugin) {
-	link := s.options.Wrap(plugin)
-	s.Connect(link)
-	go func() {
-		<-plugin.Done()
-		s.Disconnect(link)
-	}()
 }
 
 // Connect makes a link the current one. Any goroutine may call it.
@@ -171,14 +138,6 @@ func (s *Session) drop() {
 
 // Link returns the current link, or nil while the connector is down.
 func (s *Session) Link() Link { return s.link }
-
-// Restarts returns how many times the connector has been started again.
-func (s *Session) Restarts() int {
-	if s.keeper == nil {
-		return 0
-	}
-	return s.keeper.Restarts()
-}
 
 // Do queues an event for the next Pump. Any goroutine may call it.
 func (s *Session) Do(event func()) {
@@ -255,10 +214,6 @@ func (s *Session) PumpUntil(ctx context.Context, done func() bool) {
 	}
 }
 
-// Await returns the connector's process, waiting for a restart if need be. Any
-// goroutine may call it, and make calls that need no slots.
-func (s *Session) Await(ctx context.Context) (*Plugin, error) { return s.keeper.Await(ctx) }
-
 // Drain cancels all loads, and lets the last stores end for up to the connector's
 // stop_timeout. What has not been sent by then is dropped.
 func (s *Session) Drain() {
@@ -266,7 +221,7 @@ func (s *Session) Drain() {
 		return
 	}
 	s.drained = true
-	ctx, cancel := context.WithTimeout(context.Background(), s.spec.StopTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), s.Spec().StopTimeout)
 	defer cancel()
 	s.tracker.AbandonLoads()
 	s.PumpUntil(ctx, s.tracker.Idle)
@@ -275,10 +230,11 @@ func (s *Session) Drain() {
 
 // Close stops the connector, which has its stop_timeout to finish the calls that it has.
 func (s *Session) Close() error {
-	if s.keeper == nil {
+	c := s.connector.Load()
+	if c == nil {
 		return nil
 	}
-	err := s.keeper.Stop()
+	err := c.keeper.Stop()
 	s.deliver()
 	s.drop()
 	s.Publish()

@@ -43,6 +43,8 @@ type Snapshot struct {
 	PID         int
 	Up          bool
 	BreakerOpen bool
+	// Health has the connector as a whole, and then each store that it names.
+	Health []sdk.Health
 	// Stats are the connector's own. Counters do not fall when it restarts, nor
 	// vanish while it is down.
 	Stats []sdk.Stat
@@ -127,18 +129,8 @@ func (s *Session) logPayoffs(before, now []transfer.Estimate) {
 		if e.PaysOff {
 			message = "the store pays off again: loading is quicker than computing"
 		}
-		s.options.Logger.Warn(message, "source", e.Source, "latency", e.Latency.Round(time.Microsecond), "bytes_per_second", int64(e.BytesPerSecond))
+		s.logger().Warn(message, "source", e.Source, "latency", e.Latency.Round(time.Microsecond), "bytes_per_second", int64(e.BytesPerSecond))
 	}
-}
-
-func (s *Session) runningPlugin() *Plugin {
-	if s.keeper == nil {
-		return nil
-	}
-	if plugin, running := s.keeper.Current(); running {
-		return plugin
-	}
-	return nil
 }
 
 // Snapshot returns what was last published. It asks the connector for fresh statistics,
@@ -147,18 +139,20 @@ func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	o := &s.observer
 	plugin := s.runningPlugin()
 	if plugin != nil {
-		polled, since := o.poll(plugin)
+		polled, since := o.poll(plugin, s.probe)
 		select {
 		case <-polled:
 		case <-Alarm(since.Add(wait)):
 		}
 	}
+	health := s.health()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	snapshot := o.published
 	if plugin == o.plugin {
 		snapshot.TenantStats = o.tenants
 	}
+	snapshot.Health = health
 	for stat, value := range o.totals(plugin == o.plugin) {
 		stat.Value = value
 		snapshot.Stats = append(snapshot.Stats, stat)
@@ -172,13 +166,16 @@ func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	return snapshot
 }
 
-func (o *observer) poll(plugin *Plugin) (polled <-chan struct{}, since time.Time) {
+func (o *observer) poll(plugin *Plugin, probe func(*Plugin)) (polled <-chan struct{}, since time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.polled == nil {
 		o.polled = make(chan struct{})
 		o.polledAt = time.Now()
-		go o.update(plugin)
+		go func() {
+			probe(plugin)
+			o.update(plugin)
+		}()
 	}
 	return o.polled, o.polledAt
 }

@@ -61,7 +61,8 @@ func (t *Target) TrackerConfig(groups int) transfer.Config {
 // earlier process may still do, it does to memory that nobody reads.
 type Plugin struct {
 	*client.Process
-	window *client.Window
+	window   *client.Window
+	programs programs
 }
 
 // Start starts the connector once, without supervision.
@@ -77,7 +78,9 @@ func (t *Target) Start(ctx context.Context) (*Plugin, error) {
 	if err != nil {
 		return nil, errors.Join(err, window.Close())
 	}
-	return &Plugin{process, window}, nil
+	plugin := &Plugin{Process: process, window: window, programs: programs{}}
+	plugin.programs.add(process.Settings(), env.Discovery)
+	return plugin, nil
 }
 
 // StartSized is Start with a window that has a chunk for each of the connector's

@@ -54,7 +54,7 @@ func Open(ctx context.Context, hello Hello, c config.Config, target connector.Ta
 	if err := t.reports.Encode(report{Busy: 2 * t.spec.StartTimeout.Seconds()}); err != nil {
 		return nil, err
 	}
-	return t, t.session.Start(ctx, target)
+	return t, t.session.StartOrRetry(ctx, target)
 }
 
 func newTier(hello Hello, c config.Config, target connector.Target, memory []byte, reports io.Writer) *Tier {

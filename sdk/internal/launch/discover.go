@@ -50,17 +50,27 @@ func executable(path string) (string, error) {
 	return exec.LookPath(path)
 }
 
-// Resolve says how to start the connector that spec selects.
+// Resolve says how to start the connector that spec selects, and checks its pinned digest.
 func Resolve(spec sdk.Spec, discovery sdk.Discovery, logger hclog.Logger) (Config, error) {
 	argv, err := commandLine(spec, discovery)
-	config := Config{Argv: argv, Versions: []int{sdk.ContractVersion}, Logger: logger}
+	if err != nil {
+		return Config{}, err
+	}
+	config := Config{Argv: argv, File: argv[0], Versions: []int{sdk.ContractVersion}, Logger: logger}
+	if spec.Path == "" && discovery.Builtin[spec.Name] != nil {
+		config.File = programFile(argv[0])
+	}
+	if spec.SHA256 != "" {
+		if err := checkDigest(config.File, spec.SHA256); err != nil {
+			return Config{}, fmt.Errorf("sha256: %w", err)
+		}
+	}
 	for name, value := range spec.Env {
 		config.Env = append(config.Env, name+"="+value)
 	}
-	return config, err
+	return config, nil
 }
 
-// commandLine resolves a spec, and checks its pinned digest.
 func commandLine(spec sdk.Spec, discovery sdk.Discovery) ([]string, error) {
 	argv := discovery.Builtin[spec.Name]
 	switch {
@@ -80,11 +90,6 @@ func commandLine(spec sdk.Spec, discovery sdk.Discovery) ([]string, error) {
 		if argv == nil {
 			return nil, fmt.Errorf("not found; use one of [%s], put %q in a plugin directory or on PATH, or give its path",
 				strings.Join(slices.Sorted(maps.Keys(installed)), ", "), ExecutablePrefix+spec.Name)
-		}
-	}
-	if spec.SHA256 != "" {
-		if err := checkDigest(argv[0], spec.SHA256); err != nil {
-			return nil, fmt.Errorf("sha256: %w", err)
 		}
 	}
 	return slices.Concat(argv, spec.Args), nil

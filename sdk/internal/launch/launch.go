@@ -27,6 +27,8 @@ import (
 // Config says what to start.
 type Config struct {
 	Argv []string
+	// File is the program to run, if that is not Argv[0].
+	File string
 	// Env is added to this process's environment.
 	Env []string
 	// Versions are the major versions of the contract that the host speaks.

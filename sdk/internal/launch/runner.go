@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -45,7 +46,8 @@ func newChildRunner(config Config) *childRunner {
 
 func (r *childRunner) prepare(starting context.Context, handshakeEnv []string) {
 	r.starting = starting
-	r.cmd = exec.Command(r.config.Argv[0], r.config.Argv[1:]...)
+	r.cmd = exec.Command(cmp.Or(r.config.File, r.config.Argv[0]), r.config.Argv[1:]...)
+	r.cmd.Args[0] = r.config.Argv[0]
 	logging := []string{"KVHOST_PLUGIN_LISTEN=", "KVHOST_PLUGIN_LOG_LEVEL=" + r.config.Logger.GetLevel().String()}
 	r.cmd.Env = slices.Concat(os.Environ(), logging, r.config.Env, handshakeEnv)
 }

@@ -960,7 +960,12 @@ type Opened struct {
 	ReadsPeers bool `protobuf:"varint,14,opt,name=reads_peers,json=readsPeers,proto3" json:"reads_peers,omitempty"`
 	// The HOST:PORT by which calls on other hosts can name it as their peer;
 	// empty if they cannot read from it.
-	PeerAddress   string `protobuf:"bytes,15,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	PeerAddress string `protobuf:"bytes,15,opt,name=peer_address,json=peerAddress,proto3" json:"peer_address,omitempty"`
+	// Its replies may have reasons and health.
+	ExplainsFailures bool `protobuf:"varint,16,opt,name=explains_failures,json=explainsFailures,proto3" json:"explains_failures,omitempty"`
+	// With error: the options may be right, but the store cannot be reached just
+	// now. A server goes on without the connector, and tries it again.
+	StoreDown     bool `protobuf:"varint,17,opt,name=store_down,json=storeDown,proto3" json:"store_down,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1098,6 +1103,20 @@ func (x *Opened) GetPeerAddress() string {
 		return x.PeerAddress
 	}
 	return ""
+}
+
+func (x *Opened) GetExplainsFailures() bool {
+	if x != nil {
+		return x.ExplainsFailures
+	}
+	return false
+}
+
+func (x *Opened) GetStoreDown() bool {
+	if x != nil {
+		return x.StoreDown
+	}
+	return false
 }
 
 // Batch is taken in field order: hints, then calls, then cancellations. Calls
@@ -1588,8 +1607,13 @@ type Reply struct {
 	// For a load: empty, or for each key the child and tier that served it, as
 	// in "local/disk". For a lookup, with lookup_sources: likewise, the one that
 	// would serve each hit.
-	Sources       []string `protobuf:"bytes,4,rep,name=sources,proto3" json:"sources,omitempty"`
-	Stats         []*Stat  `protobuf:"bytes,5,rep,name=stats,proto3" json:"stats,omitempty"`
+	Sources []string `protobuf:"bytes,4,rep,name=sources,proto3" json:"sources,omitempty"`
+	Stats   []*Stat  `protobuf:"bytes,5,rep,name=stats,proto3" json:"stats,omitempty"`
+	// For a load or a store, with explains_failures: empty, or for each key why it
+	// is FAILED. The entry is empty for any other outcome.
+	Reasons []string `protobuf:"bytes,6,rep,name=reasons,proto3" json:"reasons,omitempty"`
+	// For OP_STATS, with explains_failures: the stores whose state it knows.
+	Health        []*Health `protobuf:"bytes,7,rep,name=health,proto3" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1659,6 +1683,20 @@ func (x *Reply) GetStats() []*Stat {
 	return nil
 }
 
+func (x *Reply) GetReasons() []string {
+	if x != nil {
+		return x.Reasons
+	}
+	return nil
+}
+
+func (x *Reply) GetHealth() []*Health {
+	if x != nil {
+		return x.Health
+	}
+	return nil
+}
+
 type Error struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Class         ErrorClass             `protobuf:"varint,1,opt,name=class,proto3,enum=kvhost.connector.v1.ErrorClass" json:"class,omitempty"`
@@ -1711,6 +1749,78 @@ func (x *Error) GetMessage() string {
 	return ""
 }
 
+type Health struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The child and tier that it is about; empty for the connector itself.
+	Source string `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	// The store does not work just now, and last_error says why.
+	Down bool `protobuf:"varint,2,opt,name=down,proto3" json:"down,omitempty"`
+	// The latest failure, even if that is over.
+	LastError *Error `protobuf:"bytes,3,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	// When that was; 0 if it is not known.
+	LastErrorUnixMicros int64 `protobuf:"varint,4,opt,name=last_error_unix_micros,json=lastErrorUnixMicros,proto3" json:"last_error_unix_micros,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *Health) Reset() {
+	*x = Health{}
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Health) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Health) ProtoMessage() {}
+
+func (x *Health) ProtoReflect() protoreflect.Message {
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Health.ProtoReflect.Descriptor instead.
+func (*Health) Descriptor() ([]byte, []int) {
+	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Health) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Health) GetDown() bool {
+	if x != nil {
+		return x.Down
+	}
+	return false
+}
+
+func (x *Health) GetLastError() *Error {
+	if x != nil {
+		return x.LastError
+	}
+	return nil
+}
+
+func (x *Health) GetLastErrorUnixMicros() int64 {
+	if x != nil {
+		return x.LastErrorUnixMicros
+	}
+	return 0
+}
+
 type Stat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The child and tier that the figure is about; empty for the connector itself.
@@ -1728,7 +1838,7 @@ type Stat struct {
 
 func (x *Stat) Reset() {
 	*x = Stat{}
-	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[18]
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1850,7 @@ func (x *Stat) String() string {
 func (*Stat) ProtoMessage() {}
 
 func (x *Stat) ProtoReflect() protoreflect.Message {
-	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[18]
+	mi := &file_kvhost_connector_v1_connector_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +1863,7 @@ func (x *Stat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stat.ProtoReflect.Descriptor instead.
 func (*Stat) Descriptor() ([]byte, []int) {
-	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{18}
+	return file_kvhost_connector_v1_connector_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Stat) GetSource() string {
@@ -1840,7 +1950,7 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x122\n" +
 	"\x05value\x18\x02 \x01(\v2\x1c.kvhost.connector.v1.CommandR\x05value:\x028\x01\"\x1d\n" +
 	"\aCommand\x12\x12\n" +
-	"\x04argv\x18\x01 \x03(\tR\x04argv\"\x8f\x04\n" +
+	"\x04argv\x18\x01 \x03(\tR\x04argv\"\xdb\x04\n" +
 	"\x06Opened\x120\n" +
 	"\x05error\x18\x01 \x01(\v2\x1a.kvhost.connector.v1.ErrorR\x05error\x12 \n" +
 	"\vconcurrency\x18\x02 \x01(\rR\vconcurrency\x12\x1b\n" +
@@ -1860,7 +1970,10 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\anotices\x18\r \x01(\bR\anotices\x12\x1f\n" +
 	"\vreads_peers\x18\x0e \x01(\bR\n" +
 	"readsPeers\x12!\n" +
-	"\fpeer_address\x18\x0f \x01(\tR\vpeerAddress\"\x9e\x01\n" +
+	"\fpeer_address\x18\x0f \x01(\tR\vpeerAddress\x12+\n" +
+	"\x11explains_failures\x18\x10 \x01(\bR\x10explainsFailures\x12\x1d\n" +
+	"\n" +
+	"store_down\x18\x11 \x01(\bR\tstoreDown\"\x9e\x01\n" +
 	"\x05Batch\x120\n" +
 	"\x05hints\x18\x01 \x03(\v2\x1a.kvhost.connector.v1.ChainR\x05hints\x12/\n" +
 	"\x05calls\x18\x02 \x03(\v2\x19.kvhost.connector.v1.CallR\x05calls\x12\x18\n" +
@@ -1891,16 +2004,24 @@ const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\x06Notice\x123\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1f.kvhost.connector.v1.NoticeKindR\x04kind\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x12\n" +
-	"\x04keys\x18\x03 \x03(\fR\x04keys\"\xce\x01\n" +
+	"\x04keys\x18\x03 \x03(\fR\x04keys\"\x9d\x02\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
 	"\x05error\x18\x02 \x01(\v2\x1a.kvhost.connector.v1.ErrorR\x05error\x128\n" +
 	"\boutcomes\x18\x03 \x03(\x0e2\x1c.kvhost.connector.v1.OutcomeR\boutcomes\x12\x18\n" +
 	"\asources\x18\x04 \x03(\tR\asources\x12/\n" +
-	"\x05stats\x18\x05 \x03(\v2\x19.kvhost.connector.v1.StatR\x05stats\"X\n" +
+	"\x05stats\x18\x05 \x03(\v2\x19.kvhost.connector.v1.StatR\x05stats\x12\x18\n" +
+	"\areasons\x18\x06 \x03(\tR\areasons\x123\n" +
+	"\x06health\x18\a \x03(\v2\x1b.kvhost.connector.v1.HealthR\x06health\"X\n" +
 	"\x05Error\x125\n" +
 	"\x05class\x18\x01 \x01(\x0e2\x1f.kvhost.connector.v1.ErrorClassR\x05class\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"v\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xa4\x01\n" +
+	"\x06Health\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x12\n" +
+	"\x04down\x18\x02 \x01(\bR\x04down\x129\n" +
+	"\n" +
+	"last_error\x18\x03 \x01(\v2\x1a.kvhost.connector.v1.ErrorR\tlastError\x123\n" +
+	"\x16last_error_unix_micros\x18\x04 \x01(\x03R\x13lastErrorUnixMicros\"v\n" +
 	"\x04Stat\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1960,7 +2081,7 @@ func file_kvhost_connector_v1_connector_proto_rawDescGZIP() []byte {
 }
 
 var file_kvhost_connector_v1_connector_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_kvhost_connector_v1_connector_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_kvhost_connector_v1_connector_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_kvhost_connector_v1_connector_proto_goTypes = []any{
 	(Role)(0),                // 0: kvhost.connector.v1.Role
 	(Op)(0),                  // 1: kvhost.connector.v1.Op
@@ -1985,8 +2106,9 @@ var file_kvhost_connector_v1_connector_proto_goTypes = []any{
 	(*Notice)(nil),           // 20: kvhost.connector.v1.Notice
 	(*Reply)(nil),            // 21: kvhost.connector.v1.Reply
 	(*Error)(nil),            // 22: kvhost.connector.v1.Error
-	(*Stat)(nil),             // 23: kvhost.connector.v1.Stat
-	nil,                      // 24: kvhost.connector.v1.Discovery.BuiltinEntry
+	(*Health)(nil),           // 23: kvhost.connector.v1.Health
+	(*Stat)(nil),             // 24: kvhost.connector.v1.Stat
+	nil,                      // 25: kvhost.connector.v1.Discovery.BuiltinEntry
 }
 var file_kvhost_connector_v1_connector_proto_depIdxs = []int32{
 	7,  // 0: kvhost.connector.v1.Description.options:type_name -> kvhost.connector.v1.Option
@@ -1996,7 +2118,7 @@ var file_kvhost_connector_v1_connector_proto_depIdxs = []int32{
 	19, // 4: kvhost.connector.v1.ConnectorMessage.replies:type_name -> kvhost.connector.v1.Replies
 	0,  // 5: kvhost.connector.v1.Open.role:type_name -> kvhost.connector.v1.Role
 	11, // 6: kvhost.connector.v1.Open.discovery:type_name -> kvhost.connector.v1.Discovery
-	24, // 7: kvhost.connector.v1.Discovery.builtin:type_name -> kvhost.connector.v1.Discovery.BuiltinEntry
+	25, // 7: kvhost.connector.v1.Discovery.builtin:type_name -> kvhost.connector.v1.Discovery.BuiltinEntry
 	22, // 8: kvhost.connector.v1.Opened.error:type_name -> kvhost.connector.v1.Error
 	15, // 9: kvhost.connector.v1.Batch.hints:type_name -> kvhost.connector.v1.Chain
 	18, // 10: kvhost.connector.v1.Batch.calls:type_name -> kvhost.connector.v1.Call
@@ -2009,18 +2131,20 @@ var file_kvhost_connector_v1_connector_proto_depIdxs = []int32{
 	2,  // 17: kvhost.connector.v1.Notice.kind:type_name -> kvhost.connector.v1.NoticeKind
 	22, // 18: kvhost.connector.v1.Reply.error:type_name -> kvhost.connector.v1.Error
 	3,  // 19: kvhost.connector.v1.Reply.outcomes:type_name -> kvhost.connector.v1.Outcome
-	23, // 20: kvhost.connector.v1.Reply.stats:type_name -> kvhost.connector.v1.Stat
-	4,  // 21: kvhost.connector.v1.Error.class:type_name -> kvhost.connector.v1.ErrorClass
-	12, // 22: kvhost.connector.v1.Discovery.BuiltinEntry.value:type_name -> kvhost.connector.v1.Command
-	5,  // 23: kvhost.connector.v1.Connector.Describe:input_type -> kvhost.connector.v1.DescribeRequest
-	8,  // 24: kvhost.connector.v1.Connector.Session:input_type -> kvhost.connector.v1.HostMessage
-	6,  // 25: kvhost.connector.v1.Connector.Describe:output_type -> kvhost.connector.v1.Description
-	9,  // 26: kvhost.connector.v1.Connector.Session:output_type -> kvhost.connector.v1.ConnectorMessage
-	25, // [25:27] is the sub-list for method output_type
-	23, // [23:25] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	24, // 20: kvhost.connector.v1.Reply.stats:type_name -> kvhost.connector.v1.Stat
+	23, // 21: kvhost.connector.v1.Reply.health:type_name -> kvhost.connector.v1.Health
+	4,  // 22: kvhost.connector.v1.Error.class:type_name -> kvhost.connector.v1.ErrorClass
+	22, // 23: kvhost.connector.v1.Health.last_error:type_name -> kvhost.connector.v1.Error
+	12, // 24: kvhost.connector.v1.Discovery.BuiltinEntry.value:type_name -> kvhost.connector.v1.Command
+	5,  // 25: kvhost.connector.v1.Connector.Describe:input_type -> kvhost.connector.v1.DescribeRequest
+	8,  // 26: kvhost.connector.v1.Connector.Session:input_type -> kvhost.connector.v1.HostMessage
+	6,  // 27: kvhost.connector.v1.Connector.Describe:output_type -> kvhost.connector.v1.Description
+	9,  // 28: kvhost.connector.v1.Connector.Session:output_type -> kvhost.connector.v1.ConnectorMessage
+	27, // [27:29] is the sub-list for method output_type
+	25, // [25:27] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_kvhost_connector_v1_connector_proto_init() }
@@ -2042,7 +2166,7 @@ func file_kvhost_connector_v1_connector_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_kvhost_connector_v1_connector_proto_rawDesc), len(file_kvhost_connector_v1_connector_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -7,7 +7,7 @@ The SDK owns the stream to the host, the threads, cancellation, errors, options 
 checksums, deadlines and retries, so a connector needs no defensive code for them.
 """
 
-from ._connector import Chunk, Connector, Env, Outcome, Result, Role, Stat, Traits
+from ._connector import Chunk, Connector, Env, Health, Outcome, Result, Role, Stat, Traits
 from ._context import Context
 from ._errors import Cancelled, ConnectorError, Denied, Fatal, Full, TooLarge, Unavailable
 from ._keybykey import KeyByKey
@@ -26,6 +26,7 @@ __all__ = [
     "Env",
     "Fatal",
     "Full",
+    "Health",
     "KeyByKey",
     "Notifier",
     "Outcome",

@@ -67,13 +67,20 @@ class Chunk:
     """
     tenant: bytes = b""
     """In a load or a store, the 16 opaque bytes that label the requests of one cache salt; empty without a salt."""
+    reason: str = ""
+    """Why the chunk failed; see `fail`."""
+
+    def fail(self, reason: str | BaseException) -> Outcome:
+        """Tells the operator why the chunk's load or store failed, and returns FAILED."""
+        self.reason = str(reason) or type(reason).__name__
+        return Outcome.FAILED
 
     def fill(self, stored: bytes | bytearray | memoryview | None) -> Outcome:
         """Copies what the store holds into the slot, and returns the load's outcome. None stands for an absent key."""
         if stored is None:
             return Outcome.MISSING
         if len(stored) != len(self.value):
-            return Outcome.FAILED
+            return self.fail(f"the value has {len(stored)} bytes, and its slot {len(self.value)}")
         self.value[:] = stored
         return Outcome.LOADED
 
@@ -91,6 +98,20 @@ class Stat:
     """The tier that the figure is about; empty for the connector as a whole."""
     tenant: bytes = b""
     """The tenant that a gauge is about. Start the name with "tenant_", and report at most the 32 largest."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    """The state of one store behind a connector."""
+
+    down: bool = False
+    """The store does not work just now. `last_error` then says why."""
+    last_error: str = ""
+    """The latest failure, even if that is over."""
+    last_error_at: float = 0
+    """When that was, by `time.time`."""
+    source: str = ""
+    """The tier that it is about; empty for the connector as a whole."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +218,10 @@ class Connector(ABC):
 
     def stats(self, ctx: Context) -> Sequence[Stat]:
         """Returns figures for the host's reports and metrics."""
+        raise NotImplementedError
+
+    def health(self) -> Sequence[Health]:
+        """Shows failures that calls do not, as when the connector opens while its store is down. It must not block."""
         raise NotImplementedError
 
     def hint(self, chain: list[Chunk]) -> None:

@@ -175,7 +175,7 @@ class Command(_message.Message):
     def __init__(self, argv: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Opened(_message.Message):
-    __slots__ = ("error", "concurrency", "can_reset", "can_flush", "can_stats", "declines_stores", "persistent", "shared", "children_json", "ordered_batches", "lookup_sources", "can_drop_tenant", "notices", "reads_peers", "peer_address")
+    __slots__ = ("error", "concurrency", "can_reset", "can_flush", "can_stats", "declines_stores", "persistent", "shared", "children_json", "ordered_batches", "lookup_sources", "can_drop_tenant", "notices", "reads_peers", "peer_address", "explains_failures", "store_down")
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     CAN_RESET_FIELD_NUMBER: _ClassVar[int]
@@ -191,6 +191,8 @@ class Opened(_message.Message):
     NOTICES_FIELD_NUMBER: _ClassVar[int]
     READS_PEERS_FIELD_NUMBER: _ClassVar[int]
     PEER_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    EXPLAINS_FAILURES_FIELD_NUMBER: _ClassVar[int]
+    STORE_DOWN_FIELD_NUMBER: _ClassVar[int]
     error: Error
     concurrency: int
     can_reset: bool
@@ -206,7 +208,9 @@ class Opened(_message.Message):
     notices: bool
     reads_peers: bool
     peer_address: str
-    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., concurrency: _Optional[int] = ..., can_reset: bool = ..., can_flush: bool = ..., can_stats: bool = ..., declines_stores: bool = ..., persistent: bool = ..., shared: bool = ..., children_json: _Optional[_Iterable[str]] = ..., ordered_batches: bool = ..., lookup_sources: bool = ..., can_drop_tenant: bool = ..., notices: bool = ..., reads_peers: bool = ..., peer_address: _Optional[str] = ...) -> None: ...
+    explains_failures: bool
+    store_down: bool
+    def __init__(self, error: _Optional[_Union[Error, _Mapping]] = ..., concurrency: _Optional[int] = ..., can_reset: bool = ..., can_flush: bool = ..., can_stats: bool = ..., declines_stores: bool = ..., persistent: bool = ..., shared: bool = ..., children_json: _Optional[_Iterable[str]] = ..., ordered_batches: bool = ..., lookup_sources: bool = ..., can_drop_tenant: bool = ..., notices: bool = ..., reads_peers: bool = ..., peer_address: _Optional[str] = ..., explains_failures: bool = ..., store_down: bool = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("hints", "calls", "cancels", "ordered")
@@ -285,18 +289,22 @@ class Notice(_message.Message):
     def __init__(self, kind: _Optional[_Union[NoticeKind, str]] = ..., source: _Optional[str] = ..., keys: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "error", "outcomes", "sources", "stats")
+    __slots__ = ("id", "error", "outcomes", "sources", "stats", "reasons", "health")
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
+    REASONS_FIELD_NUMBER: _ClassVar[int]
+    HEALTH_FIELD_NUMBER: _ClassVar[int]
     id: int
     error: Error
     outcomes: _containers.RepeatedScalarFieldContainer[Outcome]
     sources: _containers.RepeatedScalarFieldContainer[str]
     stats: _containers.RepeatedCompositeFieldContainer[Stat]
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, str]]] = ..., sources: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[Stat, _Mapping]]] = ...) -> None: ...
+    reasons: _containers.RepeatedScalarFieldContainer[str]
+    health: _containers.RepeatedCompositeFieldContainer[Health]
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., outcomes: _Optional[_Iterable[_Union[Outcome, str]]] = ..., sources: _Optional[_Iterable[str]] = ..., stats: _Optional[_Iterable[_Union[Stat, _Mapping]]] = ..., reasons: _Optional[_Iterable[str]] = ..., health: _Optional[_Iterable[_Union[Health, _Mapping]]] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("message",)
@@ -304,6 +312,18 @@ class Error(_message.Message):
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     message: str
     def __init__(self, message: _Optional[str] = ..., **kwargs) -> None: ...
+
+class Health(_message.Message):
+    __slots__ = ("source", "down", "last_error", "last_error_unix_micros")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    DOWN_FIELD_NUMBER: _ClassVar[int]
+    LAST_ERROR_FIELD_NUMBER: _ClassVar[int]
+    LAST_ERROR_UNIX_MICROS_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    down: bool
+    last_error: Error
+    last_error_unix_micros: int
+    def __init__(self, source: _Optional[str] = ..., down: bool = ..., last_error: _Optional[_Union[Error, _Mapping]] = ..., last_error_unix_micros: _Optional[int] = ...) -> None: ...
 
 class Stat(_message.Message):
     __slots__ = ("source", "name", "value", "gauge", "tenant")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import _connector_pb2 as pb
-from ._connector import Chunk, Connector, Outcome, Result, overrides
+from ._connector import Chunk, Connector, Health, Outcome, Result, overrides
 from ._context import Context
 from ._errors import ConnectorError, Denied, Fatal, Full, TooLarge
 from ._logs import log_once
@@ -28,9 +28,23 @@ def encode_error(error: BaseException) -> pb.Error:
     error_class = next((c for kind, c in _ERROR_CLASSES.items() if isinstance(error, kind)), pb.ERROR_CLASS_UNAVAILABLE)
     if not isinstance(error, Exception):  # Such as SystemExit, which would end only its thread.
         error_class = pb.ERROR_CLASS_FATAL
-    # "class" is a keyword, and protobuf strings are UTF-8.
-    fields: dict[str, Any] = {"class": error_class, "message": message.encode(errors="replace").decode()}
+    # "class" is a keyword.
+    fields: dict[str, Any] = {"class": error_class, "message": _valid_text(message)}
     return pb.Error(**fields)
+
+
+def _valid_text(text: str) -> str:
+    """Protobuf strings are UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
+def _encode_health(health: Health) -> pb.Health:
+    return pb.Health(
+        source=health.source,
+        down=health.down,
+        last_error=encode_error(ConnectorError(health.last_error)) if health.last_error else None,
+        last_error_unix_micros=int(health.last_error_at * 1e6),
+    )
 
 
 def is_fatal(reply: pb.Reply) -> bool:
@@ -114,11 +128,16 @@ class Dispatcher:
                 connector.drop_tenant(ctx, call.tenant)
             case pb.OP_FLUSH if overrides(connector, "flush"):
                 connector.flush(ctx)
-            case pb.OP_STATS if overrides(connector, "stats"):
-                for stat in connector.stats(ctx):
+            case pb.OP_STATS if overrides(connector, "stats") or overrides(connector, "health"):
+                for stat in connector.stats(ctx) if overrides(connector, "stats") else []:
                     reply.stats.add(source=stat.source, name=stat.name, value=stat.value, gauge=stat.gauge, tenant=stat.tenant)
+                if overrides(connector, "health"):
+                    reply.health.extend(map(_encode_health, connector.health()))
             case _:
                 raise ConnectorError(f"this connector does not answer op {call.op}")
+        if call.op in (pb.OP_LOAD, pb.OP_STORE) and pb.OUTCOME_FAILED in reply.outcomes:
+            for chunk, outcome in zip(chunks, reply.outcomes, strict=True):
+                reply.reasons.append(_valid_text(chunk.reason) if outcome == pb.OUTCOME_FAILED else "")
         return reply
 
     def hint(self, chains: Iterable[pb.Chain]) -> None:

@@ -6,7 +6,11 @@ class ConnectorError(Exception):
 
 
 class Unavailable(ConnectorError):
-    """The store cannot be reached just now. If that goes on, the host sends only a probe now and then."""
+    """The store cannot be reached just now. If that goes on, the host sends only a probe now and then.
+
+    Raised while opening, it lets a server start without the connector and try again. So do the standard library's
+    `ConnectionError`, `TimeoutError` and `socket.gaierror`.
+    """
 
 
 class Full(ConnectorError):

@@ -1,6 +1,7 @@
 """The adapter for stores that take one key in each request."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 from ._connector import Chunk, Connector, Outcome
 from ._context import Context
@@ -18,7 +19,7 @@ class KeyByKey(Connector):
     - A lookup answers shortly before its deadline, with PENDING for the keys that it has not heard about.
     - A cancelled call ends at once, even if the store's client cannot be interrupted. The client is given copies and
       never a slot, so it may finish in its own time.
-    - An exception fails its own chunk and is logged, or fails the call if no chunk succeeded.
+    - An exception fails its own chunk and is its reason, or fails the call if no chunk succeeded.
     - A value of the wrong length is removed, so that it can be stored again.
     """
 
@@ -66,7 +67,7 @@ class KeyByKey(Connector):
                 raise Unavailable(f"the value of key {key.hex()} does not have the length of its slot")
             return outcome
 
-        return call.run(ctx, request)
+        return call.run(ctx, _explained(request, chunks))
 
     def store(self, ctx: Context, chunks: list[Chunk]) -> list[Outcome]:
         call = FanOut(self.__writes, len(chunks), Outcome.FAILED)
@@ -80,7 +81,7 @@ class KeyByKey(Connector):
                 return Outcome.DECLINED
             return Outcome.STORED
 
-        return call.run(ctx, request)
+        return call.run(ctx, _explained(request, chunks))
 
     def delete(self, ctx: Context, keys: list[bytes]) -> None:
         def request(i: int) -> Outcome:
@@ -88,3 +89,16 @@ class KeyByKey(Connector):
             return Outcome.MISSING
 
         FanOut(self.__writes, len(keys), Outcome.FAILED).run(ctx, request, need_all=True)
+
+
+def _explained(request: Callable[[int], Outcome], chunks: list[Chunk]) -> Callable[[int], Outcome]:
+    """Makes a request's exception the reason of its chunk."""
+
+    def explained(i: int) -> Outcome:
+        try:
+            return request(i)
+        except Exception as error:
+            chunks[i].fail(error)
+            raise
+
+    return explained

@@ -10,6 +10,7 @@ import urllib.parse
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from socket import gaierror
 from typing import Any, Generic, TypeVar
 
 import grpc
@@ -18,7 +19,7 @@ from . import _connector_pb2 as pb
 from . import _logs, _options
 from ._connector import Connector, Env, Role
 from ._dispatch import encode_error
-from ._errors import ConnectorError
+from ._errors import ConnectorError, Unavailable
 from ._notices import Notifier
 from ._session import Outbox, Session
 
@@ -102,7 +103,8 @@ class Plugin(Generic[Options]):
             opened = session.declare()
         except BaseException as error:  # noqa: BLE001 - Whatever went wrong, the host should say so.
             refusal = ConnectorError(error) if isinstance(error, ValueError) else error
-            yield pb.ConnectorMessage(opened=pb.Opened(error=encode_error(refusal)))
+            store_down = isinstance(error, Unavailable | ConnectionError | TimeoutError | gaierror)
+            yield pb.ConnectorMessage(opened=pb.Opened(error=encode_error(refusal), store_down=store_down))
             return
         yield pb.ConnectorMessage(opened=opened)
         for replies in session.serve(messages):

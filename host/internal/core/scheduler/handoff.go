@@ -21,9 +21,9 @@ const (
 // as long as computing the prompt again would take, or a lookup may.
 func (s *Scheduler) HandOffTimeout(r *Request) time.Duration {
 	if !s.races {
-		return s.jobTimeout
+		return s.tracker.JobTimeout()
 	}
-	return min(max(s.speed.Time(0, r.PromptTokens), s.lookupTimeout), s.jobTimeout)
+	return min(max(s.speed.Time(0, r.PromptTokens), s.tracker.LookupTimeout()), s.tracker.JobTimeout())
 }
 
 // keepsTails reports whether a request stores its tail, and looks for those of others.

@@ -66,7 +66,7 @@ func (s *Scheduler) credit(r *Request) time.Duration {
 func (s *Scheduler) openCredit(r *Request) {
 	r.wait.opened = true
 	if !s.races {
-		r.wait.credit = s.jobTimeout
+		r.wait.credit = s.tracker.JobTimeout()
 		return
 	}
 	if r.HandOff == Decoder {

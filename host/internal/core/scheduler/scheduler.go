@@ -40,9 +40,8 @@ type Scheduler struct {
 	speed       *speed.Engine
 	// connected is set if there is a connector, stores if it takes stores, and races
 	// if its loads are raced against computing.
-	connected, stores, races  bool
-	promptOnly                bool
-	lookupTimeout, jobTimeout time.Duration
+	connected, stores, races bool
+	promptOnly               bool
 
 	// waiting requests hold no blocks; holding ones are Loading or Loaded. They
 	// queue apart, so that one without blocks never stands in the way of one with.
@@ -80,19 +79,17 @@ type plan struct {
 // New returns an idle scheduler.
 func New(c config.Config, layout *kv.Layout, cache *kvcache.Manager, tracker *transfer.Tracker, options Options) *Scheduler {
 	return &Scheduler{
-		limits:        c.Scheduler,
-		fixedSplits:   options.FixedSplits,
-		layout:        layout,
-		cache:         cache,
-		tracker:       tracker,
-		speed:         options.Speed,
-		connected:     c.Connector.Enabled(),
-		stores:        c.Connector.Enabled() && c.Connector.Role.Stores(),
-		races:         c.Connector.Enabled() && options.Speed != nil && c.Scheduler.LoadPolicy != config.LoadAlways,
-		promptOnly:    c.Cache.OffloadPromptOnly,
-		lookupTimeout: c.Connector.LookupTimeout,
-		jobTimeout:    c.Connector.JobTimeout,
-		step:          kv.Step{Discarded: make([][]kv.Block, len(layout.Groups))},
+		limits:      c.Scheduler,
+		fixedSplits: options.FixedSplits,
+		layout:      layout,
+		cache:       cache,
+		tracker:     tracker,
+		speed:       options.Speed,
+		connected:   c.Connector.Enabled(),
+		stores:      c.Connector.Enabled() && c.Connector.Role.Stores(),
+		races:       c.Connector.Enabled() && options.Speed != nil && c.Scheduler.LoadPolicy != config.LoadAlways,
+		promptOnly:  c.Cache.OffloadPromptOnly,
+		step:        kv.Step{Discarded: make([][]kv.Block, len(layout.Groups))},
 	}
 }
 

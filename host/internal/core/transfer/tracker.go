@@ -65,6 +65,8 @@ type Batch struct {
 	Hints   []sdk.Chain
 	Calls   []Job
 	Cancels []ID
+	// TimedOut has the kind of each call that has missed its deadline.
+	TimedOut []client.Op
 	// Copies go into the window for a store, and out of it for a load.
 	Copies []Job
 }
@@ -265,6 +267,7 @@ func (t *Tracker) TimeOut(id ID) {
 
 func (t *Tracker) timeOut(j *job) {
 	t.Counts.Timeouts++
+	t.batch.TimedOut = append(t.batch.TimedOut, j.Op)
 	if j.stage == postponed {
 		t.end(j, nil, errTimeout)
 		return

@@ -67,10 +67,10 @@ func startGated(t *testing.T, change func(*config.Config)) *harness {
 	h := &harness{t: t, key: c.Server.APIKey, steps: make(chan error), stop: stop}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err == nil {
-		h.Server, err = New(ctx, enginecore.Options{
+		h.Server, err = New(ctx, Options{Options: enginecore.Options{
 			Config: c, Layout: layout, Memory: memory, Target: connector.Target{Env: sdk.Env{Logger: hclog.NewNullLogger()}},
 			Engine: gated{&synthetic.Served{Engine: synthetic.New(c.Model, layout, memory)}, h.steps}, Tokenizer: synthetic.Tokenizer{},
-		})
+		}})
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -25,9 +25,10 @@ import (
 type metrics struct {
 	registry *prometheus.Registry
 	// model adds vLLM's labels.
-	model prometheus.Registerer
-	// connector is nil without one.
-	connector prometheus.Labels
+	model        prometheus.Registerer
+	hasConnector bool
+	// connectorID gives the label of the connector, which a reload may change.
+	connectorID func() string
 
 	firstToken, queueTime, latency            prometheus.Histogram
 	prefill, decode, perToken                 prometheus.Histogram
@@ -35,7 +36,7 @@ type metrics struct {
 	// transferTime is for loads and stores, if there is a connector.
 	transferTime              map[client.Op]prometheus.Counter
 	successes, errors, chunks *prometheus.CounterVec
-	handOffs                  *prometheus.CounterVec
+	handOffs, reloads         *prometheus.CounterVec
 	calls                     *prometheus.HistogramVec
 	tiers                     tierNames
 }
@@ -44,9 +45,7 @@ func newMetrics(c config.Config) *metrics {
 	m := &metrics{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.model = prometheus.WrapRegistererWith(prometheus.Labels{"model_name": label(c.Model.Name), "engine": "0"}, m.registry)
-	if c.Connector.Enabled() {
-		m.connector = prometheus.Labels{"connector": label(c.Connector.ID)}
-	}
+	m.hasConnector = c.Connector.Enabled()
 	factory, seconds := promauto.With(m.model), prometheus.ExponentialBuckets(0.000125, 2, 22)
 	histogram := func(name, help string) prometheus.Histogram {
 		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: seconds})
@@ -65,7 +64,7 @@ func newMetrics(c config.Config) *metrics {
 	factory.NewGauge(prometheus.GaugeOpts{Name: "vllm:cache_config_info", Help: "The prefix cache's settings.", ConstLabels: prometheus.Labels{
 		"block_size": fmt.Sprint(c.Cache.BlockTokens), "num_gpu_blocks": fmt.Sprint(c.Cache.Blocks), "enable_prefix_caching": "True",
 	}}).Set(1)
-	if m.connector != nil {
+	if m.hasConnector {
 		m.transferTime = map[client.Op]prometheus.Counter{}
 		for _, op := range []client.Op{client.OpLoad, client.OpStore} {
 			m.transferTime[op] = factory.NewCounter(prometheus.CounterOpts{
@@ -82,12 +81,15 @@ func newMetrics(c config.Config) *metrics {
 		Name: "kvhost_handoffs_total", Help: "Prefills for a remote decoder, by whether their KV was stored in time.",
 	}, []string{"outcome"})
 	m.errors = factory.NewCounterVec(prometheus.CounterOpts{Name: "kvhost_http_errors_total", Help: "Errors sent to clients."}, []string{"code"})
+	m.reloads = factory.NewCounterVec(prometheus.CounterOpts{Name: "kvhost_reloads_total", Help: "Reloads of the configuration."}, []string{"result"})
+	m.reloads.WithLabelValues("success")
+	m.reloads.WithLabelValues("failure")
 	m.chunks = factory.NewCounterVec(prometheus.CounterOpts{
-		Name: "kvhost_connector_chunks_total", Help: "Chunks by what the connector answered for them.", ConstLabels: m.connector,
-	}, []string{"op", "outcome", "tier"})
+		Name: "kvhost_connector_chunks_total", Help: "Chunks by what the connector answered for them.",
+	}, []string{"connector", "op", "outcome", "tier"})
 	m.calls = factory.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "kvhost_connector_call_seconds", Help: "Time from sending a call to its end.", ConstLabels: m.connector, Buckets: seconds,
-	}, []string{"op", "tier"})
+		Name: "kvhost_connector_call_seconds", Help: "Time from sending a call to its end.", Buckets: seconds,
+	}, []string{"connector", "op", "tier"})
 	return m
 }
 
@@ -119,14 +121,15 @@ func (m *metrics) observeCall(op client.Op, took time.Duration, reply client.Rep
 	for _, result := range reply.Results {
 		counts[result]++
 	}
+	id := m.connectorID()
 	sole := ""
 	for result, n := range counts {
 		tier := m.tiers.label(result.Source)
-		if m.chunks.WithLabelValues(op.String(), result.Outcome.String(), tier).Add(n); len(counts) == 1 {
+		if m.chunks.WithLabelValues(id, op.String(), result.Outcome.String(), tier).Add(n); len(counts) == 1 {
 			sole = tier
 		}
 	}
-	m.calls.WithLabelValues(op.String(), sole).Observe(took.Seconds())
+	m.calls.WithLabelValues(id, op.String(), sole).Observe(took.Seconds())
 	if total := m.transferTime[op]; total != nil {
 		total.Add(took.Seconds())
 	}
@@ -157,11 +160,12 @@ func (scraper) Describe(chan<- *prometheus.Desc) {}
 func (s scraper) Collect(out chan<- prometheus.Metric) {
 	status := s.core.Status()
 	collectScheduler(samples{out: out}, status)
-	if s.connector != nil {
+	if s.hasConnector {
 		snapshot := s.core.Connector(statsWait)
-		labelled := samples{out, s.connector}
+		labelled := samples{out, prometheus.Labels{"connector": s.connectorID()}}
 		s.collectConnector(labelled, status.Requests, snapshot)
 		collectSources(labelled, snapshot)
+		collectHealth(labelled, snapshot.Health)
 	}
 }
 

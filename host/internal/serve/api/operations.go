@@ -85,6 +85,8 @@ type connectorStatus struct {
 	Up          bool   `json:"up"`
 	PID         int    `json:"pid,omitempty"`
 	BreakerOpen bool   `json:"resting"`
+	healthStatus
+	Stores []healthStatus `json:"stores"`
 	connector.Counters
 	OvertakenTokens int64    `json:"overtaken_tokens"`
 	Sources         []object `json:"sources"`
@@ -96,9 +98,10 @@ func (s *Server) connectorStatus(overtaken int64) *connectorStatus {
 	}
 	snapshot := s.core.Connector(statsWait)
 	status := &connectorStatus{
-		ID: s.config.Connector.ID, Up: snapshot.Up, PID: snapshot.PID, BreakerOpen: snapshot.BreakerOpen,
+		ID: s.core.ConnectorSpec().ID, Up: snapshot.Up, PID: snapshot.PID, BreakerOpen: snapshot.BreakerOpen,
 		Counters: snapshot.Counters, OvertakenTokens: overtaken, Sources: []object{},
 	}
+	status.healthStatus, status.Stores = summarizeHealth(snapshot.Health)
 	for _, e := range snapshot.Sources {
 		status.Sources = append(status.Sources, object{
 			"source": e.Source, "latency_seconds": e.Latency.Seconds(), "bytes_per_second": int64(e.BytesPerSecond),
@@ -121,7 +124,8 @@ func (s *Server) status(w http.ResponseWriter, _ *http.Request) error {
 		"computed_tokens": counts.PromptTokens - counts.LocalHitTokens - counts.ExternalHitTokens, "output_tokens": counts.OutputTokens,
 		"held_blocks": status.HeldBlocks, "wrong_kv_blocks": status.Engine.WrongBlocks,
 		"step_seconds": status.StepTime.Seconds(), "prefill_tokens_per_second": int64(status.PrefillRate),
-		"connector": s.connectorStatus(counts.OvertakenTokens),
+		"last_reload_error": s.reloads.lastFailure.Load(),
+		"connector":         s.connectorStatus(counts.OvertakenTokens),
 	})
 	return nil
 }

@@ -39,18 +39,38 @@ type Server struct {
 	// recorder is nil unless the traffic is recorded.
 	recorder *trace.Recorder
 	// places holds a token for each request that is queued.
-	places chan struct{}
+	places    chan struct{}
+	reloads   reloads
+	accessLog hclog.Logger
+	// serving ends when the server begins to stop.
+	serving     context.Context
+	stopServing context.CancelFunc
+}
+
+// Options is what a server is made of.
+type Options struct {
+	enginecore.Options
+	// ReadConfig and AccessLog may be nil.
+	ReadConfig ReadConfig
+	AccessLog  hclog.Logger
 }
 
 // New starts the connector, which only Serve stops again.
-func New(ctx context.Context, o enginecore.Options) (*Server, error) {
+func New(ctx context.Context, o Options) (*Server, error) {
 	s := &Server{
 		config: o.Config, tokenizer: o.Tokenizer, logger: o.Target.Env.Logger, metrics: newMetrics(o.Config), started: time.Now(),
 		places: make(chan struct{}, o.Config.Scheduler.MaxNumSeqs+o.Config.Server.MaxQueued),
 	}
+	s.accessLog = o.AccessLog
+	s.serving, s.stopServing = context.WithCancel(context.Background())
+	s.reloads.read = o.ReadConfig
+	s.reloads.connector = o.Config.Connector
+	s.reloads.keys.Store(&o.Config.Server)
+	s.metrics.connectorID = func() string { return label(s.core.ConnectorSpec().ID) }
+	s.metrics.observeReloads(&s.reloads)
 	var err error
 	o.ObserveCall = s.metrics.observeCall
-	s.core, err = enginecore.New(ctx, o)
+	s.core, err = enginecore.New(ctx, o.Options)
 	return s, err
 }
 
@@ -58,7 +78,7 @@ func New(ctx context.Context, o enginecore.Options) (*Server, error) {
 // it has the drain timeout to finish.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	web := &http.Server{
-		Handler: s.handler(), ReadTimeout: clientTimeout, IdleTimeout: 2 * clientTimeout,
+		Handler: s.logged(s.handler()), ReadTimeout: clientTimeout, IdleTimeout: 2 * clientTimeout,
 		ErrorLog: s.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
 	stepping, stopStepping := context.WithCancel(context.WithoutCancel(ctx))
@@ -76,6 +96,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	})
 
 	<-ctx.Done()
+	s.stopServing()
 	if !shutDown(web, s.config.Server.DrainTimeout) && len(s.places) > 0 {
 		s.logger.Warn("server.drain_timeout has passed; cutting requests off", "requests", len(s.places))
 	}
@@ -83,6 +104,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	shutDown(web, cutOffGrace)
 	_ = web.Close()
 	running.Wait()
+	s.awaitReload()
 	return errors.Join(webErr, s.core.Close())
 }
 
@@ -110,6 +132,7 @@ func (s *Server) handler() http.Handler {
 		"/v1/models":           {http.MethodGet, clients, s.models},
 		modelPrefix:            {http.MethodGet, clients, s.model},
 		"/reset_prefix_cache":  {http.MethodPost, admins, s.reset},
+		"/admin/reload":        {http.MethodPost, admins, s.reload},
 		"/status":              {http.MethodGet, clients, s.status},
 		"/health":              {http.MethodGet, anyone, s.health},
 		"/metrics":             {http.MethodGet, anyone, s.metrics.handler(s.core, s.logger)},
@@ -123,7 +146,7 @@ func (s *Server) handler() http.Handler {
 			path = modelPrefix
 		}
 		route, found := routes[path]
-		err := route.access.check(w, r, s.config.Server)
+		err := route.access.check(w, r, *s.reloads.keys.Load())
 		switch {
 		case err != nil:
 		case !found:

@@ -37,6 +37,8 @@ type Options struct {
 	Tokenizer engine.Tokenizer
 	// Instant is set for an engine that stands for no real time: the unpaced synthetic one.
 	Instant bool
+	// OutlastOutage starts without a connector whose store is down, unless that is required.
+	OutlastOutage bool
 	// ObserveCall is [connector.Options.Observe].
 	ObserveCall func(client.Op, time.Duration, client.Reply)
 }
@@ -54,7 +56,7 @@ type Core struct {
 	// postponed commands came during a step, and run after it.
 	postponed []command
 	stopped   chan struct{}
-	resetting chan struct{} // holds a token during a reset
+	resetting chan struct{} // holds a token during a reset, or while the connector is replaced
 
 	generations map[*kv.Sequence]*Generation
 	handOffs    []*handOff
@@ -94,7 +96,7 @@ func New(ctx context.Context, o Options) (*Core, error) {
 	}
 	c.scheduler = scheduler.New(o.Config, o.Layout, c.cache, c.tracker, scheduler.Options{FixedSplits: o.Tokenizer.Describe().Rounds, Speed: c.speed})
 	if o.Config.Connector.Enabled() {
-		if err := c.session.Start(ctx, o.Target); err != nil {
+		if err := c.startConnector(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -103,6 +105,13 @@ func New(ctx context.Context, o Options) (*Core, error) {
 	}
 	c.publish()
 	return c, nil
+}
+
+func (c *Core) startConnector(ctx context.Context) error {
+	if c.options.OutlastOutage {
+		return c.session.StartOrRetry(ctx, c.options.Target)
+	}
+	return c.session.Start(ctx, c.options.Target)
 }
 
 // Run steps until ctx ends. Requests that are left get ErrStopped.

@@ -66,7 +66,7 @@ func (c *Core) awaitHandOff(ctx context.Context, h *handOff) bool {
 // share flushes the connector, since other hosts are promised only what is flushed (C28).
 // It has the time of any job, though its request may not wait so long.
 func (c *Core) share(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, c.options.Config.Connector.JobTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.session.Spec().JobTimeout)
 	defer cancel()
 	plugin, err := c.session.Await(ctx)
 	if err != nil {

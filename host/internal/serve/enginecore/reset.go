@@ -40,13 +40,13 @@ func (c *Core) Reset(ctx context.Context, external bool) error {
 	}
 	defer c.post(command{run: c.tracker.Resume})
 	if err := c.resetConnector(context.WithoutCancel(ctx)); err != nil {
-		return fmt.Errorf("connector %q was not wholly reset: %w", c.options.Target.Spec.ID, err)
+		return fmt.Errorf("connector %q was not wholly reset: %w", c.session.Spec().ID, err)
 	}
 	return nil
 }
 
 func (c *Core) resetConnector(ctx context.Context) error {
-	spec := c.options.Target.Spec
+	spec := c.session.Spec()
 	restarting, cancel := context.WithTimeout(ctx, spec.JobTimeout)
 	defer cancel()
 	plugin, err := c.session.Await(restarting)

@@ -1,0 +1,113 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"reflect"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+)
+
+// ReadConfig reads the configuration again. It fails if that is bad, or changes what
+// needs a restart.
+type ReadConfig func() (config.Config, connector.Target, error)
+
+// reloads is the part of a server that changes while it runs.
+type reloads struct {
+	keys atomic.Pointer[config.Server]
+	// lastFailure is nil unless the latest reload failed.
+	lastFailure atomic.Pointer[string]
+
+	// mu is held during a reload.
+	mu        sync.Mutex
+	read      ReadConfig
+	connector config.Connector
+}
+
+// Reload applies the configuration as it is now, all or nothing, and logs what came of it.
+// The connector is replaced only if its settings or programs have changed, or with force.
+func (s *Server) Reload(force bool) (replaced bool, err error) {
+	s.reloads.mu.Lock()
+	defer s.reloads.mu.Unlock()
+	replaced, err = s.applyConfig(force)
+	if err != nil {
+		s.logger.Error("reload failed; the old configuration stays", "error", err)
+		s.metrics.reloads.WithLabelValues("failure").Inc()
+		s.reloads.lastFailure.Store(new(err.Error()))
+		return false, err
+	}
+	s.logger.Warn("reloaded the configuration", "connector_replaced", replaced)
+	s.metrics.reloads.WithLabelValues("success").Inc()
+	s.reloads.lastFailure.Store(nil)
+	return replaced, nil
+}
+
+func (s *Server) applyConfig(force bool) (replaced bool, err error) {
+	if s.serving.Err() != nil {
+		return false, enginecore.ErrStopped
+	}
+	if s.reloads.read == nil {
+		return false, errors.New("this server has no configuration to read again")
+	}
+	next, target, err := s.reloads.read()
+	if err != nil {
+		return false, err
+	}
+	changed := !sameConnector(s.reloads.connector, next.Connector) || s.core.ConnectorOutdated()
+	replaced = next.Connector.Enabled() && (changed || force)
+	if replaced {
+		if err := s.core.ReplaceConnector(s.serving, target); err != nil {
+			return false, err
+		}
+	}
+	s.reloads.connector = next.Connector
+	s.reloads.keys.Store(&next.Server)
+	return replaced, nil
+}
+
+func sameConnector(a, b config.Connector) bool {
+	a.Required = b.Required // It matters only at a start.
+	return reflect.DeepEqual(a, b)
+}
+
+// awaitReload returns once no reload is under way. After s.serving has ended, none begins.
+func (s *Server) awaitReload() {
+	s.reloads.mu.Lock()
+	defer s.reloads.mu.Unlock()
+}
+
+func (s *Server) reload(w http.ResponseWriter, r *http.Request) error {
+	force := false
+	for key, values := range r.URL.Query() {
+		var err error
+		if key != "force" {
+			return unsupported(key, "leave it out")
+		}
+		if force, err = strconv.ParseBool(values[0]); err != nil {
+			return badParam(key, "must be true or false")
+		}
+	}
+	replaced, err := s.Reload(force)
+	switch {
+	case errors.Is(err, enginecore.ErrStopped), errors.Is(err, context.Canceled):
+		return enginecore.ErrStopped
+	case err != nil:
+		return refuse(http.StatusBadRequest, "reload_failed", "the old configuration stays: %v", err)
+	}
+	writeJSON(w, http.StatusOK, object{"success": true, "connector_replaced": replaced})
+	return nil
+}
+
+func (m *metrics) observeReloads(r *reloads) {
+	m.model.MustRegister(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "kvhost_last_reload_successful", Help: "Whether the latest reload, if there was one, worked."},
+		func() float64 { return oneIf(r.lastFailure.Load() == nil) }))
+}
