@@ -15,7 +15,7 @@ func TestConformance(t *testing.T) {
 		"memory": {"memory": "32MiB"},
 		"disk":   {"memory": 0, "eviction": "lru", "disk": onDisk},
 		"direct": {"memory": 0, "disk": settings{"path": "kv", "size": "32MiB", "direct": true}},
-		"both":   {"memory": "8MiB", "eviction": "arc", "disk": onDisk},
+		"both":   {"memory": "8MiB", "eviction": "arc", "ttl": "1h", "tenant_share": 0.5, "disk": onDisk},
 	} {
 		t.Run(name, func(t *testing.T) {
 			conformance.Test(t, conformance.Config{Spec: sdk.Spec{Options: given}, Destructive: true, Pressure: 40 << 20})

@@ -23,7 +23,8 @@ type connector struct {
 	lookupTimeout, resetTimeout time.Duration
 
 	// dropping is up during deletes and resets, and bars promotions.
-	dropping fence.Fence
+	dropping   fence.Fence
+	stopSweeps func()
 }
 
 // flushing is the connector with a disk tier. Without one there is no background
@@ -172,6 +173,10 @@ func (c *connector) Reset(ctx context.Context) error {
 	return c.drop(ctx, func() { c.memory.Reset() }, func() error { return c.disk.Reset(ctx, c.resetTimeout) })
 }
 
+func (c *connector) DropTenant(ctx context.Context, tenant sdk.Tenant) error {
+	return c.drop(ctx, func() { c.memory.DropTenant(tenant) }, func() error { return c.disk.DropTenant(ctx, tenant) })
+}
+
 // drop lets no value on its way between the tiers outlive it, and holds up no other
 // call. A store joins the backlog before it pins a value, so once memory has let
 // go, any old value that is bound for the disk is in a batch that is waited for.
@@ -201,6 +206,7 @@ func (c *connector) Stats(context.Context) (stats []sdk.Stat, _ error) {
 }
 
 func (c *connector) Close() error {
+	c.stopSweeps()
 	_ = c.backlog.wait(context.Background()) // It fails only when its context ends.
 	if c.disk != nil {
 		c.disk.Close()

@@ -43,9 +43,13 @@ func bytesIn(t testing.TB, dir string) (total int64) {
 	files, err := filepath.Glob(dir + "/kvhost-v1/*/??/*")
 	must(t, err)
 	for _, file := range files {
-		info, err := os.Stat(file)
-		must(t, err)
-		total += (info.Size() + 4095) / 4096 * 4096
+		info, err := os.Lstat(file)
+		if !errors.Is(err, fs.ErrNotExist) {
+			must(t, err)
+		}
+		if err == nil && info.Mode().IsRegular() {
+			total += (info.Size() + 4095) / 4096 * 4096
+		}
 	}
 	return total
 }

@@ -144,7 +144,7 @@ func (h *host) load(chunks []sdk.Chunk) string {
 	h.t.Helper()
 	slots := make([]sdk.Chunk, len(chunks))
 	for i, chunk := range chunks {
-		slots[i] = sdk.Chunk{Key: chunk.Key, Position: chunk.Position, Value: make([]byte, len(chunk.Value))}
+		slots[i] = sdk.Chunk{Key: chunk.Key, Position: chunk.Position, Tenant: chunk.Tenant, Value: make([]byte, len(chunk.Value))}
 	}
 	results, err := h.Load(h.t.Context(), slots)
 	must(h.t, err)

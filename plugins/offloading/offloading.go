@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"time"
 
 	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/memory"
+	"github.com/kvhost/kvhost/plugins/offloading/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/machine"
 )
@@ -21,11 +23,13 @@ func Plugin() sdk.Plugin {
 }
 
 type options struct {
-	Memory         sdk.Size    `json:"memory" doc:"size of the memory tier; 0 for disk only"`
-	MemoryChunks   uint32      `json:"memory_chunks" doc:"size of the memory tier in chunks, instead of memory"`
-	Eviction       string      `json:"eviction" oneof:"adaptive lru arc" doc:"how each tier chooses what to drop"`
-	StoreThreshold uint16      `json:"store_threshold" doc:"how many requests must have had a chunk before it is kept"`
-	Disk           diskOptions `json:"disk"`
+	Memory         sdk.Size      `json:"memory" doc:"size of the memory tier; 0 for disk only"`
+	MemoryChunks   uint32        `json:"memory_chunks" doc:"size of the memory tier in chunks, instead of memory"`
+	Eviction       string        `json:"eviction" oneof:"adaptive lru arc" doc:"how each tier chooses what to drop"`
+	StoreThreshold uint16        `json:"store_threshold" doc:"how many requests must have had a chunk before it is kept"`
+	TTL            time.Duration `json:"ttl" doc:"how long a chunk is kept after its last use; 0 for as long as there is room"`
+	TenantShare    float64       `json:"tenant_share" doc:"a full tier evicts first from a tenant that has more of it than this, from 0 to 1"`
+	Disk           diskOptions   `json:"disk"`
 }
 
 type diskOptions struct {
@@ -34,7 +38,7 @@ type diskOptions struct {
 	Direct bool     `json:"direct" doc:"read and write large chunks past the page cache, where the file system can"`
 }
 
-var defaults = options{Memory: 1 << 30, Eviction: "adaptive", StoreThreshold: 1, Disk: diskOptions{Size: 10 << 30}}
+var defaults = options{Memory: 1 << 30, Eviction: "adaptive", StoreThreshold: 1, TenantShare: 1, Disk: diskOptions{Size: 10 << 30}}
 
 const (
 	// concurrency is how many loads and stores run at once.
@@ -45,9 +49,10 @@ const (
 
 func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	env.MaxValueBytes = max(env.MaxValueBytes, 1)
-	if err := errors.Join(o.checkMemory(env), o.checkDisk(env)); err != nil {
+	if err := errors.Join(o.checkMemory(env), o.checkDisk(env), o.checkShare()); err != nil {
 		return nil, err
 	}
+	shares := tenants.Shares{Enforced: o.TenantShare < 1, Each: o.TenantShare}
 	c := &connector{backlog: &backlog{}, lookupTimeout: env.LookupTimeout / 2, resetTimeout: env.JobTimeout / 2}
 	c.requests = newRequests(int(o.StoreThreshold), c.visit)
 	if setting, bytes := o.memoryAsked(env); bytes > 0 {
@@ -58,6 +63,7 @@ func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 		c.memory, err = memory.New(memory.Config{
 			Bytes: int(o.Memory), Chunks: int(o.MemoryChunks), MaxValueBytes: env.MaxValueBytes, Eviction: o.Eviction,
 			Notify: env.Notify,
+			TTL:    o.TTL, Shares: shares,
 			// Twice what can be pinned, to allow for rounding. It is touched only if needed.
 			SpareBytes: 2 * (c.backlog.limit + concurrency*(env.MaxValueBytes+os.Getpagesize())),
 		})
@@ -66,12 +72,15 @@ func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 		}
 	}
 	if o.Disk.Path == "" {
+		c.stopSweeps = c.startSweeps(o.TTL)
 		return c, nil
 	}
 	c.disk = disk.Open(disk.Config{
 		Path: string(o.Disk.Path), Namespace: env.Namespace, Bytes: int64(o.Disk.Size), Direct: o.Disk.Direct,
 		Eviction: o.Eviction, Logger: env.Logger, Notify: env.Notify,
+		TTL: o.TTL, Shares: shares, ReadOnly: !env.Role.Stores(),
 	})
+	c.stopSweeps = c.startSweeps(o.TTL)
 	return flushing{c}, nil
 }
 
@@ -120,6 +129,13 @@ func (o options) checkDisk(env sdk.Env) error {
 		return fmt.Errorf("disk.path: %q %w; create it, or name another", o.Disk.Path, err)
 	case err != nil && env.Role.Stores():
 		env.Logger.Warn("nothing is kept on disk until disk.path is writable", "path", o.Disk.Path, "error", err)
+	}
+	return nil
+}
+
+func (o options) checkShare() error {
+	if o.TenantShare < 0 || o.TenantShare > 1 {
+		return fmt.Errorf("tenant_share: %v is not a fraction; write a number from 0 to 1, such as 0.25 for a quarter", o.TenantShare)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package offloading
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -16,12 +17,20 @@ import (
 
 // everyTier runs a test under each policy, with room for n chunks in one tier.
 func everyTier(t *testing.T, n int, test func(t *testing.T, h *host)) {
+	everyTierWith(t, n, settings{}, test)
+}
+
+func everyTierWith(t *testing.T, n int, common settings, test func(t *testing.T, h *host)) {
+	with := func(own settings) settings {
+		maps.Copy(own, common)
+		return own
+	}
 	for _, policy := range []string{"lru", "arc", "adaptive"} {
 		t.Run(policy+"/memory", func(t *testing.T) {
-			test(t, start(t, settings{"eviction": policy, "memory_chunks": n}))
+			test(t, start(t, with(settings{"eviction": policy, "memory_chunks": n})))
 		})
 		t.Run(policy+"/disk", func(t *testing.T) {
-			test(t, start(t, settings{"eviction": policy, "memory": 0, "disk": diskOf(t.TempDir(), n)}))
+			test(t, start(t, with(settings{"eviction": policy, "memory": 0, "disk": diskOf(t.TempDir(), n)})))
 		})
 	}
 }
@@ -125,6 +134,9 @@ func TestRefusedOptions(t *testing.T) {
 		{settings{"memory": 0}, `^memory: is 0 and there is no disk.path`},
 		{settings{"disk": settings{"size": "1GiB"}}, `^disk.path: is missing`},
 		{settings{"disk": diskOf(t.TempDir(), 0)}, `^disk.size: 0B cannot hold one chunk`},
+		{settings{"tenant_share": 25}, `^tenant_share: 25 is not a fraction`},
+		{settings{"tenant_share": -0.5}, `^tenant_share: -0.5 is not a fraction`},
+		{settings{"ttl": "-1h"}, `^ttl: .* is not a duration`},
 		{settings{"disk": diskOf(file, 4)}, `^disk.path: ".*/file" cannot be used as a directory`},
 		{settings{"eviction": "fifo"}, `^eviction: .*adaptive`},
 	} {

@@ -2,7 +2,9 @@ package offloading
 
 import (
 	"errors"
+	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -50,7 +52,7 @@ func (p process) kill() {
 
 // inSlots returns a prompt whose values are in the window, sealed or blank.
 func (p process) inSlots(name string, sealed bool) []sdk.Chunk {
-	chunks := prompt(name, slots)
+	chunks := of(alice, prompt(name, slots))
 	for i, chunk := range chunks {
 		slot := p.window.Bytes()[i*largeBytes:][:largeBytes]
 		if clear(slot); sealed {
@@ -81,7 +83,9 @@ func (p process) stat(name string) int64 {
 	return (&host{Connector: p.Process, t: p.t}).stat("disk", name)
 }
 
-func TestHundredKillsDuringWrites(t *testing.T) {
+var kills = flag.Int("kills", 100, "how often TestKillsDuringWrites kills the connector")
+
+func TestKillsDuringWrites(t *testing.T) {
 	const size = 24 * (largeBytes + 4096)
 	dir := t.TempDir()
 	drafts := func() []string {
@@ -89,7 +93,7 @@ func TestHundredKillsDuringWrites(t *testing.T) {
 		return found
 	}
 	var loaded, torn int
-	for round := range 100 {
+	for round := range *kills {
 		p := launch(t, settings{"memory": round % 2 << 26, "disk": settings{"path": dir, "size": size}})
 		loaded += p.load(fmt.Sprint(round - 1))
 		want(t, "files that were committed torn", p.stat("read_errors"), 0)
@@ -99,9 +103,12 @@ func TestHundredKillsDuringWrites(t *testing.T) {
 			defer close(returned)
 			_, _ = p.Store(t.Context(), chunks)
 		}()
-		// The kill comes as a chunk appears, and so somewhere in writing the next.
+		// The kill comes as a chunk appears, or up to a millisecond later, and so
+		// somewhere in writing the next few.
 		mark := fileOf(dir, chunks[round%(slots/2)])
 		eventually(t, mark, func() bool { return unix.Access(mark, unix.F_OK) == nil })
+		for until := time.Now().Add(rand.N(time.Millisecond)); time.Now().Before(until); { //nolint:revive // A sleep is too coarse.
+		}
 		p.kill()
 		<-returned
 		must(t, p.window.Close())
@@ -109,11 +116,16 @@ func TestHundredKillsDuringWrites(t *testing.T) {
 		if used := bytesIn(t, dir); used > size {
 			t.Fatalf("after kill %d there are %d bytes on a disk of %d", round, used, size)
 		}
+		if bare := unlabelledIn(t, dir); len(bare) > 0 {
+			t.Fatalf("after kill %d, a purge of their tenant would miss %v", round, bare)
+		}
 	}
-	t.Logf("%d kills left a draft; %d chunks were found again", torn, loaded)
-	want(t, "each process found the last one's chunks", loaded >= 99, true)
+	t.Logf("%d of %d kills left a draft; %d chunks were found again", torn, *kills, loaded)
+	want(t, "each process found the last one's chunks", loaded >= *kills-1, true)
 	p := launch(t, settings{"disk": settings{"path": dir, "size": size}})
 	eventually(t, "the leftovers to go", func() bool { return len(drafts()) == 0 && p.stat("bytes") == bytesIn(t, dir) })
+	must(t, p.DropTenant(t.Context(), alice))
+	want(t, "files after the tenant's purge", len(filesIn(t, dir)), 0)
 }
 
 func TestStoresResumeWhenTheDiskHasRoomAgain(t *testing.T) {

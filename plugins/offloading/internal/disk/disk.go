@@ -21,6 +21,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
+	"github.com/kvhost/kvhost/plugins/offloading/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -35,33 +36,46 @@ type Config struct {
 	Eviction string
 	// Direct keeps large values out of the page cache.
 	Direct bool
-	Logger hclog.Logger
-	Notify sdk.Notifier
+	// TTL, if not zero, is how long a file is kept after its last use.
+	TTL time.Duration
+	// Shares says whose files go first.
+	Shares tenants.Shares
+	// ReadOnly is set if no store will come.
+	ReadOnly bool
+	Logger   hclog.Logger
+	Notify   sdk.Notifier
 }
 
 // Tier holds values in files. It is safe for concurrent use.
 type Tier struct {
 	layout
+	root     string
 	capacity int64
+	ttl      time.Duration
 	direct   bool
 	logger   hclog.Logger
-	index    index
+	index    *index
 	probes   chan struct{}
 
 	notify    sdk.Notifier
 	reporting sync.Mutex
 
 	// turn queues this process's goroutines for the directory's lock, and
-	// guards the two fields below.
+	// guards the three fields below.
 	turn      chan struct{}
 	lockedOut bool
 	nextShard int
+	// As of a shard's last survey, none of its files was last used before this.
+	oldestUse [shards]time.Time
 
 	stopSurvey context.CancelFunc
 	background sync.WaitGroup
 
-	usedBytes, evictions, readErrors, writeErrors atomic.Int64
-	lastWarning                                   atomic.Int64 // Unix seconds
+	// unwritten is the bytes of drafts that the volume may not count yet.
+	usedBytes, unwritten, lastRoom atomic.Int64
+
+	evictions, expirations, readErrors, writeErrors atomic.Int64
+	lastWarning                                     atomic.Int64 // Unix seconds
 }
 
 // surveyHeadStart lets a small directory be known in full before the first call.
@@ -71,8 +85,12 @@ const surveyHeadStart = 200 * time.Millisecond
 func Open(config Config) *Tier {
 	t := &Tier{
 		layout: newLayout(config.Path, config.Namespace), capacity: config.Bytes, direct: config.Direct, logger: config.Logger,
-		index:  index{opened: time.Now().UnixNano(), entries: map[sdk.Key]entry{}, order: evict.New(config.Eviction)},
+		index: newIndex(config.Eviction, config.Shares), root: config.Path, ttl: config.TTL,
 		probes: make(chan struct{}, maxProbes), turn: make(chan struct{}, 1), notify: config.Notify,
+	}
+	t.lastRoom.Store(t.capacity)
+	if !config.ReadOnly {
+		defer t.warnOfSmallVolume() // By then the head start has read what is used.
 	}
 	var surveying context.Context
 	surveying, t.stopSurvey = context.WithCancel(context.Background())
@@ -81,7 +99,7 @@ func Open(config Config) *Tier {
 		return t
 	}
 	select {
-	case <-t.start(func() error { return t.surveyAll(surveying) }):
+	case <-t.start(func() error { return t.eachShard(surveying, t.survey) }):
 	case <-time.After(surveyHeadStart):
 	}
 	return t
@@ -138,8 +156,8 @@ func (t *Tier) Begin(chain []sdk.Chunk) Visit {
 // older than heads, so that a later process evicts them first too.
 func (v Visit) stamp(chunk sdk.Chunk) time.Time { return v.began.Add(-time.Duration(chunk.Position)) }
 
-func foundAs(key sdk.Key, info fs.FileInfo) found {
-	return found{key: key, bytes: footprint(info.Size()), stamp: info.ModTime().UnixNano()}
+func foundAs(key sdk.Key, tenant sdk.Tenant, info fs.FileInfo) found {
+	return found{key: key, tenant: tenant, bytes: footprint(info.Size()), stamp: info.ModTime().UnixNano()}
 }
 
 // Delete drops keys.
@@ -207,12 +225,13 @@ func (t *Tier) failed(counter *atomic.Int64, err error) {
 // Stats returns the tier's figures.
 func (t *Tier) Stats() []sdk.Stat {
 	chunks, _ := t.index.size()
-	return []sdk.Stat{
+	return append([]sdk.Stat{
 		{Source: Source, Name: "chunks", Value: int64(chunks), Gauge: true},
 		{Source: Source, Name: "bytes", Value: t.usedBytes.Load(), Gauge: true},
-		{Source: Source, Name: "capacity_bytes", Value: t.capacity, Gauge: true},
+		{Source: Source, Name: "capacity_bytes", Value: t.lastRoom.Load(), Gauge: true},
 		{Source: Source, Name: "evicted_chunks", Value: t.evictions.Load()},
+		{Source: Source, Name: "expired_chunks", Value: t.expirations.Load()},
 		{Source: Source, Name: "read_errors", Value: t.readErrors.Load()},
 		{Source: Source, Name: "write_errors", Value: t.writeErrors.Load()},
-	}
+	}, t.index.tenantStats()...)
 }

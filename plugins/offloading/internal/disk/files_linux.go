@@ -25,7 +25,22 @@ func openPlain(path string, flag int) (*os.File, error) {
 
 func isAbsent(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) }
 
+func unlessAbsent(err error) error {
+	if isAbsent(err) {
+		return nil
+	}
+	return err
+}
+
 func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+// volumeSpace returns the size of the file system that holds path, and what is free for a user.
+func volumeSpace(path string) (size, free int64, err error) {
+	var stat unix.Statfs_t
+	err = unix.Statfs(path, &stat)
+	unit := int64(stat.Frsize) //nolint:unconvert // It is narrower on some machines.
+	return int64(stat.Blocks) * unit, int64(stat.Bavail) * unit, err
+}
 
 func checkWritable(dir string) error { return unix.Access(dir, unix.R_OK|unix.W_OK|unix.X_OK) }
 

@@ -11,13 +11,14 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// The format is described in docs/offloading.md. Any change to it needs a new
+// The format is described in docs/offloading.md. Any change to a kind of file needs a new
 // directory, so that hosts of different versions leave each other's files alone.
 const (
 	formatDir   = "kvhost-v1"
 	magic       = "kvhost01"
 	usageFile   = "usage"
 	draftSuffix = ".tmp"
+	labelSuffix = ".tenant"
 	trashSuffix = ".trash"
 	shards      = 256
 

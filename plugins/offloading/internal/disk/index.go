@@ -1,10 +1,13 @@
 package disk
 
 import (
+	"cmp"
 	"container/heap"
 	"sync"
+	"time"
 
 	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
+	"github.com/kvhost/kvhost/plugins/offloading/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -13,14 +16,28 @@ import (
 // I/O, so a slow disk cannot hold up a hint.
 type index struct {
 	opened int64 // Times here are in Unix nanoseconds.
+	shares tenants.Shares
 
 	mu      sync.Mutex
 	entries map[sdk.Key]entry
-	bytes   int64
+	usage   tenants.Usage
 	// A file that nobody has used since the tier was opened is inherited, and
 	// goes before any other. The rest are in order.
 	inherited inheritance
 	order     *evict.Order
+	// inheritedBy lists the inherited files again, by tenant, if shares are enforced.
+	inheritedBy map[sdk.Tenant]*inheritance
+}
+
+func newIndex(policy string, shares tenants.Shares) *index {
+	x := &index{
+		opened: time.Now().UnixNano(), shares: shares, entries: map[sdk.Key]entry{},
+		order: evict.New(policy), inheritedBy: map[sdk.Tenant]*inheritance{},
+	}
+	if shares.Enforced {
+		x.order.TrackTenants()
+	}
+	return x
 }
 
 type entry struct {
@@ -29,6 +46,8 @@ type entry struct {
 	// later one on the file means that another host has used it.
 	stamp     int64
 	inherited bool
+	// tenant is zero too if nothing has told this host yet.
+	tenant sdk.Tenant
 }
 
 func (x *index) begin(chain []sdk.Chunk) *evict.Visit {
@@ -40,18 +59,45 @@ func (x *index) begin(chain []sdk.Chunk) *evict.Visit {
 func (x *index) use(v *evict.Visit, chunk sdk.Chunk, bytes, stamp int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.set(chunk.Key, entry{bytes: bytes, stamp: max(stamp, x.entries[chunk.Key].stamp)})
+	known := x.entries[chunk.Key]
+	chunk.Tenant = cmp.Or(chunk.Tenant, known.tenant)
+	x.set(chunk.Key, entry{bytes: bytes, stamp: max(stamp, known.stamp), tenant: chunk.Tenant})
 	x.order.Use(v, chunk)
 }
 
 func (x *index) set(key sdk.Key, e entry) {
-	x.bytes += e.bytes - x.entries[key].bytes
+	if old := x.entries[key]; old.bytes != e.bytes || old.tenant != e.tenant {
+		x.usage.Add(old.tenant, -old.bytes)
+		x.usage.Add(e.tenant, e.bytes)
+	}
 	x.entries[key] = e
+}
+
+// label says whose a file is.
+func (x *index) label(key sdk.Key, tenant sdk.Tenant) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.relabel(key, tenant)
+}
+
+func (x *index) relabel(key sdk.Key, tenant sdk.Tenant) {
+	e, known := x.entries[key]
+	if !known || tenant.IsZero() || tenant == e.tenant {
+		return
+	}
+	e.tenant = tenant
+	x.set(key, e)
+	if e.inherited {
+		x.inherit(found{key: key, tenant: tenant, stamp: e.stamp})
+	} else {
+		x.order.Label(key, tenant)
+	}
 }
 
 // A found file is one that this host came upon rather than used.
 type found struct {
 	key          sdk.Key
+	tenant       sdk.Tenant
 	bytes, stamp int64
 }
 
@@ -62,30 +108,68 @@ func (x *index) adopt(files ...found) {
 	v := x.order.Bygone()
 	for _, file := range files {
 		if _, known := x.entries[file.key]; known {
+			x.relabel(file.key, file.tenant)
 			continue
 		}
-		e := entry{bytes: file.bytes, stamp: file.stamp, inherited: file.stamp < x.opened}
-		if x.set(file.key, e); e.inherited {
-			heap.Push(&x.inherited, file)
+		e := entry{bytes: file.bytes, stamp: file.stamp, inherited: file.stamp < x.opened, tenant: file.tenant}
+		x.set(file.key, e)
+		if e.inherited {
+			x.inherit(file)
 		} else {
-			x.order.Use(v, sdk.Chunk{Key: file.key})
+			x.order.Use(v, sdk.Chunk{Key: file.key, Tenant: file.tenant})
 		}
 	}
 }
 
+func (x *index) inherit(file found) {
+	heap.Push(&x.inherited, file)
+	if !x.shares.Enforced {
+		return
+	}
+	if x.inheritedBy[file.tenant] == nil {
+		x.inheritedBy[file.tenant] = &inheritance{}
+	}
+	heap.Push(x.inheritedBy[file.tenant], file)
+}
+
 // evict forgets the file that is worth least, and returns it.
-func (x *index) evict() (key sdk.Key, stamp int64, ok bool) {
+func (x *index) evict() (key sdk.Key, e entry, ok bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for !ok && len(x.inherited) > 0 {
-		key = heap.Pop(&x.inherited).(found).key
-		ok = x.entries[key].inherited
+	if tenant, over := x.usage.Over(x.shares); over {
+		key, ok = x.victimOf(tenant)
+	} else {
+		key, ok = x.victim()
 	}
-	if !ok {
-		x.inherited = nil
-		key, ok = x.order.Evict()
+	return key, x.drop(key), ok
+}
+
+func (x *index) victim() (sdk.Key, bool) {
+	if key, ok := x.oldestOf(&x.inherited); ok {
+		return key, true
 	}
-	return key, x.drop(key).stamp, ok
+	x.inherited = nil
+	clear(x.inheritedBy)
+	return x.order.Evict()
+}
+
+func (x *index) victimOf(tenant sdk.Tenant) (sdk.Key, bool) {
+	if key, ok := x.oldestOf(x.inheritedBy[tenant]); ok {
+		return key, true
+	}
+	delete(x.inheritedBy, tenant)
+	return x.order.EvictFrom(tenant)
+}
+
+// oldestOf takes files off a heap until one is still as it was listed.
+func (x *index) oldestOf(files *inheritance) (sdk.Key, bool) {
+	for files != nil && len(*files) > 0 {
+		file := heap.Pop(files).(found)
+		if e := x.entries[file.key]; e.inherited && e.tenant == file.tenant {
+			return file.key, true
+		}
+	}
+	return sdk.Key{}, false
 }
 
 // shrink forgets files, and leaves them on disk, until it lists at most limit bytes.
@@ -105,7 +189,7 @@ func (x *index) forget(key sdk.Key) {
 
 func (x *index) drop(key sdk.Key) entry {
 	e := x.entries[key]
-	x.bytes -= e.bytes
+	x.usage.Add(e.tenant, -e.bytes)
 	delete(x.entries, key)
 	x.order.Remove(key)
 	return e
@@ -118,12 +202,19 @@ func (x *index) reset() {
 		x.drop(key)
 	}
 	x.inherited = nil
+	clear(x.inheritedBy)
 }
 
 func (x *index) size() (chunks int, bytes int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return len(x.entries), x.bytes
+	return len(x.entries), x.usage.Total()
+}
+
+func (x *index) tenantStats() []sdk.Stat {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.usage.Stats(Source)
 }
 
 // inheritance is a heap with the oldest file on top.

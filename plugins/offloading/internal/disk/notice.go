@@ -15,7 +15,7 @@ func (t *Tier) report(key sdk.Key) {
 	}
 	t.reporting.Lock()
 	defer t.reporting.Unlock()
-	if info, err := os.Lstat(t.path(key)); err == nil && info.Mode().IsRegular() {
+	if info, err := os.Lstat(t.path(key)); err == nil && info.Mode().IsRegular() && !t.expired(info.ModTime()) {
 		t.notify.Held(Source, key)
 	} else {
 		t.notify.Dropped(Source, key)

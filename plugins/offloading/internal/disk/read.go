@@ -64,6 +64,9 @@ func (t *Tier) touch(v Visit, chunk sdk.Chunk) (fileBytes int64, ok bool) {
 		return 0, false
 	}
 	stamp := info.ModTime()
+	if t.expired(stamp) {
+		return 0, false
+	}
 	if used := v.stamp(chunk); used.After(stamp) && os.Chtimes(path, time.Time{}, used) == nil {
 		stamp = used
 	}
@@ -80,6 +83,7 @@ func (t *Tier) touch(v Visit, chunk sdk.Chunk) (fileBytes int64, ok bool) {
 func (t *Tier) Load(ctx context.Context, chunk sdk.Chunk) sdk.Outcome {
 	switch err := t.read(chunk); {
 	case err == nil:
+		_ = t.label(chunk) // A host that only reads may not be allowed to.
 		return sdk.Loaded
 	case errors.Is(err, errOtherLength):
 		return sdk.Failed
@@ -101,6 +105,9 @@ func (t *Tier) read(chunk sdk.Chunk) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
+	}
+	if t.expired(info.ModTime()) {
+		return fs.ErrNotExist
 	}
 	valueBytes, trailer := info.Size()-t.trailerBytes(), make([]byte, t.trailerBytes())
 	fits := valueBytes == int64(len(chunk.Value))

@@ -27,16 +27,14 @@ func (t *Tier) Store(ctx context.Context, v Visit, chunk sdk.Chunk, parts ...[]b
 		valueBytes += int64(len(part))
 	}
 	fileBytes := valueBytes + t.trailerBytes()
-	if size, ok := t.touch(v, chunk); ok && size == fileBytes {
+	if size, ok := t.touch(v, chunk); ok && size == fileBytes && t.label(chunk) == nil {
 		return sdk.Stored
 	}
 	d := &draft{Tier: t, visit: v, chunk: chunk, bytes: fileBytes}
-	err := t.locked(ctx, d.reserve)
-	if d.file != nil {
-		if err == nil {
-			err = d.fill(parts, valueBytes)
-		}
-		err = d.finish(ctx, err)
+	err := d.write(ctx, parts)
+	if isFull(err) {
+		d = &draft{Tier: t, visit: v, chunk: chunk, bytes: fileBytes, squeezed: true}
+		err = d.write(ctx, parts)
 	}
 	if err == nil {
 		return sdk.Stored
@@ -60,6 +58,21 @@ type draft struct {
 	chunk sdk.Chunk
 	bytes int64
 	file  *os.File
+	// squeezed is set once a write has found no room although there seemed to be some,
+	// as under a quota, or when the inodes have run out.
+	squeezed bool
+}
+
+func (d *draft) write(ctx context.Context, parts [][]byte) error {
+	err := d.locked(ctx, d.reserve)
+	if d.file == nil {
+		return err
+	}
+	if err == nil {
+		err = d.fill(parts, d.bytes-d.trailerBytes())
+	}
+	d.unwritten.Add(-footprint(d.bytes))
+	return d.finish(ctx, err)
 }
 
 func (d *draft) enter() {
@@ -78,6 +91,7 @@ func (d *draft) reserve(u *usage) (err error) {
 		u.add(shardOf(d.chunk.Key), -footprint(d.bytes))
 		return err
 	}
+	d.unwritten.Add(footprint(d.bytes))
 	if _, err := tryLock(d.file); err != nil {
 		return err
 	}
@@ -86,16 +100,20 @@ func (d *draft) reserve(u *usage) (err error) {
 
 // makeRoom lets the new chunk compete with those that are held.
 func (d *draft) makeRoom(u *usage) error {
-	fits := func() bool { return u.total()+footprint(d.bytes) <= d.capacity }
+	limit, err := d.limit(u)
+	if err != nil {
+		return err
+	}
+	fits := func() bool { return u.total()+footprint(d.bytes) <= limit }
 	if !fits() {
-		d.catchUp(u)
+		d.catchUp(u, limit)
 	}
 	d.enter()
 	for victims := 0; !fits(); victims++ {
 		if victims == maxVictims {
 			return errNoRoom
 		}
-		key, stamp, ok := d.index.evict()
+		key, known, ok := d.index.evict()
 		if !ok || key == d.chunk.Key {
 			return errNoRoom
 		}
@@ -103,8 +121,8 @@ func (d *draft) makeRoom(u *usage) error {
 		switch {
 		case err != nil: // Gone already, or still a draft.
 			d.report(key)
-		case info.ModTime().UnixNano() > stamp:
-			d.index.adopt(foundAs(key, info))
+		case info.ModTime().UnixNano() > known.stamp:
+			d.index.adopt(foundAs(key, known.tenant, info))
 		default:
 			if err := d.remove(u, key); err != nil {
 				return err
@@ -150,6 +168,9 @@ func (d *draft) finish(ctx context.Context, err error) error {
 func (d *draft) commit(u *usage) error {
 	path := d.path(d.chunk.Key)
 	replaced, _ := os.Lstat(path) // Another writer may have been quicker.
+	if err := d.label(d.chunk); err != nil {
+		return err
+	}
 	if err := os.Rename(d.file.Name(), path); err != nil {
 		return err
 	}
@@ -160,7 +181,7 @@ func (d *draft) commit(u *usage) error {
 	return nil
 }
 
-// remove unlinks a chunk's file, if there is one.
+// remove unlinks a chunk's file and its label, if it has them.
 func (t *Tier) remove(u *usage, key sdk.Key) error {
 	defer t.report(key)
 	path := t.path(key)
@@ -171,8 +192,10 @@ func (t *Tier) remove(u *usage, key sdk.Key) error {
 	if err == nil && info.Mode().IsRegular() {
 		u.add(shardOf(key), -footprint(info.Size()))
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+	err = unlessAbsent(err)
+	// Without the lock, the label may be that of a file that is about to appear.
+	if err == nil && u.file != nil {
+		err = unlessAbsent(os.Remove(t.labelPath(key)))
 	}
 	return err
 }

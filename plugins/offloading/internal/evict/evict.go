@@ -16,6 +16,8 @@ type Order struct {
 	policy policy
 	nodes  map[sdk.Key]*node
 	visits int64
+	// tenants has a queue for each, if they are tracked.
+	tenants map[sdk.Tenant]*queue
 }
 
 // A policy sorts nodes into queues and chooses between the queues.
@@ -55,6 +57,7 @@ type Visit struct {
 	runs []*run
 	// computing is set by the request's first store, which follows its loads.
 	computing bool
+	twin      *Visit
 }
 
 // Begin starts a request, which uses the chunks of its chain that are held.
@@ -84,6 +87,7 @@ func (o *Order) Use(v *Visit, chunk sdk.Chunk) {
 		v = o.policy.stored(v, chunk.Key)
 	}
 	o.use(v, n, chunk.Position)
+	o.label(n, chunk.Tenant)
 }
 
 func (o *Order) use(v *Visit, n *node, position sdk.Chunks) {
@@ -93,9 +97,11 @@ func (o *Order) use(v *Visit, n *node, position sdk.Chunks) {
 	q := o.policy.place(v, n)
 	if n.run != nil {
 		n.unlink()
+		o.unlinkTwin(n)
 	}
 	n.position = position
 	q.push(v, n)
+	o.linkTwin(n)
 }
 
 // Evict removes the chunk that is worth least. It reports false if none is held.
@@ -103,17 +109,23 @@ func (o *Order) Evict() (sdk.Key, bool) {
 	if len(o.nodes) == 0 {
 		return sdk.Key{}, false
 	}
-	// A request's chunks may sit in several queues; its tail goes first even so.
-	n := o.policy.choose().visit.deepest()
+	return o.evict(o.victim()), true
+}
+
+// A request's chunks may sit in several queues; its tail goes first even so.
+func (o *Order) victim() *node { return o.policy.choose().visit.deepest() }
+
+func (o *Order) evict(n *node) sdk.Key {
 	o.policy.evicted(n, len(o.nodes))
 	o.Remove(n.key)
-	return n.key, true
+	return n.key
 }
 
 // Remove drops a chunk that left for a reason other than eviction.
 func (o *Order) Remove(key sdk.Key) {
 	if n := o.nodes[key]; n != nil {
 		n.unlink()
+		o.unlinkTwin(n)
 		delete(o.nodes, key)
 	}
 }

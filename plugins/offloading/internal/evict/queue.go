@@ -27,6 +27,7 @@ type node struct {
 	position      sdk.Chunks
 	run           *run
 	before, after *node
+	twin          *twin // nil unless tenants are tracked
 }
 
 // maxWalk bounds the search for a node's place in its run. Only stores that

@@ -3,8 +3,10 @@ package memory
 
 import (
 	"sync"
+	"time"
 
 	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
+	"github.com/kvhost/kvhost/plugins/offloading/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -17,21 +19,30 @@ type Config struct {
 	// held: those on their way in, and those evicted while being read.
 	SpareBytes int
 	Eviction   string
-	Notify     sdk.Notifier
+	// TTL, if not zero, is how long a value is kept after its last use.
+	TTL time.Duration
+	// Shares says whose values go first.
+	Shares tenants.Shares
+	Notify sdk.Notifier
 }
 
 // Tier holds values in memory. It is safe for concurrent use, and copies them
 // outside its lock.
 type Tier struct {
 	maxBytes, maxChunks int
+	ttl                 time.Duration
+	shares              tenants.Shares
 	notify              sdk.Notifier
 
-	mu        sync.Mutex
-	arena     *arena
-	order     *evict.Order
-	values    map[sdk.Key]*Value
-	bytes     int
-	evictions int64
+	mu     sync.Mutex
+	arena  *arena
+	order  *evict.Order
+	values map[sdk.Key]*Value
+	usage  tenants.Usage
+	// No value was last used before oldestUse.
+	oldestUse time.Time
+
+	evictions, expirations int64
 }
 
 // Value is a pinned value: its bytes stay as they are until Release.
@@ -39,6 +50,8 @@ type Value struct {
 	tier   *Tier
 	pieces []piece
 	length int
+	tenant sdk.Tenant
+	used   time.Time
 	pins   int // The tier has one for as long as it holds the value.
 }
 
@@ -48,6 +61,10 @@ func New(config Config) (*Tier, error) {
 	t := &Tier{
 		maxBytes: roundUp(config.Bytes, grain), maxChunks: config.Chunks, notify: config.Notify,
 		order: evict.New(config.Eviction), values: map[sdk.Key]*Value{},
+		ttl: config.TTL, shares: config.Shares,
+	}
+	if t.shares.Enforced {
+		t.order.TrackTenants()
 	}
 	if config.Chunks > 0 {
 		t.maxBytes = config.Chunks * roundUp(config.MaxValueBytes, grain)
@@ -72,7 +89,7 @@ func (t *Tier) Lookup(chunks []sdk.Chunk, results []sdk.Result) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i, chunk := range chunks {
-		if t.values[chunk.Key] != nil {
+		if t.renew(chunk.Key) != nil {
 			results[i] = sdk.Result{Outcome: sdk.Hit, Source: Source}
 			t.notify.Held(Source, chunk.Key) // The host may have forgotten.
 		}
@@ -122,30 +139,40 @@ func (t *Tier) reserve(v *evict.Visit, chunk sdk.Chunk) (value *Value, held bool
 	if !ok {
 		return nil, false
 	}
-	return &Value{tier: t, pieces: pieces, length: len(chunk.Value), pins: 1}, false
+	return &Value{tier: t, pieces: pieces, length: len(chunk.Value), tenant: chunk.Tenant, pins: 1}, false
 }
 
 func (t *Tier) insert(v *evict.Visit, chunk sdk.Chunk, value *Value) *Value {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.values[chunk.Key] != nil {
+	if held := t.pin(v, chunk); held != nil {
 		value.unpin() // Another store of the key was quicker.
-		return t.pin(v, chunk)
+		return held
 	}
+	value.used = time.Now()
 	t.values[chunk.Key] = value
 	t.notify.Held(Source, chunk.Key)
-	t.bytes += roundUp(value.length, t.arena.grain)
+	t.usage.Add(value.tenant, value.footprint())
 	t.order.Use(v, chunk)
-	for t.bytes > t.maxBytes || t.maxChunks > 0 && len(t.values) > t.maxChunks {
-		victim, _ := t.order.Evict()
-		t.drop(victim)
+	for t.usage.Total() > int64(t.maxBytes) || t.maxChunks > 0 && len(t.values) > t.maxChunks {
+		t.drop(t.evict())
 		t.evictions++
 	}
 	return t.pin(v, chunk)
 }
 
+// evict takes a victim out of the order.
+func (t *Tier) evict() sdk.Key {
+	if tenant, over := t.usage.Over(t.shares); over {
+		victim, _ := t.order.EvictFrom(tenant)
+		return victim
+	}
+	victim, _ := t.order.Evict()
+	return victim
+}
+
 func (t *Tier) pin(v *evict.Visit, chunk sdk.Chunk) *Value {
-	value := t.values[chunk.Key]
+	value := t.renew(chunk.Key)
 	if value != nil {
 		value.pins++
 		t.order.Use(v, chunk)
@@ -158,8 +185,7 @@ func (t *Tier) Delete(keys []sdk.Key) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, key := range keys {
-		t.order.Remove(key)
-		t.drop(key)
+		t.remove(key)
 	}
 }
 
@@ -168,16 +194,20 @@ func (t *Tier) Reset() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for key := range t.values {
-		t.order.Remove(key)
-		t.drop(key)
+		t.remove(key)
 	}
+}
+
+func (t *Tier) remove(key sdk.Key) {
+	t.order.Remove(key)
+	t.drop(key)
 }
 
 func (t *Tier) drop(key sdk.Key) {
 	if value := t.values[key]; value != nil {
 		delete(t.values, key)
 		t.notify.Dropped(Source, key)
-		t.bytes -= roundUp(value.length, t.arena.grain)
+		t.usage.Add(value.tenant, -value.footprint())
 		value.unpin()
 	}
 }
@@ -189,13 +219,16 @@ const Source = "memory"
 func (t *Tier) Stats() []sdk.Stat {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return []sdk.Stat{
+	return append([]sdk.Stat{
 		{Source: Source, Name: "chunks", Value: int64(len(t.values)), Gauge: true},
-		{Source: Source, Name: "bytes", Value: int64(t.bytes), Gauge: true},
+		{Source: Source, Name: "bytes", Value: t.usage.Total(), Gauge: true},
 		{Source: Source, Name: "capacity_bytes", Value: int64(t.maxBytes), Gauge: true},
 		{Source: Source, Name: "evicted_chunks", Value: t.evictions},
-	}
+		{Source: Source, Name: "expired_chunks", Value: t.expirations},
+	}, t.usage.Stats(Source)...)
 }
+
+func (v *Value) footprint() int64 { return int64(roundUp(v.length, v.tier.arena.grain)) }
 
 // Parts returns the value's bytes, in order.
 func (v *Value) Parts() [][]byte {

@@ -45,8 +45,8 @@ func TestFreedSpaceServesAnyLength(t *testing.T) {
 		}
 		value.Release()
 	}
-	if tier.bytes < size-largest || tier.bytes > size || tier.arena.touched > size+largest {
-		t.Errorf("a tier of %d bytes holds %d and has touched %d", size, tier.bytes, tier.arena.touched)
+	if int(tier.usage.Total()) < size-largest || int(tier.usage.Total()) > size || tier.arena.touched > size+largest {
+		t.Errorf("a tier of %d bytes holds %d and has touched %d", size, int(tier.usage.Total()), tier.arena.touched)
 	}
 	if tier.Reset(); tier.arena.inUse != 0 {
 		t.Errorf("%d bytes leaked", tier.arena.inUse)
