@@ -51,6 +51,7 @@ func (s *Session) newCall(link Link, job transfer.Job) *client.Call {
 	for i, chunk := range job.Chunks {
 		call.Chunks[i] = sdk.Chunk{
 			Key: chunk.Key, Group: chunk.Group, Position: chunk.Position, Chain: job.Chain, Value: chunk.Slot.Of(link.Window()),
+			Peer:   chunk.Peer,
 			Tenant: chunk.Tenant,
 		}
 		if job.Op == client.OpLoad {

@@ -117,6 +117,15 @@ func (s *Session) Outdated() bool {
 	return plugin != nil && plugin.programs.changed()
 }
 
+// PeerAddress returns the name by which other hosts can read from the connector; empty
+// if they cannot, or while it is down. Any goroutine may call it.
+func (s *Session) PeerAddress() string {
+	if plugin := s.runningPlugin(); plugin != nil {
+		return plugin.Traits().PeerAddress
+	}
+	return ""
+}
+
 func (s *Session) runningPlugin() *Plugin {
 	if c := s.connector.Load(); c != nil {
 		if plugin, running := c.keeper.Current(); running {

@@ -152,6 +152,7 @@ func (s *Scheduler) planChunks(r *Request, h *hit) {
 			if end, source := s.storedIn(r, h, group, i); end != lastEnd {
 				chunk, first := s.newChunk(r, group, end)
 				chunk.Source = source
+				chunk.Peer = r.Peer
 				h.chunks = append(h.chunks, plannedChunk{Chunk: chunk, first: first, from: i})
 				lastEnd = end
 			}

@@ -128,7 +128,7 @@ func (s *Scheduler) lookUpTails(r *Request) {
 
 func (s *Scheduler) appendRow(keys []sdk.Chunk, r *Request, end sdk.Tokens) []sdk.Chunk {
 	for group := range s.layout.Groups {
-		keys = append(keys, sdk.Chunk{Key: r.Sequence.Key(group, end), Group: group, Position: s.layout.ChunkOf(end)})
+		keys = append(keys, sdk.Chunk{Key: r.Sequence.Key(group, end), Group: group, Position: s.layout.ChunkOf(end), Peer: r.Peer})
 	}
 	return keys
 }

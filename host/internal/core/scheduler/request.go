@@ -46,6 +46,9 @@ type Request struct {
 	// MaxOffload the leading tokens that are stored.
 	MaxLoad, MaxOffload *sdk.Tokens
 	HandOff             HandOff
+	// Peer, if set, is the address of another host's connector that probably has its KV.
+	// Its lookups and loads name that peer; whether to ask it is up to the connector.
+	Peer string
 	// Arrived is when it is added, unless it is set before.
 	Arrived time.Time
 	State   State

@@ -23,7 +23,7 @@ import (
 //	host [KEY=VALUE...]   start a host with empty pools, on the same store; by default
 //	                      blocks=64 (of 4 tokens) chunk=8 seqs=4 budget=64 groups=full;
 //	                      pace=STEP+TOKEN gives the engine a time, so that loads race it
-//	add NAME PROMPT [out=1] [salt=] [adapter=] [load=] [offload=] [handoff=prefiller|decoder]
+//	add NAME PROMPT [out=1] [salt=] [adapter=] [load=] [offload=] [handoff=prefiller|decoder] [peer=]
 //	                      PROMPT is like x:16+y:4
 //	abort NAME..., finish NAME
 //	reset, pause, resume  empty the prefix cache; stop and start using the connector
@@ -228,6 +228,7 @@ func (s *script) addNamed(name, segments string, options map[string]string) {
 	}
 	handOff := map[string]scheduler.HandOff{"prefiller": scheduler.Prefiller, "decoder": scheduler.Decoder}[options["handoff"]]
 	r := s.addAs(handOff, prompt, sdk.Tokens(output), kv.Scope{Salt: options["salt"], Adapter: options["adapter"]})
+	r.Peer = options["peer"]
 	for key, limit := range map[string]**sdk.Tokens{"load": &r.MaxLoad, "offload": &r.MaxOffload} {
 		if text, ok := options[key]; ok {
 			*limit = new(sdk.Tokens(s.number(text)))
@@ -301,9 +302,12 @@ func (s *script) showSchedule() {
 }
 
 func (s *script) show(what string, chain uint64, chunks []sdk.Chunk) {
-	if what == "hint" {
+	switch {
+	case what == "hint":
 		s.say("hint %s", s.names[chain-1])
-	} else {
+	case len(chunks) > 0 && chunks[0].Peer != "":
+		s.say("%s %s from %s", what, s.describe(chunks), chunks[0].Peer)
+	default:
 		s.say("%s %s", what, s.describe(chunks))
 	}
 }

@@ -77,7 +77,7 @@ func (l *Lookup) Forget(keys map[sdk.Key]bool) {
 type lookups struct {
 	// pending holds only keys without an answer. An answer goes to those who waited
 	// for it and is not kept, so a newer request never gets a stale miss.
-	pending map[sdk.Key]*pendingKey
+	pending map[peerKey]*pendingKey
 	unsent  []*pendingKey
 	// missed holds who was told "miss", so that a request that waits long in the
 	// queue still learns of what this host stores meanwhile.
@@ -90,6 +90,15 @@ type lookups struct {
 	latency time.Duration
 	breaker supervise.Breaker
 }
+
+// peerKey is a key and the peer that is asked for it, if any. One peer's answer says
+// nothing of another's.
+type peerKey struct {
+	key  sdk.Key
+	peer string
+}
+
+func peerKeyOf(chunk sdk.Chunk) peerKey { return peerKey{chunk.Key, chunk.Peer} }
 
 // pendingKey is one generation of the question for a key. Once all its waiters have
 // left, the next to ask starts another, which the old answer cannot reach.
@@ -130,10 +139,10 @@ func (t *Tracker) startLookup(chunks []sdk.Chunk, chain uint64, send bool) *Look
 		return lookup
 	}
 	for i, chunk := range chunks {
-		key := t.lookups.pending[chunk.Key]
+		key := t.lookups.pending[peerKeyOf(chunk)]
 		if key == nil {
 			key = &pendingKey{chunk: chunk}
-			t.lookups.pending[chunk.Key] = key
+			t.lookups.pending[peerKeyOf(chunk)] = key
 			t.lookups.unsent = append(t.lookups.unsent, key)
 		}
 		key.waiters = append(key.waiters, waiter{lookup, i})
@@ -157,7 +166,7 @@ func (t *Tracker) Withdraw(lookup *Lookup) {
 			if len(t.lookups.missed[chunk.Key]) == 0 {
 				delete(t.lookups.missed, chunk.Key)
 			}
-		} else if key := t.lookups.pending[chunk.Key]; key != nil {
+		} else if key := t.lookups.pending[peerKeyOf(chunk)]; key != nil {
 			key.waiters = slices.DeleteFunc(key.waiters, own)
 			if len(key.waiters) == 0 {
 				t.retire(key)
@@ -168,8 +177,8 @@ func (t *Tracker) Withdraw(lookup *Lookup) {
 
 // retire lets nobody else join a generation.
 func (t *Tracker) retire(key *pendingKey) {
-	if t.lookups.pending[key.chunk.Key] == key {
-		delete(t.lookups.pending, key.chunk.Key)
+	if t.lookups.pending[peerKeyOf(key.chunk)] == key {
+		delete(t.lookups.pending, peerKeyOf(key.chunk))
 	}
 }
 
@@ -180,7 +189,7 @@ func (t *Tracker) markStored(key sdk.Key) {
 		w.lookup.answers[w.index] = hit
 	}
 	delete(t.lookups.missed, key)
-	if pending := t.lookups.pending[key]; pending != nil {
+	if pending := t.lookups.pending[peerKey{key: key}]; pending != nil {
 		t.answer(pending, hit)
 	}
 }
@@ -209,11 +218,25 @@ func (t *Tracker) flushLookups() {
 		slices.SortStableFunc(unsent, func(a, b *pendingKey) int { return cmp.Compare(a.waiters[0].index, b.waiters[0].index) })
 	}
 	for len(unsent) > 0 && t.count(client.OpLookup, sent) < openSlices {
-		n := min(len(unsent), t.lookups.sliceKeys)
-		t.sendSlice(unsent[:n:n], t.now.Add(t.config.LookupTimeout))
-		unsent = unsent[n:]
+		var slice []*pendingKey
+		slice, unsent = nextSlice(unsent, t.lookups.sliceKeys)
+		t.sendSlice(slice, t.now.Add(t.config.LookupTimeout))
 	}
 	t.lookups.unsent = unsent
+}
+
+// nextSlice takes up to n keys that name the first one's peer, since a call names only one.
+func nextSlice(keys []*pendingKey, n int) (slice, rest []*pendingKey) {
+	var passed []*pendingKey
+	peer := keys[0].chunk.Peer
+	for ; len(keys) > 0 && len(slice) < n; keys = keys[1:] {
+		if keys[0].chunk.Peer == peer {
+			slice = append(slice, keys[0])
+		} else {
+			passed = append(passed, keys[0])
+		}
+	}
+	return slice, slices.Insert(keys, 0, passed...)
 }
 
 // awaited takes over a list of keys, and returns those that somebody still waits for.
@@ -233,7 +256,7 @@ func (t *Tracker) sendSlice(keys []*pendingKey, deadline time.Time) {
 	}
 	chunks := make([]Chunk, len(keys))
 	for i, key := range keys {
-		chunks[i] = Chunk{Key: key.chunk.Key, Group: key.chunk.Group, Position: key.chunk.Position}
+		chunks[i] = Chunk{Key: key.chunk.Key, Group: key.chunk.Group, Position: key.chunk.Position, Peer: key.chunk.Peer}
 	}
 	j := t.newJob(client.OpLookup, chunks)
 	j.keys = keys

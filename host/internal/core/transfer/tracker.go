@@ -54,6 +54,8 @@ type Chunk struct {
 	Blocks []kv.Block
 	// Source is, in a load, the one that the lookup named.
 	Source string
+	// Peer is, in a lookup or a load, the one that the request named. A load has only one.
+	Peer string
 	// Accepted, if not nil, gets a store's outcome: sdk.Stored or sdk.Declined.
 	Accepted *sdk.Outcome
 	// Slot is the tracker's to set.
@@ -124,7 +126,7 @@ func New(config Config, pinner Pinner) *Tracker {
 		config: config,
 		pinner: pinner,
 		lookups: lookups{
-			pending:   map[sdk.Key]*pendingKey{},
+			pending:   map[peerKey]*pendingKey{},
 			missed:    map[sdk.Key][]waiter{},
 			sliceKeys: leastSliceKeys,
 			breaker:   breaker,

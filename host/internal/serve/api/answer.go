@@ -117,6 +117,7 @@ func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answe
 	a.Choices = []choice{c}
 	if result != nil && r.transfer != nil {
 		a.Transfer = r.transfer
+		a.Transfer.setPeer(result.PeerAddress)
 		if result.HandedOff {
 			a.Transfer.RemoteNumTokens = result.PromptTokens
 		}

@@ -1,8 +1,11 @@
 package api
 
 import (
+	"cmp"
+	"encoding/json"
 	"net"
 	"net/http"
+	"strconv"
 
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
@@ -21,7 +24,7 @@ type transferParams struct {
 }
 
 // addressing is what vLLM's connectors find a prompt's blocks by. Keys do that here.
-var addressing = []string{"remote_engine_id", "remote_request_id", "remote_block_ids", "remote_host", "remote_port", "remote_kv_source", "tp_size"}
+var addressing = []string{"remote_engine_id", "remote_request_id", "remote_block_ids", "tp_size"}
 
 // readTransfer takes a request's kv_transfer_params, in the forms of vLLM's NixlConnector and its p2p tier.
 func readTransfer(f *fields, r *enginecore.Request) {
@@ -30,12 +33,14 @@ func readTransfer(f *fields, r *enginecore.Request) {
 
 	remoteDecoder := f.raw("remote_decoder")
 	remotePrefiller := f.raw("remote_prefiller")
+	r.Peer = cmp.Or(readPeer(f), readPeer(f.nested("remote_prefiller", remotePrefiller)), readPeer(f.object("remote_kv_source")))
 	prefills := f.flag("do_remote_decode") || remoteDecoder != nil
 	decodes := f.flag("do_remote_prefill") || remotePrefiller != nil
 	handedOff := readCount(f, "remote_num_tokens", 0)
 	switch {
 	case prefills:
 		r.HandOff = scheduler.Prefiller
+		r.Peer = "" // It does not store what it finds, so it must find only what it can hand off.
 	case decodes && (handedOff == nil || *handedOff > 0):
 		r.HandOff = scheduler.Decoder
 	}
@@ -45,8 +50,32 @@ func readTransfer(f *fields, r *enginecore.Request) {
 	f.finish(nil)
 }
 
-// newTransferParams returns nil unless a request is a prefiller's. It names the address
-// at which the request came in.
+// readPeer returns HOST:PORT, or nothing. It refuses no value: a peer is only advice, which
+// the connector compares with those that it was configured with.
+func readPeer(f *fields) string {
+	const longestHost = 253
+	var host string
+	var port json.Number // Some routers send it as a string.
+	hostErr := json.Unmarshal(f.raw("remote_host"), &host)
+	portErr := json.Unmarshal(f.raw("remote_port"), &port)
+	if hostErr != nil || portErr != nil || host == "" || len(host) > longestHost || len(port) > len("65535") {
+		return ""
+	}
+	return net.JoinHostPort(host, port.String())
+}
+
+// setPeer names a connector's own address, if it has one.
+func (p *transferParams) setPeer(address string) {
+	host, portText, err := net.SplitHostPort(address)
+	port, portErr := strconv.Atoi(portText)
+	if err == nil && portErr == nil {
+		p.RemoteHost = host
+		p.RemotePort = port
+	}
+}
+
+// newTransferParams returns nil unless a request is a prefiller's. Until setPeer, it names
+// the address at which the request came in.
 func newTransferParams(c completion, r *http.Request) *transferParams {
 	if c.HandOff != scheduler.Prefiller {
 		return nil

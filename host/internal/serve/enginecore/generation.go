@@ -24,6 +24,7 @@ type Request struct {
 	MinTokens           sdk.Tokens
 	MaxLoad, MaxOffload *sdk.Tokens
 	HandOff             scheduler.HandOff
+	Peer                string
 	Sampling            engine.Sampling
 	// Stop holds no empty string.
 	Stop      []string
@@ -49,6 +50,8 @@ type Result struct {
 	Started, FirstToken, LastToken           time.Time
 	// HandedOff is set if another host can now load a prefiller's whole prompt.
 	HandedOff bool
+	// PeerAddress is where a decoder's connector can read it, unless the store is shared.
+	PeerAddress string
 }
 
 // Generation is a request in progress. Its output waits here for its reader, so a
@@ -96,7 +99,7 @@ func (c *Core) Submit(r Request) (*Generation, error) {
 		request: &scheduler.Request{
 			Sequence:     c.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
 			PromptTokens: prompt, MaxTokens: r.MaxTokens, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
-			HandOff: r.HandOff, Arrived: cmp.Or(r.Arrived, time.Now()),
+			HandOff: r.HandOff, Peer: r.Peer, Arrived: cmp.Or(r.Arrived, time.Now()),
 		},
 	}
 	c.post(command{duringStep: true, run: func() {
@@ -127,6 +130,7 @@ func (g *Generation) Next(ctx context.Context) ([]Piece, *Result, error) {
 	case g.request.Err != nil:
 		return pieces, nil, g.request.Err
 	case g.handOff != nil:
+		g.result.PeerAddress = g.core.session.PeerAddress()
 		g.result.HandedOff = g.core.awaitHandOff(ctx, g.handOff)
 	}
 	return pieces, &g.result, nil

@@ -72,7 +72,7 @@ func (c *Core) share(ctx context.Context) bool {
 	if err != nil {
 		return false
 	}
-	if !plugin.Traits().Shared {
+	if traits := plugin.Traits(); !traits.Shared && traits.PeerAddress == "" {
 		c.warnUnshared()
 		return false
 	}
@@ -82,6 +82,6 @@ func (c *Core) share(ctx context.Context) bool {
 func (c *Core) warnUnshared() {
 	c.warnedUnshared.Do(func() {
 		c.options.Target.Env.Logger.Warn("requests ask for a hand-off, but this host stores nothing that another can load, " +
-			"so decoders compute each prompt again; give both a shared connector, and this one a role that stores")
+			"so decoders compute each prompt again; give both a shared connector or nixl, and this one a role that stores")
 	})
 }
