@@ -16,6 +16,7 @@ type Config struct {
 	Connector Connector
 	Llama     Llama
 	Server    Server
+	KVEvents  KVEvents
 	Synthetic Synthetic
 	Replay    Replay
 

@@ -34,11 +34,12 @@ func (c Config) WriteYAML(w io.Writer, connector map[string]any) error {
 		Connector map[string]any    `json:"connector"`
 		Llama     any               `json:"llama,omitempty"`
 		Server    any               `json:"server"`
+		KVEvents  any               `json:"kv_events,omitempty"`
 		Synthetic syntheticSettings `json:"synthetic"`
 		Replay    replaySettings    `json:"replay"`
 	}{
 		c.Model.settings(), c.Cache.settings(), schedulerSettings(c.Scheduler), section,
-		c.printableLlama(), c.Server.printable(), syntheticSettings(c.Synthetic), replaySettings(c.Replay),
+		c.printableLlama(), c.Server.printable(), c.KVEvents.printable(), syntheticSettings(c.Synthetic), replaySettings(c.Replay),
 	})
 	if err != nil {
 		return err

@@ -31,6 +31,7 @@ func (c Config) fixed() settings {
 		Model: c.Model.settings(), Cache: c.Cache.settings(), Scheduler: schedulerSettings(c.Scheduler), Llama: c.Llama.settings(),
 		Server: serverSettings(c.Server), Synthetic: syntheticSettings(c.Synthetic), Replay: replaySettings(c.Replay),
 	}
+	s.KVEvents = kvEventsSettings(c.KVEvents)
 	s.Connector.Role = c.Connector.Role
 	return s
 }

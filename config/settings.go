@@ -20,6 +20,7 @@ type settings struct {
 	Connector connectorSettings `json:"connector"`
 	Llama     llamaSettings     `json:"llama"`
 	Server    serverSettings    `json:"server"`
+	KVEvents  kvEventsSettings  `json:"kv_events"`
 	Synthetic syntheticSettings `json:"synthetic"`
 	Replay    replaySettings    `json:"replay"`
 }
@@ -107,6 +108,7 @@ func defaultSettings() settings {
 		Scheduler: schedulerSettings{MaxNumSeqs: 64, MaxNumBatchedTokens: 8192, MaxModelLen: 131072, LoadFailurePolicy: Recompute, LoadPolicy: LoadAuto},
 		Llama:     llamaSettings{GPULayers: -1, KVType: "f16", StartTimeout: 10 * time.Minute, StepTimeout: 5 * time.Minute},
 		Server:    serverSettings{Listen: "127.0.0.1:8000", MaxBody: 16 << 20, MaxQueued: 1024, DrainTimeout: 20 * time.Second, StallTimeout: time.Minute},
+		KVEvents:  defaultKVEvents,
 		Replay:    replaySettings{StepMicros: 10_000, TokenMicros: 20, LoadTokenMicros: 2},
 	}
 }
@@ -130,6 +132,7 @@ func (s settings) config() Config {
 			ChatTemplate: string(s.Llama.ChatTemplate), StartTimeout: s.Llama.StartTimeout, StepTimeout: s.Llama.StepTimeout,
 		},
 		Server:    Server(s.Server),
+		KVEvents:  KVEvents(s.KVEvents),
 		Synthetic: Synthetic(s.Synthetic),
 		Replay:    Replay(s.Replay),
 	}

@@ -70,6 +70,7 @@ func validate(s settings) []problem {
 	v.connector(c.Connector)
 	v.llama(c.Llama)
 	v.server(c.Server)
+	v.kvEvents(c.KVEvents)
 	inRange(v, "replay.step_micros", c.Replay.StepMicros, 0, maxMicros)
 	inRange(v, "replay.token_micros", c.Replay.TokenMicros, 0, maxMicros)
 	inRange(v, "replay.load_token_micros", c.Replay.LoadTokenMicros, 0, maxMicros)

@@ -52,6 +52,12 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 		return err
 	}
 	defer listener.Close()
+	if o.Config.KVEvents.Enabled() {
+		if parts.Events, err = enginecore.OpenEvents(parts); err != nil {
+			return inputError{err}
+		}
+		defer parts.Events.Close()
+	}
 	s, err := api.New(ctx, api.Options{Options: parts, ReadConfig: asRead.rereader(parts.Layout), AccessLog: o.AccessLog})
 	if err != nil {
 		return startError(ctx, err)

@@ -67,6 +67,7 @@ and the keys.`,
 		{"threads", "llama.threads", "`THREADS` that compute"},
 		{"chat-template", "llama.chat_template", "Jinja `FILE` to use instead of the model's chat template"},
 		{"gpu-layers", "llama.gpu_layers", "`LAYERS` on the GPU; -1 is all"},
+		{"kv-events-config", "kv_events", "publish KV events for routers, with vLLM's settings as `JSON`"},
 		{"api-key", "server.api_key", "require `KEY` as a bearer token"},
 	})
 	cmd.Flags().StringVar(&recordFile, "record", "", "append the traffic to `FILE` as a trace for plan, without any text or token")

@@ -61,6 +61,17 @@ server:                         # kvhost serve
   drain_timeout: 20s
   stall_timeout: 1m
 
+kv_events:                      # for routers; the keys of vLLM's --kv-events-config
+  enable_kv_cache_events: false # they carry the prompts' tokens
+  publisher: zmq
+  endpoint: tcp://*:5557        # * is the host of server.listen
+  replay_endpoint: ""           # such as tcp://*:5558
+  topic: ""
+  buffer_steps: 10000           # batches that can be replayed
+  hwm: 100000                   # batches that a subscriber may fall behind
+  max_queue_size: 100000        # changes nothing
+  tier_blocks: 262144           # blocks kept track of beyond the pool's
+
 synthetic:
   paced: false                  # true: under serve, a step takes what replay says
 

@@ -13,6 +13,9 @@ import (
 // Pool hands out blocks. A block that nobody holds is free; if it was cached
 // it can still be found until it is allocated again, least recently used first.
 type Pool struct {
+	// Evicted, if set, hears of each cached block that is allocated again.
+	Evicted func(kv.BlockHash)
+
 	blocks []block
 	queue  queue
 	// buckets is the prefix index. Chaining through the blocks themselves costs a
@@ -221,6 +224,9 @@ func (p *Pool) evict(b kv.Block) {
 	}
 	*link = p.blocks[b].nextInBucket
 	p.blocks[b].cached = false
+	if p.Evicted != nil {
+		p.Evicted(p.blocks[b].hash)
+	}
 }
 
 func (p *Pool) bucket(hash kv.BlockHash) *kv.Block {

@@ -18,6 +18,17 @@ type Manager struct {
 	layout   *kv.Layout
 	pools    []*blockpool.Pool
 	releases int64
+	// observer, if set, follows the group observed.
+	observer Observer
+	observed int
+}
+
+// Observer follows the prefix cache of one group.
+type Observer interface {
+	// Cached follows each CacheBlock, even if the prefix cache had the block already.
+	Cached(sequence *kv.Sequence, i sdk.Blocks)
+	Evicted(kv.BlockHash)
+	Reset()
 }
 
 // New returns a manager whose blocks are all free.
@@ -27,6 +38,13 @@ func New(layout *kv.Layout) *Manager {
 		m.pools = append(m.pools, blockpool.New(g.PoolBlocks))
 	}
 	return m
+}
+
+// Observe sets the one observer, before any block is cached.
+func (m *Manager) Observe(group int, observer Observer) {
+	m.observer = observer
+	m.observed = group
+	m.pools[group].Evicted = observer.Evicted
 }
 
 // Find returns the block that the prefix cache has for a sequence's i-th, or kv.NoBlock.
@@ -138,6 +156,9 @@ func (m *Manager) Allocate(group int, into []kv.Block, n sdk.Blocks) []kv.Block 
 // CacheBlock lets others find a held block as a sequence's i-th. Its bytes must be final.
 func (m *Manager) CacheBlock(sequence *kv.Sequence, group int, i sdk.Blocks, block kv.Block) {
 	m.pools[group].Cache(block, sequence.BlockHash(group, i))
+	if m.observer != nil && group == m.observed {
+		m.observer.Cached(sequence, i)
+	}
 }
 
 // CacheFullBlocks caches what a step over [from, to) has completed and retention keeps.
@@ -202,6 +223,9 @@ func (m *Manager) TakeDiscarded(into [][]kv.Block) {
 func (m *Manager) ResetPrefixCache() {
 	for _, pool := range m.pools {
 		pool.ResetPrefixCache()
+	}
+	if m.observer != nil {
+		m.observer.Reset()
 	}
 }
 

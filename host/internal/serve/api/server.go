@@ -70,6 +70,9 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	s.metrics.observeReloads(&s.reloads)
 	var err error
 	o.ObserveCall = s.metrics.observeCall
+	if o.Events != nil {
+		s.metrics.watchEvents(o.Events)
+	}
 	s.core, err = enginecore.New(ctx, o.Options)
 	return s, err
 }

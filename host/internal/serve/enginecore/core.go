@@ -41,6 +41,7 @@ type Options struct {
 	OutlastOutage bool
 	// ObserveCall is [connector.Options.Observe].
 	ObserveCall func(client.Op, time.Duration, client.Reply)
+	Events      *Events
 }
 
 // Core serves requests. Any goroutine may call its methods, but for Run, Drain and Close.
@@ -90,7 +91,10 @@ func New(ctx context.Context, o Options) (*Core, error) {
 		generations: map[*kv.Sequence]*Generation{},
 	}
 	c.tracker = transfer.New(o.Target.TrackerConfig(len(o.Layout.Groups)), c.cache)
-	c.session = connector.New(connector.Options{Tracker: c.tracker, Memory: o.Memory, Logger: o.Target.Env.Logger, Observe: o.ObserveCall})
+	c.session = connector.New(connector.Options{
+		Tracker: c.tracker, Memory: o.Memory, Logger: o.Target.Env.Logger, Observe: o.ObserveCall,
+		Notice: o.Events.follow(c.cache, o.Target.Spec.Role),
+	})
 	if !o.Instant {
 		c.speed = &speed.Engine{}
 	}

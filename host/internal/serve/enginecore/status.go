@@ -42,6 +42,7 @@ func (c *Core) Status() Status {
 func (c *Core) Connector(wait time.Duration) connector.Snapshot { return c.session.Snapshot(wait) }
 
 func (c *Core) publish() {
+	c.options.Events.announce()
 	c.session.Publish()
 	s := Status{Requests: c.scheduler.Counts, HeldBlocks: c.cache.Held(), Usage: c.cache.Usage(), advanced: c.advanced}
 	s.Waiting, s.Holding, s.Running = c.scheduler.Queues()
