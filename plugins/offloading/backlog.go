@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/kvhost/kvhost/plugins/internal/memory"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
-	"github.com/kvhost/kvhost/plugins/offloading/internal/memory"
 	"github.com/kvhost/kvhost/sdk"
 )
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/plugins/internal/fence"
+	"github.com/kvhost/kvhost/plugins/internal/memory"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
-	"github.com/kvhost/kvhost/plugins/offloading/internal/memory"
 	"github.com/kvhost/kvhost/sdk"
 )
 

@@ -10,9 +10,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/kvhost/kvhost/plugins/internal/memory"
+	"github.com/kvhost/kvhost/plugins/internal/tenants"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
-	"github.com/kvhost/kvhost/plugins/offloading/internal/memory"
-	"github.com/kvhost/kvhost/plugins/offloading/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/machine"
 )

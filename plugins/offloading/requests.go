@@ -3,9 +3,9 @@ package offloading
 import (
 	"sync"
 
+	"github.com/kvhost/kvhost/plugins/internal/evict"
+	"github.com/kvhost/kvhost/plugins/internal/recent"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
-	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
-	"github.com/kvhost/kvhost/plugins/offloading/internal/recent"
 	"github.com/kvhost/kvhost/sdk"
 )
 

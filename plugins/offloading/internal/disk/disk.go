@@ -20,8 +20,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
-	"github.com/kvhost/kvhost/plugins/offloading/internal/tenants"
+	"github.com/kvhost/kvhost/plugins/internal/evict"
+	"github.com/kvhost/kvhost/plugins/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
 )
 

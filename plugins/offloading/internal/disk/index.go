@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
-	"github.com/kvhost/kvhost/plugins/offloading/internal/tenants"
+	"github.com/kvhost/kvhost/plugins/internal/evict"
+	"github.com/kvhost/kvhost/plugins/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
 )
 

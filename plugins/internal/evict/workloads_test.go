@@ -163,7 +163,7 @@ func (w *workload) chats(random *rand.Rand, requests int, pause, goOn float64) {
 }
 
 func readTrace(t testing.TB, name string) *workload {
-	file, err := os.Open("../../../../../shared/traces/mooncake-" + name + ".jsonl")
+	file, err := os.Open("../../../../shared/traces/mooncake-" + name + ".jsonl")
 	if errors.Is(err, fs.ErrNotExist) {
 		t.Skip("the Mooncake traces are not in ../shared/traces")
 	} else if err != nil {

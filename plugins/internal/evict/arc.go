@@ -3,7 +3,7 @@ package evict
 import (
 	"container/list"
 
-	"github.com/kvhost/kvhost/plugins/offloading/internal/recent"
+	"github.com/kvhost/kvhost/plugins/internal/recent"
 	"github.com/kvhost/kvhost/sdk"
 )
 

@@ -1,12 +1,12 @@
-// Package memory is the offloading connector's memory tier.
+// Package memory is the memory tier of the offloading and nixl connectors.
 package memory
 
 import (
 	"sync"
 	"time"
 
-	"github.com/kvhost/kvhost/plugins/offloading/internal/evict"
-	"github.com/kvhost/kvhost/plugins/offloading/internal/tenants"
+	"github.com/kvhost/kvhost/plugins/internal/evict"
+	"github.com/kvhost/kvhost/plugins/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -77,6 +77,9 @@ func New(config Config) (*Tier, error) {
 // Close returns the memory. No value may be pinned.
 func (t *Tier) Close() error { return t.arena.close() }
 
+// Mapping returns the memory that all values lie in, for registering with a device.
+func (t *Tier) Mapping() []byte { return t.arena.mapping }
+
 // Begin starts a request with the given chain.
 func (t *Tier) Begin(chain []sdk.Chunk) *evict.Visit {
 	t.mu.Lock()
@@ -96,11 +99,16 @@ func (t *Tier) Lookup(chunks []sdk.Chunk, results []sdk.Result) {
 	}
 }
 
+// Pin returns a key's value pinned, or nil.
+func (t *Tier) Pin(v *evict.Visit, chunk sdk.Chunk) *Value {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.pin(v, chunk)
+}
+
 // Load copies a value into chunk.Value.
 func (t *Tier) Load(v *evict.Visit, chunk sdk.Chunk) sdk.Outcome {
-	t.mu.Lock()
-	value := t.pin(v, chunk)
-	t.mu.Unlock()
+	value := t.Pin(v, chunk)
 	if value == nil {
 		return sdk.Missing
 	}

@@ -5,7 +5,7 @@ import (
 	"math"
 	"math/bits"
 
-	"github.com/kvhost/kvhost/plugins/offloading/internal/recent"
+	"github.com/kvhost/kvhost/plugins/internal/recent"
 	"github.com/kvhost/kvhost/sdk"
 )
 
