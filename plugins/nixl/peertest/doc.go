@@ -1,0 +1,3 @@
+// Package peertest tests the nixl connector on NVIDIA's real library. Run it with
+// `make test-nixl`.
+package peertest
