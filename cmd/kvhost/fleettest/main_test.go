@@ -12,9 +12,11 @@ import (
 
 // The programs that mk/fleet.mk installs.
 var (
-	kvhost       = os.Getenv("FLEET_KVHOST")
-	vllmRouter   = os.Getenv("FLEET_ROUTER")
-	mooncakeVenv = os.Getenv("MOONCAKE_VENV")
+	kvhost        = os.Getenv("FLEET_KVHOST")
+	vllmRouter    = os.Getenv("FLEET_ROUTER")
+	nixlConnector = os.Getenv("FLEET_NIXL_CONNECTOR")
+	nixlLibrary   = os.Getenv("FLEET_NIXL_LIBRARY")
+	mooncakeVenv  = os.Getenv("MOONCAKE_VENV")
 )
 
 func TestMain(m *testing.M) {

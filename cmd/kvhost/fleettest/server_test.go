@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"regexp"
@@ -84,6 +85,14 @@ type completion struct {
 
 func (s *server) complete(prompt string) completion {
 	s.t.Helper()
+	return s.completeWith(prompt, nil)
+}
+
+// completeWith adds fields to the request.
+func (s *server) completeWith(prompt string, fields object) completion {
+	s.t.Helper()
+	request := object{"model": model, "prompt": prompt, "max_tokens": 16, "temperature": 0}
+	maps.Copy(request, fields)
 	var answer struct {
 		Choices []struct{ Text string }
 		Usage   struct {
@@ -93,7 +102,7 @@ func (s *server) complete(prompt string) completion {
 			} `json:"prompt_tokens_details"`
 		}
 	}
-	s.fetch("/v1/completions", object{"model": model, "prompt": prompt, "max_tokens": 16, "temperature": 0}, &answer)
+	s.fetch("/v1/completions", request, &answer)
 	if len(answer.Choices) != 1 {
 		s.t.Fatalf("the answer has %d choices", len(answer.Choices))
 	}
