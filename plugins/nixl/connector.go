@@ -147,6 +147,24 @@ func (c *connector) Reset(context.Context) error {
 	return nil
 }
 
+func (c *connector) DropTenant(_ context.Context, tenant sdk.Tenant) error {
+	c.memory.DropTenant(tenant)
+	return nil
+}
+
+// Health shows what the calls hide: a peer that fails is only a miss.
+func (c *connector) Health() (all []sdk.Health) {
+	if c.owner != nil {
+		all = append(all, c.owner.monitor.Health())
+	}
+	for _, address := range slices.Sorted(maps.Keys(c.peers)) {
+		health := c.peers[address].monitor.Health()
+		health.Source = c.peers[address].source
+		all = append(all, health)
+	}
+	return all
+}
+
 func (c *connector) Stats(context.Context) ([]sdk.Stat, error) {
 	stats := []sdk.Stat{{Name: "unknown_peer_calls", Value: c.unknownPeerCalls.Load()}}
 	if c.owner != nil {
@@ -160,7 +178,7 @@ func (c *connector) Stats(context.Context) ([]sdk.Stat, error) {
 
 func (c *connector) Close() error {
 	if c.owner != nil {
-		_ = c.owner.server.Close() // It fails only if the listener is closed already.
+		c.owner.close()
 	}
 	for _, p := range c.peers {
 		p.transport.CloseIdleConnections()

@@ -78,7 +78,7 @@ func TestOwnerAnswersOnlyThoseWithTheSecret(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer owner.server.Close()
+	defer owner.close()
 
 	// The last two accept the owner, so only the owner can refuse them.
 	for name, test := range map[string]struct {

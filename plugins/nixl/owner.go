@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -16,6 +18,7 @@ import (
 	"github.com/kvhost/kvhost/plugins/internal/memory"
 	"github.com/kvhost/kvhost/plugins/nixl/internal/agent"
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
 // owner tells peers what this host has and where, and keeps it there while they read.
@@ -26,6 +29,8 @@ type owner struct {
 	identity      agent.Identity
 	leaseDuration time.Duration
 	server        *http.Server
+	monitor       *supervise.Monitor
+	closed        chan struct{}
 
 	mu                         sync.Mutex
 	leases                     map[string]lease
@@ -37,16 +42,21 @@ type lease struct {
 	expiry *time.Timer
 }
 
+// listen starts an owner. A port that is in use is no reason to refuse: at a reload, the
+// process that this one replaces is stopped only after this one has opened.
 func listen(o options, trust trust, tier *memory.Tier, identity agent.Identity, logger hclog.Logger) (*owner, error) {
+	address := canonical(o.Listen)
 	listener, err := net.Listen("tcp", o.Listen)
-	if err != nil {
-		return nil, fmt.Errorf("listen: %w; each host needs a free port on an address of its machine", err)
+	if err == nil {
+		host, _, _ := splitAddress(o.Listen)
+		address = net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	} else if !errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("listen: %w; name an address of this machine, or 0.0.0.0", err)
 	}
-	host, _, _ := splitAddress(o.Listen)
-	bound := net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 	w := &owner{
-		address: cmp.Or(canonical(o.Advertise), bound),
+		address: cmp.Or(canonical(o.Advertise), address),
 		memory:  tier, identity: identity, leaseDuration: o.Lease, leases: map[string]lease{},
+		monitor: supervise.NewMonitor(logger), closed: make(chan struct{}),
 	}
 	routes := http.NewServeMux()
 	route(routes, lookupPath, w.lookup)
@@ -58,8 +68,32 @@ func listen(o options, trust trust, tier *memory.Tier, identity agent.Identity, 
 		// Anyone who can reach the port can fail a handshake. A peer logs its own failures.
 		ErrorLog: logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
-	go func() { _ = w.server.ServeTLS(listener, "", "") }() // It ends when the server is closed.
+	go w.serve(listener, o.Listen)
 	return w, nil
+}
+
+// serve first waits for its port, if it has no listener yet.
+func (w *owner) serve(listener net.Listener, address string) {
+	for listener == nil {
+		var err error
+		listener, err = net.Listen("tcp", address)
+		if err == nil {
+			break
+		}
+		w.monitor.Record("listen", fmt.Errorf("peers cannot read from this host until its port is free; each host needs its own: %w", err))
+		select {
+		case <-w.closed:
+			return
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	w.monitor.Record("listen", nil)
+	_ = w.server.ServeTLS(listener, "", "") // It ends when the server is closed.
+}
+
+func (w *owner) close() {
+	close(w.closed)
+	_ = w.server.Close() // It fails only if the listener is closed already.
 }
 
 func route[Request, Reply any](routes *http.ServeMux, path string, answer func(Request) Reply) {

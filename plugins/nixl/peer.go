@@ -31,6 +31,7 @@ type peer struct {
 	transport *http.Transport
 	reader    *reader
 	logger    hclog.Logger
+	monitor   *supervise.Monitor
 	// These leave time to answer before the host gives up.
 	lookupTimeout, loadTimeout time.Duration
 
@@ -40,12 +41,11 @@ type peer struct {
 
 	mu      sync.Mutex
 	breaker supervise.Breaker
-	// failing is set from a failure to the next success. Only the first is logged.
-	failing bool
 }
 
 func newPeer(address string, trust trust, staging *staging, env sdk.Env) *peer {
 	const connectTimeout = 5 * time.Second
+	logger := env.Logger.With("peer", address)
 	return &peer{
 		address: address,
 		source:  "peer/" + address,
@@ -55,7 +55,8 @@ func newPeer(address string, trust trust, staging *staging, env sdk.Env) *peer {
 			ForceAttemptHTTP2: true, HTTP2: &keepAlive, MaxConnsPerHost: 1,
 		},
 		reader:        newReader(staging),
-		logger:        env.Logger.With("peer", address),
+		logger:        logger,
+		monitor:       supervise.NewMonitor(logger),
 		lookupTimeout: env.LookupTimeout * 3 / 4,
 		loadTimeout:   env.JobTimeout * 3 / 4,
 		breaker: supervise.Breaker{
@@ -68,7 +69,7 @@ func newPeer(address string, trust trust, staging *staging, env sdk.Env) *peer {
 // lookup returns which chunks the peer has, or nil if it did not say.
 func (p *peer) lookup(ctx context.Context, chunks []sdk.Chunk) []bool {
 	var reply lookupReply
-	answered := p.try(ctx, p.lookupTimeout, func(ctx context.Context) error {
+	answered := p.try(ctx, "lookup", p.lookupTimeout, func(ctx context.Context) error {
 		if err := p.post(ctx, lookupPath, requestFor(chunks), &reply); err != nil {
 			return err
 		}
@@ -83,7 +84,7 @@ func (p *peer) lookup(ctx context.Context, chunks []sdk.Chunk) []bool {
 // load returns which chunks it has filled, or nil if none can be used.
 func (p *peer) load(ctx context.Context, chunks []sdk.Chunk) (filled []bool) {
 	p.hasLent.Store(true)
-	p.try(ctx, p.loadTimeout, func(ctx context.Context) (err error) {
+	p.try(ctx, "load", p.loadTimeout, func(ctx context.Context) (err error) {
 		filled, err = p.leaseAndRead(ctx, chunks)
 		return err
 	})
@@ -153,7 +154,7 @@ func (p *peer) tell(ctx context.Context, timeout time.Duration, path string, req
 }
 
 // try runs a call unless the circuit breaker is open, and reports whether it worked.
-func (p *peer) try(ctx context.Context, timeout time.Duration, call func(context.Context) error) bool {
+func (p *peer) try(ctx context.Context, kind string, timeout time.Duration, call func(context.Context) error) bool {
 	began := time.Now()
 	p.mu.Lock()
 	open := p.breaker.IsOpen(began)
@@ -165,6 +166,7 @@ func (p *peer) try(ctx context.Context, timeout time.Duration, call func(context
 	defer cancel()
 	err := call(limited)
 	if ctx.Err() == nil {
+		p.monitor.Record(kind, err)
 		p.record(began, err)
 	}
 	return err == nil
@@ -175,17 +177,10 @@ func (p *peer) record(began time.Time, err error) {
 	defer p.mu.Unlock()
 	if err == nil {
 		p.breaker.Succeed(began)
-		if p.failing {
-			p.logger.Info("the peer works again")
-		}
-	} else {
-		p.failures.Add(1)
-		p.breaker.Fail(began, time.Now())
-		if !p.failing {
-			p.logger.Warn("the peer's chunks are computed until it works again", "error", err)
-		}
+		return
 	}
-	p.failing = err != nil
+	p.failures.Add(1)
+	p.breaker.Fail(began, time.Now())
 }
 
 func (p *peer) post(ctx context.Context, path string, request, reply any) error {

@@ -38,15 +38,26 @@ func TestConformance(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	taken := start(t, 1, 1000, sdk.Spec{}).address()
 	for refusal, given := range map[string]options{
 		"pip install --no-deps --target DIR nixl-cu12==" + strings.TrimPrefix(filepath.Base(library), "nixl-"): {"library": t.TempDir()},
-		"each host needs a free port": {"listen": taken},
+		"name an address of this machine": {"listen": "192.0.2.1:5600"},
 	} {
 		if output, err := kvhost(t, given, "check"); err == nil || !strings.Contains(output, refusal) {
 			t.Errorf("got %v, want the refusal %q:\n%s", err, refusal, output)
 		}
 	}
+}
+
+// A reload starts the new process before it stops the old.
+func TestSuccessorTakesOverThePort(t *testing.T) {
+	old := startOwner(t, 2, 1000, nil)
+	reader := startReader(t, sdk.Spec{}, old)
+	expect(t, "load", reader.load(old.address()), "peer")
+	successor := startOwner(t, 1, 1000, options{"listen": old.address()})
+	expect(t, "address", successor.address(), old.address())
+	successor.awaitLog("until its port is free")
+	must(t, old.Stop())
+	eventually(t, "the successor is read", func() bool { return reader.load(old.address()) == "peer missing" })
 }
 
 func TestReadsWhatThePeerHas(t *testing.T) {
