@@ -106,14 +106,3 @@ func Check(ctx context.Context, o Options) (_ config.Config, connectorSettings m
 	})
 	return o.Config, connectorSettings, err
 }
-
-// Purge empties the configured namespace in every connector. Its error names any
-// that could not. It has no deadline but ctx, since a large store takes a while.
-func Purge(ctx context.Context, o Options) error {
-	return o.withPlugin(ctx, func(plugin *connector.Plugin) error {
-		if err := plugin.Reset(ctx); err != nil {
-			return fmt.Errorf("purging namespace %q of connector %q: %w", o.Config.Cache.Namespace, plugin.Spec().ID, err)
-		}
-		return nil
-	})
-}

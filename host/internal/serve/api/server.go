@@ -136,6 +136,7 @@ func (s *Server) handler() http.Handler {
 		modelPrefix:            {http.MethodGet, clients, s.model},
 		"/reset_prefix_cache":  {http.MethodPost, admins, s.reset},
 		"/admin/reload":        {http.MethodPost, admins, s.reload},
+		PurgePath:              {http.MethodPost, admins, s.purge},
 		"/status":              {http.MethodGet, clients, s.status},
 		"/health":              {http.MethodGet, anyone, s.health},
 		"/metrics":             {http.MethodGet, anyone, s.metrics.handler(s.core, s.logger)},

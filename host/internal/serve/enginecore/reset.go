@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/sdk"
 )
 
 // Reset empties the prefix cache and, if external is set, the connector. Once it
@@ -12,13 +15,40 @@ import (
 // Requests run without the connector meanwhile. It is reset only once its last job
 // has ended, so no store can bring back what came before.
 func (c *Core) Reset(ctx context.Context, external bool) error {
+	if !external {
+		return c.reset(ctx, nil)
+	}
+	return c.reset(ctx, func() error {
+		if err := c.resetConnector(context.WithoutCancel(ctx)); err != nil {
+			return fmt.Errorf("connector %q was not wholly reset: %w", c.session.Spec().ID, err)
+		}
+		return nil
+	})
+}
+
+// Purge is an external Reset that may be limited to one tenant's chunks, and takes as long
+// as ctx allows. The prefix cache does not know tenants, so all of it goes.
+func (c *Core) Purge(ctx context.Context, tenant sdk.Tenant) (purged connector.Purged, err error) {
+	err = c.reset(ctx, func() error {
+		purged.ID = c.session.Spec().ID
+		plugin, err := c.awaitConnector(ctx)
+		if err == nil {
+			purged, err = plugin.Purge(ctx, tenant)
+		}
+		return err
+	})
+	return purged, err
+}
+
+// reset calls inConnector, if there are both that and a connector, once the connector is quiet.
+func (c *Core) reset(ctx context.Context, inConnector func() error) error {
 	select {
 	case c.resetting <- struct{}{}:
 		defer func() { <-c.resetting }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	external = external && c.options.Config.Connector.Enabled()
+	external := inConnector != nil && c.options.Config.Connector.Enabled()
 	ready := make(chan struct{})
 	c.post(command{run: func() {
 		c.scheduler.Reset()
@@ -39,22 +69,26 @@ func (c *Core) Reset(ctx context.Context, external bool) error {
 		return nil
 	}
 	defer c.post(command{run: c.tracker.Resume})
-	if err := c.resetConnector(context.WithoutCancel(ctx)); err != nil {
-		return fmt.Errorf("connector %q was not wholly reset: %w", c.session.Spec().ID, err)
-	}
-	return nil
+	return inConnector()
 }
 
-func (c *Core) resetConnector(ctx context.Context) error {
-	spec := c.session.Spec()
-	restarting, cancel := context.WithTimeout(ctx, spec.JobTimeout)
+func (c *Core) awaitConnector(ctx context.Context) (*connector.Plugin, error) {
+	restarting, cancel := context.WithTimeout(ctx, c.session.Spec().JobTimeout)
 	defer cancel()
 	plugin, err := c.session.Await(restarting)
 	if err != nil {
-		return errors.New("it is not running")
+		return nil, errors.New("it is not running")
+	}
+	return plugin, nil
+}
+
+func (c *Core) resetConnector(ctx context.Context) error {
+	plugin, err := c.awaitConnector(ctx)
+	if err != nil {
+		return err
 	}
 	// Like a start, a reset may have to go through a whole store.
-	ctx, cancel = context.WithTimeout(ctx, spec.StartTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.session.Spec().StartTimeout)
 	defer cancel()
 	return errors.Join(plugin.Flush(ctx), plugin.Reset(ctx))
 }

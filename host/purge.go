@@ -1,0 +1,41 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/purge"
+)
+
+// Purge empties the configured namespace in every connector. Its error names any
+// that could not. It has no deadline but ctx, since a large store takes a while.
+// A running server keeps what is in its memory; see [PurgeAndReport].
+func Purge(ctx context.Context, o Options) error {
+	return o.withPlugin(ctx, func(plugin *connector.Plugin) error {
+		if err := plugin.Reset(ctx); err != nil {
+			return fmt.Errorf("purging namespace %q of connector %q: %w", o.Config.Cache.Namespace, plugin.Spec().ID, err)
+		}
+		return nil
+	})
+}
+
+// PurgeOptions says what to purge, and where.
+type PurgeOptions struct {
+	// Salt, if not empty, is the cache salt of the one tenant to purge.
+	Salt string
+	// Servers are the URLs of running servers. If there are none, the one at server.listen
+	// is purged, or failing that the configured connector.
+	Servers []string
+	// Offline leaves the server at server.listen alone.
+	Offline bool
+}
+
+// PurgeAndReport is Purge for running servers too, and for one tenant. It writes to report
+// what was and was not emptied, and fails if anything that it tried was not.
+func PurgeAndReport(ctx context.Context, o Options, p PurgeOptions, report io.Writer) error {
+	o.Config.Connector.Required = true // A store that is down cannot be purged.
+	job := purge.Job{Config: o.Config, Salt: p.Salt, Servers: p.Servers, Offline: p.Offline, WithPlugin: o.withPlugin}
+	return job.Run(ctx, report)
+}
