@@ -9,12 +9,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sort"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -55,11 +57,23 @@ func (o Options) prepare() (*kv.Layout, connector.Target, error) {
 	if total := machineMemory(); layout.PoolBytes() > total {
 		err = errors.Join(err, fmt.Errorf("cache.blocks: the pools would take %v and this machine or container has %v; lower it, or the sizes in model.groups",
 			sdk.Size(layout.PoolBytes()), sdk.Size(total)))
+	} else if o.Config.Model.Path == "" {
+		err = errors.Join(err, checkDataLimit(layout))
 	}
 	if err != nil {
 		return nil, connector.Target{}, inputError{err}
 	}
 	return layout, target, nil
+}
+
+// warnOfShortPools says so if a request of the longest length could never run.
+func (o Options) warnOfShortPools(layout *kv.Layout) {
+	limits := o.Config.Scheduler
+	longest := sort.Search(int(limits.MaxModelLen), func(n int) bool { return scheduler.Fits(limits, layout, sdk.Tokens(n), 1) != nil })
+	if longest < int(limits.MaxModelLen) {
+		o.logger().Warn("scheduler.max_model_len is more than the pools hold, so the longest requests will be refused; lower it, or raise cache.blocks",
+			"max_model_len", limits.MaxModelLen, "pools_hold", longest)
+	}
 }
 
 // startError blames the configuration, unless the start was interrupted.
@@ -95,6 +109,7 @@ func Check(ctx context.Context, o Options) (_ config.Config, connectorSettings m
 		}
 		defer model.Close()
 	}
+	o.warnOfShortPools(kv.NewLayout(o.Config))
 	// A store that is down fails a check, whatever a server would do about it.
 	strict := o
 	strict.Config.Connector.Required = true

@@ -41,8 +41,13 @@ func Replay(ctx context.Context, o Options, options ReplayOptions) (*Report, err
 		return nil, err
 	}
 	defer done()
+	memory, unmap, err := mapPools(layout)
+	if err != nil {
+		return nil, err
+	}
+	defer unmap()
 	run := replay.Options{
-		Config: o.Config, Layout: layout, Target: target, Live: options.Live,
+		Config: o.Config, Layout: layout, Memory: memory, Target: target, Live: options.Live,
 		Source: source, Concurrency: options.Concurrency, Limit: options.Limit,
 		Progress: options.Progress, Logger: target.Env.Logger,
 	}

@@ -36,8 +36,13 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 	if parts.Layout, parts.Target, err = o.prepare(); err != nil {
 		return err
 	}
+	o.warnOfShortPools(parts.Layout)
 	if model == nil {
-		parts.Memory = parts.Layout.NewMemory()
+		var unmap func()
+		if parts.Memory, unmap, err = mapPools(parts.Layout); err != nil {
+			return err
+		}
+		defer unmap()
 		served := &synthetic.Served{Engine: synthetic.New(o.Config.Model, parts.Layout, parts.Memory)}
 		if o.Config.Synthetic.Paced {
 			served.Pace = o.Config.Replay

@@ -25,10 +25,9 @@ type live struct {
 }
 
 func newLive(ctx context.Context, o Options, t *tally) (*live, error) {
-	memory := o.Layout.NewMemory()
 	core, err := enginecore.New(ctx, enginecore.Options{
-		Config: o.Config, Layout: o.Layout, Memory: memory, Target: o.Target, Tokenizer: synthetic.Tokenizer{},
-		Engine:  &synthetic.Served{Engine: synthetic.New(o.Config.Model, o.Layout, memory), Pace: o.Config.Replay, Raw: true},
+		Config: o.Config, Layout: o.Layout, Memory: o.Memory, Target: o.Target, Tokenizer: synthetic.Tokenizer{},
+		Engine:  &synthetic.Served{Engine: synthetic.New(o.Config.Model, o.Layout, o.Memory), Pace: o.Config.Replay, Raw: true},
 		Instant: o.Config.Replay.TokenMicros == 0,
 	})
 	return &live{options: o, core: core, tally: t}, err

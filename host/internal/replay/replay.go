@@ -20,6 +20,8 @@ import (
 type Options struct {
 	Config config.Config
 	Layout *kv.Layout
+	// Memory, if nil, is allocated in the heap.
+	Memory *kv.Memory
 	Target connector.Target
 	// Embedded, if set, runs the target in this process. It needs the virtual clock.
 	Embedded *sdk.Plugin
@@ -76,6 +78,9 @@ type totals struct {
 
 // New builds a replay and starts its connector, if the configuration has one.
 func New(ctx context.Context, o Options) (r *Replay, err error) {
+	if o.Memory == nil {
+		o.Memory = o.Layout.NewMemory()
+	}
 	r = &Replay{options: o, tally: newTally(o)}
 	if o.Live {
 		r.runner, err = newLive(ctx, o, r.tally)

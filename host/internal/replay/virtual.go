@@ -41,18 +41,17 @@ func (inline) Wait()                            {}
 
 func newVirtual(ctx context.Context, o Options, t *tally) (*virtual, error) {
 	c := o.Config
-	memory := o.Layout.NewMemory()
 	v := &virtual{
 		options:  o,
 		tally:    t,
 		cache:    kvcache.New(o.Layout),
-		engine:   synthetic.New(c.Model, o.Layout, memory),
+		engine:   synthetic.New(c.Model, o.Layout, o.Memory),
 		inFlight: map[*kv.Sequence]*arrival{},
 	}
 	v.tracker = transfer.New(o.Target.TrackerConfig(len(o.Layout.Groups)), v.cache)
 	v.scheduler = scheduler.New(c, o.Layout, v.cache, v.tracker, scheduler.Options{Speed: modelledSpeed(o)})
 	v.session = connector.New(connector.Options{
-		Tracker: v.tracker, Memory: memory, Logger: o.Logger, Copier: inline{},
+		Tracker: v.tracker, Memory: o.Memory, Logger: o.Logger, Copier: inline{},
 		Clock: func() time.Time { return epoch.Add(v.clock) },
 		Wrap:  func(plugin *connector.Plugin) connector.Link { return v.newLink(plugin) },
 	})

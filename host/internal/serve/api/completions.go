@@ -2,23 +2,17 @@ package api
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
-	"time"
 
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 )
 
-func (s *Server) completions(newAPI func() api) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		arrived := time.Now()
-		body, err := s.readBody(w, r)
-		if err != nil {
-			return err
-		}
+func (s *Server) completions(newAPI func() api) func(http.ResponseWriter, *http.Request, *body) error {
+	return func(w http.ResponseWriter, r *http.Request, b *body) error {
+		arrived := b.arrived
 		api := newAPI()
-		c, err := s.parse(api, body)
+		c, err := s.parse(api, b.data)
 		if err != nil {
 			return err
 		}
@@ -27,6 +21,7 @@ func (s *Server) completions(newAPI func() api) handler {
 			return err
 		}
 		defer generation.Close()
+		b.release() // What is left of it fits the model.
 		var result *enginecore.Result
 		endRecord := s.record(c.Request)
 		defer func() { endRecord(result) }()
@@ -41,20 +36,6 @@ func (s *Server) completions(newAPI func() api) handler {
 		}
 		return err
 	}
-}
-
-func (s *Server) readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
-	limit := s.config.Server.MaxBody
-	if r.ContentLength <= int64(limit) {
-		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, int64(limit)))
-	}
-	switch {
-	case r.ContentLength > int64(limit) || errors.As(err, new(*http.MaxBytesError)):
-		return nil, refuse(http.StatusRequestEntityTooLarge, "body_too_large", "the body is larger than server.max_body, %v", limit)
-	case err != nil:
-		return nil, refuse(http.StatusBadRequest, "invalid_json", "the body could not be read: %v", err)
-	}
-	return body, nil
 }
 
 func (*Server) sendWhole(ctx context.Context, w http.ResponseWriter, r *reply, g *enginecore.Generation) (*enginecore.Result, error) {

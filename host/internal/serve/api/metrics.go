@@ -135,10 +135,10 @@ func (m *metrics) observeCall(op client.Op, took time.Duration, reply client.Rep
 	}
 }
 
-func (m *metrics) handler(core *enginecore.Core, logger hclog.Logger) func(http.ResponseWriter, *http.Request) error {
-	m.model.MustRegister(scraper{m, core})
-	handler := promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
-		ErrorHandling: promhttp.ContinueOnError, ErrorLog: logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+func (s *Server) metricsHandler() handler {
+	s.metrics.model.MustRegister(scraper{s.metrics, s})
+	handler := promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError, ErrorLog: s.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	})
 	return func(w http.ResponseWriter, r *http.Request) error {
 		handler.ServeHTTP(patient{w}, r)
@@ -152,21 +152,29 @@ const statsWait = time.Second
 // scraper is an unchecked collector, since connectors name figures of their own.
 type scraper struct {
 	*metrics
-	core *enginecore.Core
+	server *Server
 }
 
 func (scraper) Describe(chan<- *prometheus.Desc) {}
 
 func (s scraper) Collect(out chan<- prometheus.Metric) {
-	status := s.core.Status()
+	status := s.server.core.Status()
 	collectScheduler(samples{out: out}, status)
+	s.server.collect(samples{out: out})
 	if s.hasConnector {
-		snapshot := s.core.Connector(statsWait)
+		snapshot := s.server.core.Connector(statsWait)
 		labelled := samples{out, prometheus.Labels{"connector": s.connectorID()}}
 		s.collectConnector(labelled, status.Requests, snapshot)
 		collectSources(labelled, snapshot)
 		collectHealth(labelled, snapshot.Health)
 	}
+}
+
+func (s *Server) collect(out samples) {
+	uploading, bodyBytes := s.bodies.usage()
+	out.gauge("kvhost_requests_uploading", "Requests whose body is still arriving.", float64(uploading))
+	out.gauge("kvhost_request_body_bytes", "Bytes of the bodies that are being received or parsed.", float64(bodyBytes))
+	out.gauge("kvhost_last_reload_successful", "Whether the latest reload, if there was one, worked.", oneIf(s.reloads.lastFailure.Load() == nil))
 }
 
 func collectScheduler(out samples, s enginecore.Status) {

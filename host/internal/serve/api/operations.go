@@ -38,6 +38,8 @@ func (s *Server) modelCard() object {
 
 func (s *Server) unhealthy(status enginecore.Status) error {
 	switch {
+	case s.serving.Err() != nil:
+		return enginecore.ErrStopped
 	case status.Engine.Down:
 		return engine.ErrDown
 	case status.Stalled > s.config.Server.StallTimeout:
@@ -114,11 +116,13 @@ func (s *Server) connectorStatus(overtaken int64) *connectorStatus {
 func (s *Server) status(w http.ResponseWriter, _ *http.Request) error {
 	status := s.core.Status()
 	counts := status.Requests
+	uploading, bodyBytes := s.bodies.usage()
 	writeJSON(w, http.StatusOK, object{
 		"model": s.config.Model.Name, "engine": s.tokenizer.Describe().Name, "healthy": s.unhealthy(status) == nil,
 		"engine_pid": status.Engine.PID, "engine_restarts": status.Engine.Restarts,
 		"uptime_seconds": int64(time.Since(s.started).Seconds()),
 		"waiting":        status.Waiting + status.Holding, "running": status.Running,
+		"uploading": uploading, "request_body_bytes": bodyBytes,
 		"requests": counts.Requests, "finished": counts.Finished, "failed": counts.Failed, "aborted": counts.Aborted,
 		"prompt_tokens": counts.PromptTokens, "local_hit_tokens": counts.LocalHitTokens, "external_hit_tokens": counts.ExternalHitTokens,
 		"computed_tokens": counts.PromptTokens - counts.LocalHitTokens - counts.ExternalHitTokens, "output_tokens": counts.OutputTokens,

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
@@ -104,10 +102,4 @@ func (s *Server) reload(w http.ResponseWriter, r *http.Request) error {
 	}
 	writeJSON(w, http.StatusOK, object{"success": true, "connector_replaced": replaced})
 	return nil
-}
-
-func (m *metrics) observeReloads(r *reloads) {
-	m.model.MustRegister(prometheus.NewGaugeFunc(
-		prometheus.GaugeOpts{Name: "kvhost_last_reload_successful", Help: "Whether the latest reload, if there was one, worked."},
-		func() float64 { return oneIf(r.lastFailure.Load() == nil) }))
 }

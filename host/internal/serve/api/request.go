@@ -13,6 +13,7 @@ import (
 
 const (
 	maxStops       = 32
+	maxSaltBytes   = 64 << 10
 	maxStopBytes   = 256
 	maxTemperature = 2
 	maxPenalty     = 2
@@ -27,15 +28,7 @@ type completion struct {
 	streamUsage, continuousUsage bool
 }
 
-// readFields reads a request's body, and has read take the fields that its route knows.
-func (s *Server) readFields(w http.ResponseWriter, r *http.Request, read func(*fields)) error {
-	body, err := s.readBody(w, r)
-	if err != nil {
-		return err
-	}
-	return s.parseFields(body, read)
-}
-
+// parseFields has read take the fields of a body that its route knows.
 func (s *Server) parseFields(body []byte, read func(*fields)) error {
 	f, err := parseFields(body)
 	if err != nil {
@@ -68,6 +61,7 @@ func (s *Server) readCompletion(api api, f *fields) (c completion) {
 	// An empty salt is more likely a tenant's missing name than a wish to share.
 	salted := f.take("cache_salt", "a string", &c.Salt)
 	f.check(!salted || c.Salt != "", "cache_salt", "must not be empty")
+	f.check(len(c.Salt) <= maxSaltBytes, "cache_salt", "must be at most %d bytes", maxSaltBytes)
 	if least := readCount(f, "min_tokens", 0); least != nil {
 		c.MinTokens = *least
 		f.check(c.MaxTokens == 0 || c.MinTokens <= c.MaxTokens, "min_tokens", "%d is more than max_tokens, %d", c.MinTokens, c.MaxTokens)

@@ -40,11 +40,14 @@ type Server struct {
 	recorder *trace.Recorder
 	// places holds a token for each request that is queued.
 	places    chan struct{}
+	bodies    *bodyBudget
 	reloads   reloads
 	accessLog hclog.Logger
 	// serving ends when the server begins to stop.
 	serving     context.Context
 	stopServing context.CancelFunc
+	// cutOff ends when the drain timeout has passed.
+	cutOff context.Context
 }
 
 // Options is what a server is made of.
@@ -61,13 +64,13 @@ func New(ctx context.Context, o Options) (*Server, error) {
 		config: o.Config, tokenizer: o.Tokenizer, logger: o.Target.Env.Logger, metrics: newMetrics(o.Config), started: time.Now(),
 		places: make(chan struct{}, o.Config.Scheduler.MaxNumSeqs+o.Config.Server.MaxQueued),
 	}
+	s.bodies = newBodyBudget(o.Config.Server.MaxBody)
 	s.accessLog = o.AccessLog
 	s.serving, s.stopServing = context.WithCancel(context.Background())
 	s.reloads.read = o.ReadConfig
 	s.reloads.connector = o.Config.Connector
 	s.reloads.keys.Store(&o.Config.Server)
 	s.metrics.connectorID = func() string { return label(s.core.ConnectorSpec().ID) }
-	s.metrics.observeReloads(&s.reloads)
 	var err error
 	o.ObserveCall = s.metrics.observeCall
 	if o.Events != nil {
@@ -77,44 +80,44 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	return s, err
 }
 
-// Serve answers until ctx ends. Then it takes no new request, and gives those that
-// it has the drain timeout to finish.
+// Serve answers until ctx ends. Then it takes no new connection, and gives the requests
+// of those that it has the drain timeout to finish.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	open := &connections{idleSince: map[net.Conn]time.Time{}}
 	web := &http.Server{
-		Handler: s.logged(s.handler()), ReadTimeout: clientTimeout, IdleTimeout: 2 * clientTimeout,
+		Handler: s.logged(s.handler()), ReadTimeout: clientTimeout, IdleTimeout: 2 * clientTimeout, ConnState: open.track,
 		ErrorLog: s.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
-	stepping, stopStepping := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopStepping()
+	var cutOff context.CancelFunc
+	s.cutOff, cutOff = context.WithCancel(context.WithoutCancel(ctx))
+	defer cutOff()
 	ctx, fail := context.WithCancel(ctx)
 	defer fail()
 	var running sync.WaitGroup
 	var webErr error
-	running.Go(func() { s.core.Run(stepping) })
-	running.Go(func() {
+	running.Go(func() { s.core.Run(s.cutOff) })
+	accepting := make(chan struct{})
+	go func() {
+		defer close(accepting)
 		defer fail()
-		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := web.Serve(listener); s.serving.Err() == nil {
 			webErr = err
 		}
-	})
+	}()
 
 	<-ctx.Done()
 	s.stopServing()
-	if !shutDown(web, s.config.Server.DrainTimeout) && len(s.places) > 0 {
+	stopListening(listener)
+	<-accepting
+	if !waitFor(s.config.Server.DrainTimeout, open.quiet) && len(s.places) > 0 {
 		s.logger.Warn("server.drain_timeout has passed; cutting requests off", "requests", len(s.places))
 	}
-	stopStepping()
-	shutDown(web, cutOffGrace)
+	cutOff()
+	waitFor(cutOffGrace, open.quiet)
 	_ = web.Close()
 	running.Wait()
 	s.awaitReload()
 	return errors.Join(webErr, s.core.Close())
-}
-
-func shutDown(web *http.Server, timeout time.Duration) (drained bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	return web.Shutdown(ctx) == nil
 }
 
 type handler = func(http.ResponseWriter, *http.Request) error
@@ -139,11 +142,14 @@ func (s *Server) handler() http.Handler {
 		PurgePath:              {http.MethodPost, admins, s.purge},
 		"/status":              {http.MethodGet, clients, s.status},
 		"/health":              {http.MethodGet, anyone, s.health},
-		"/metrics":             {http.MethodGet, anyone, s.metrics.handler(s.core, s.logger)},
+		"/metrics":             {http.MethodGet, anyone, s.metricsHandler()},
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if id := r.Header.Get("X-Request-Id"); id != "" {
 			w.Header().Set("X-Request-Id", id)
+		}
+		if s.serving.Err() != nil {
+			w.Header().Set("Connection", "close")
 		}
 		path := r.URL.Path
 		if strings.HasPrefix(path, modelPrefix) {
@@ -164,22 +170,10 @@ func (s *Server) handler() http.Handler {
 		if err != nil {
 			refusal := asAPIError(err)
 			s.metrics.errors.WithLabelValues(refusal.Code).Inc()
+			if refusal.status == http.StatusTooManyRequests {
+				w.Header().Set("Retry-After", "1")
+			}
 			writeJSON(w, refusal.status, errorBody{refusal})
 		}
 	})
-}
-
-// queued bounds the requests that have a body in memory, from before it is read.
-func (s *Server) queued(handle handler) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		select {
-		case s.places <- struct{}{}:
-			defer func() { <-s.places }()
-			return handle(w, r)
-		default:
-			w.Header().Set("Retry-After", "1")
-			return refuse(http.StatusTooManyRequests, "queue_full",
-				"the server has its limit of %d requests (scheduler.max_num_seqs and server.max_queued); try again later", cap(s.places))
-		}
-	}
 }

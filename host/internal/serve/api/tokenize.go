@@ -11,9 +11,9 @@ import (
 )
 
 // tokenize gives the tokens that a completion of the same prompt or messages would have.
-func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) tokenize(w http.ResponseWriter, _ *http.Request, b *body) error {
 	var request enginecore.Request
-	err := s.readFields(w, r, func(f *fields) {
+	err := s.parseFields(b.data, func(f *fields) {
 		if _, isChat := f.values["messages"]; isChat {
 			newChatAPI().read(f, s.tokenizer, &request)
 		} else {
@@ -27,9 +27,9 @@ func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (s *Server) detokenize(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) detokenize(w http.ResponseWriter, _ *http.Request, b *body) error {
 	var tokens []kv.Token
-	err := s.readFields(w, r, func(f *fields) {
+	err := s.parseFields(b.data, func(f *fields) {
 		vocabulary := s.tokenizer.Describe().Vocabulary
 		given := f.take("tokens", "a list of token ids", &tokens)
 		known := !slices.ContainsFunc(tokens, func(token kv.Token) bool { return token >= vocabulary })

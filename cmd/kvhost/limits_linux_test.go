@@ -1,0 +1,213 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+)
+
+// peakMiB returns the most memory that the server has had resident.
+func (s *served) peakMiB() int {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.cmd.Process.Pid))
+	s.must(err)
+	kib, err := strconv.Atoi(regexp.MustCompile(`VmHWM:\s+(\d+)`).FindStringSubmatch(string(status))[1])
+	s.must(err)
+	return kib >> 10
+}
+
+func skipUnderRace(t *testing.T) {
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("the race detector takes memory of its own")
+	}
+}
+
+// rawClient sends all of a request before it reads, as Python's clients do.
+type rawClient struct {
+	net.Conn
+	answers *bufio.Reader
+}
+
+func (s *served) dial() (*rawClient, error) {
+	conn, err := new(net.Dialer).DialContext(s.t.Context(), "tcp", strings.TrimPrefix(s.url, "http://"))
+	return &rawClient{conn, bufio.NewReader(conn)}, err
+}
+
+// begin announces a body of some length, and sends what it is given of that.
+func (c *rawClient) begin(path string, length int, body string) error {
+	_, err := fmt.Fprintf(c, "POST %s HTTP/1.1\r\nHost: kvhost\r\nContent-Length: %d\r\n\r\n", path, length)
+	if err == nil {
+		_, err = io.WriteString(c, body)
+	}
+	return err
+}
+
+func (c *rawClient) answer() (*http.Response, error) {
+	response, err := http.ReadResponse(c.answers, nil)
+	if err != nil {
+		return nil, err
+	}
+	_, err = io.Copy(io.Discard, response.Body)
+	return response, errors.Join(err, response.Body.Close())
+}
+
+func (c *rawClient) post(path, body string) (status int, last bool, err error) {
+	if err := c.begin(path, len(body), body); err != nil {
+		return 0, true, err
+	}
+	response, err := c.answer() //nolint:bodyclose // answer does.
+	if err != nil {
+		return 0, true, err
+	}
+	return response.StatusCode, response.Close, nil
+}
+
+func TestLargeBodiesShareABudget(t *testing.T) {
+	skipUnderRace(t)
+	const size = 16_000_000
+	for name, c := range map[string]struct{ path, body string }{
+		"text":   {"/v1/completions", `{"prompt": "` + strings.Repeat("x", size) + `"}`},
+		"chat":   {"/v1/chat/completions", `{"messages": [{"role": "user", "content": "` + strings.Repeat("x", size) + `"}]}`},
+		"values": {"/v1/chat/completions", `{"messages": [` + strings.Repeat("0,", size/2) + `0]}`},
+		"tools":  {"/v1/chat/completions", `{"messages": [{"role": "user", "content": "x"}], "tools": [` + strings.Repeat("{},", size/3) + `{}]}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := startServe(t, "--connector=none")
+			var clients sync.WaitGroup
+			var parsed atomic.Int64
+			for range 32 {
+				clients.Go(func() {
+					client, err := s.dial()
+					if err != nil {
+						t.Error(err)
+						return
+					}
+					defer client.Close()
+					if status, _, err := client.post(c.path, c.body); status == http.StatusBadRequest {
+						parsed.Add(1)
+					} else if status != http.StatusTooManyRequests {
+						t.Errorf("got %d, %v", status, err)
+					}
+				})
+			}
+			s.until("bodies arrive", func() bool { return parsed.Load() > 0 || s.metric("kvhost_request_body_bytes") > 2*size })
+			s.hits(0, "")
+			clients.Wait()
+			t.Logf("%d of 32 were parsed; the peak was %d MiB", parsed.Load(), s.peakMiB())
+			if s.peakMiB() >= 600 || parsed.Load() == 0 {
+				t.Fail()
+			}
+			s.until("the budget is free", func() bool { return s.metric("kvhost_request_body_bytes") == 0 })
+		})
+	}
+}
+
+func TestStalledUploadsKeepNobodyOut(t *testing.T) {
+	t.Parallel()
+	s := startServe(t, "--connector=none", "--set=server.drain_timeout=100ms", "--set=scheduler.max_model_len=500000")
+	// As many as the queue has places, and together they fill the budget.
+	const uploads, each = 1088, 64 << 10
+	var stalled []*rawClient
+	for range uploads {
+		client, err := s.dial()
+		s.must(err)
+		defer client.Close()
+		s.must(client.begin("/v1/completions", 16_000_000, strings.Repeat(" ", each)))
+		stalled = append(stalled, client)
+	}
+	s.until("the status shows them", func() bool {
+		return strings.Contains(string(s.expect(http.StatusOK, "/status", "")), `"uploading":1088`) && s.metric("kvhost_request_body_bytes") > 63<<20
+	})
+	s.hits(0, "")
+	s.until("a body larger than theirs is served", func() bool {
+		status, _, _ := s.call(t.Context(), "/tokenize", `{"prompt": "`+strings.Repeat("x", 5*each)+`"}`)
+		return status == http.StatusOK
+	})
+	s.stop()
+	for _, client := range stalled {
+		if response, err := client.answer(); err != nil || response.StatusCode != http.StatusServiceUnavailable { //nolint:bodyclose // answer does.
+			t.Fatalf("at the stop, a stalled upload got %v, %v", response, err)
+		}
+	}
+}
+
+func TestEveryAcceptedRequestIsAnsweredAtAStop(t *testing.T) {
+	t.Parallel()
+	s := startServe(t, "--set=server.drain_timeout=50s")
+	var clients sync.WaitGroup
+	var answered, unanswered atomic.Int64
+	for i := range 256 {
+		clients.Go(func() {
+			for {
+				client, err := s.dial()
+				if err != nil {
+					return // Nothing was sent.
+				}
+				// Half of the clients keep their connection.
+				for more := true; more; {
+					status, last, err := client.post("/v1/completions", `{"prompt": "a"}`)
+					if status == http.StatusOK {
+						answered.Add(1)
+					} else if unanswered.Add(1) == 1 {
+						t.Errorf("got %d, %v", status, err)
+					}
+					more = !last && i%2 == 0
+				}
+				_ = client.Close()
+			}
+		})
+	}
+	s.until("all are busy", func() bool { return answered.Load() > 1000 })
+	s.must(s.cmd.Process.Signal(syscall.SIGTERM))
+	clients.Wait()
+	if n := unanswered.Load(); n > 0 {
+		t.Errorf("%d requests got no answer", n)
+	}
+}
+
+// Each block is 64 KiB.
+const largeBlocks = "--set=model.groups=[{kind: full, bytes_per_token: 4KiB}]"
+
+func TestAPoolAboveTheDataLimitGetsAMessage(t *testing.T) {
+	t.Parallel()
+	skipUnderRace(t)
+	for _, command := range []string{"serve", "replay", "check"} {
+		// The second is below the limit, and leaves no room.
+		for _, blocks := range []string{"32768", "16000"} {
+			cmd := exec.CommandContext(t.Context(), "sh", "-c", `ulimit -d 1048576; exec kvhost "$@"`, "sh",
+				command, "--connector=none", "--set=server.listen=127.0.0.1:0", largeBlocks, "--set=cache.blocks="+blocks)
+			out, _ := cmd.CombinedOutput()
+			if cmd.ProcessState.ExitCode() != 2 || !strings.Contains(string(out), "ulimit -d is 1024 MiB") {
+				t.Errorf("%s with %s blocks: %v\n%.300s", command, blocks, cmd.ProcessState, out)
+			}
+		}
+	}
+}
+
+func TestMemoryStaysNearThePool(t *testing.T) {
+	t.Parallel()
+	skipUnderRace(t)
+	const poolMiB = 200
+	s := startServe(t, "--connector=none", largeBlocks, fmt.Sprint("--set=cache.blocks=", poolMiB*16))
+	// The prompts fill the pool, and the field that is ignored makes garbage.
+	for i := range 200 {
+		s.expect(http.StatusOK, "/v1/completions", fmt.Sprintf(`{"prompt": "%d%s", "max_tokens": 1, "user": %q}`, i, strings.Repeat("x", 320), strings.Repeat("x", 500_000)))
+	}
+	t.Logf("the peak was %d MiB", s.peakMiB())
+	if peak := s.peakMiB(); peak < poolMiB || peak > poolMiB+100 {
+		t.Fail()
+	}
+}
