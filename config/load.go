@@ -57,9 +57,12 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 		_, given := merged.winner(key)
 		return !given && merged.settings.Model.Path != ""
 	}
-	// It needs no look at the model, and other settings are checked against it.
+	// These need no look at the model, and other settings are checked against them.
 	if leftToModel("cache.chunk_tokens") {
 		merged.settings.Cache.ChunkTokens = modelChunkTokens
+	}
+	if leftToModel("cache.offload_prompt_only") {
+		merged.settings.Cache.OffloadPromptOnly = false // A real reply comes back in the next turn.
 	}
 
 	config = merged.settings.config()

@@ -15,7 +15,7 @@ cache:
   # blocks: 32768               # the local pool: 524,288 tokens
   # chunk_tokens: 256           # what a connector stores; a multiple of every block
   retention_interval: 0         # 0: prompt ends and shared prefixes | N tokens | dense
-  offload_prompt_only: true     # false also stores the KV of generated tokens
+  # offload_prompt_only: true   # false also stores the KV of generated tokens
 
 scheduler:
   # max_num_seqs: 64

@@ -172,6 +172,13 @@ func (p *Pool) Cache(b kv.Block, hash kv.BlockHash) {
 	*bucket = b
 }
 
+// Uncache undoes Cache. If nobody holds the block, it is the next to be reused.
+func (p *Pool) Uncache(b kv.Block) {
+	p.Hold(b)
+	p.evict(b)
+	p.Release(b)
+}
+
 // Find returns the block cached under a hash, or kv.NoBlock.
 func (p *Pool) Find(hash kv.BlockHash) kv.Block {
 	b := *p.bucket(hash)

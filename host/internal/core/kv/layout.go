@@ -115,6 +115,19 @@ func (g *Group) Peak(n sdk.Tokens) sdk.Blocks {
 // Its last token is always computed.
 func (l *Layout) LongestHit(n sdk.Tokens) sdk.Tokens { return RoundDown(n-1, l.HitAlignment) }
 
+// NextTurnHit returns the furthest position of a prompt that the next turn of a chat is
+// sure to share. Chat templates end a prompt with a few tokens, such as <think>, that
+// they leave out once the turn is history.
+func (l *Layout) NextTurnHit(prompt sdk.Tokens) sdk.Tokens {
+	const droppedTokens = 8
+	return RoundDown(max(prompt-droppedTokens, 0), l.HitAlignment)
+}
+
+// Has reports whether the model has a group of a kind.
+func (l *Layout) Has(kind sdk.GroupKind) bool {
+	return slices.ContainsFunc(l.Groups, func(g Group) bool { return g.Kind == kind })
+}
+
 // IsTail reports whether a position lies inside a chunk.
 func (l *Layout) IsTail(position sdk.Tokens) bool { return position%l.ChunkTokens != 0 }
 

@@ -18,12 +18,17 @@ type Retention struct {
 }
 
 // Retain works out the masks of a request that will compute up to `last` tokens. The
-// positions worth keeping are the end of its prompt, and its hit's SharedPrefix.
+// positions worth keeping are those at which a repeat of its prompt or the next turn of
+// its chat would resume, and its hit's SharedPrefix.
 func (m *Manager) Retain(prompt, last, sharedPrefix sdk.Tokens) Retention {
 	l := m.layout
 	chunks := l.WholeChunks(last) + 1
-	exact := []sdk.Tokens{prompt - 1, sharedPrefix}
-	aligned := []sdk.Tokens{kv.RoundDown(prompt-1, l.ChunkTokens), kv.RoundDown(sharedPrefix, l.ChunkTokens)}
+	returns := []sdk.Tokens{l.NextTurnHit(prompt), l.LongestHit(prompt)}
+	exact := append(slices.Clone(returns), sharedPrefix)
+	var aligned []sdk.Tokens
+	for _, position := range exact {
+		aligned = append(aligned, kv.RoundDown(position, l.ChunkTokens))
+	}
 
 	kept := Retention{blocks: make([]sdk.BlockMask, len(l.Groups))}
 	for group, g := range l.Groups {
@@ -34,13 +39,13 @@ func (m *Manager) Retain(prompt, last, sharedPrefix sdk.Tokens) Retention {
 			kept.blocks[group] = reach.BlockMask(0, sdk.Blocks(chunks)*perChunk)
 			continue
 		}
-		// Each snapshot ends a step, so there is at most one a chunk, and the tail.
+		// Each snapshot ends a step, so there is at most one a chunk, and the tails.
 		for chunk := range chunks {
 			if kept.chunks[group].Has(chunk) {
 				kept.snapshots = append(kept.snapshots, l.ChunkEnd(chunk))
 			}
 		}
-		kept.snapshots = append(kept.snapshots, kv.RoundDown(prompt-1, l.HitAlignment))
+		kept.snapshots = append(kept.snapshots, returns...)
 	}
 	slices.Sort(kept.snapshots)
 	return kept

@@ -64,9 +64,10 @@ type Request struct {
 	chain  uint64
 	hinted bool
 
-	tables    []kv.Table
-	computed  sdk.Tokens
-	retention kvcache.Retention
+	tables      []kv.Table
+	computed    sdk.Tokens
+	retention   kvcache.Retention
+	checkpoints kvcache.Checkpoints
 	// furthest is the most that computed has been after a step, preemptions or not.
 	furthest sdk.Tokens
 	counted  bool

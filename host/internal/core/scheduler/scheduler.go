@@ -42,6 +42,8 @@ type Scheduler struct {
 	// if its loads are raced against computing.
 	connected, stores, races bool
 	promptOnly               bool
+	// recurrent is set if the model has such a group, and hybrid if it has that or a sliding window.
+	recurrent, hybrid bool
 
 	// waiting requests hold no blocks; holding ones are Loading or Loaded. They
 	// queue apart, so that one without blocks never stands in the way of one with.
@@ -89,6 +91,8 @@ func New(c config.Config, layout *kv.Layout, cache *kvcache.Manager, tracker *tr
 		stores:      c.Connector.Enabled() && c.Connector.Role.Stores(),
 		races:       c.Connector.Enabled() && options.Speed != nil && c.Scheduler.LoadPolicy != config.LoadAlways,
 		promptOnly:  c.Cache.OffloadPromptOnly,
+		recurrent:   layout.Has(sdk.Recurrent),
+		hybrid:      layout.Has(sdk.Recurrent) || layout.Has(sdk.SlidingWindow),
 		step:        kv.Step{Discarded: make([][]kv.Block, len(layout.Groups))},
 	}
 }
@@ -193,6 +197,9 @@ func (s *Scheduler) backToQueue(r *Request) {
 }
 
 func (s *Scheduler) end(r *Request, state State) {
+	if r.State == Running && state != Failed {
+		s.keepStop(r)
+	}
 	s.forgetLookups(r)
 	s.free(r)
 	r.State = state

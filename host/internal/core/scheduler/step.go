@@ -90,7 +90,8 @@ func (s *Scheduler) schedule(r *Request) bool {
 	s.plan.budget -= to - r.computed
 	s.scheduled = append(s.scheduled, r)
 	s.step.Work = append(s.step.Work, kv.Work{
-		Sequence: r.Sequence, Tables: r.tables, From: r.computed, To: to, Snapshot: r.retention.IsSnapshot(to),
+		Sequence: r.Sequence, Tables: r.tables, From: r.computed, To: to,
+		Snapshot: r.retention.IsSnapshot(to) || s.isCheckpoint(r, to),
 	})
 	if r.State != Running {
 		s.holding = without(s.holding, r)
@@ -105,7 +106,7 @@ func (s *Scheduler) stepEnd(r *Request) sdk.Tokens {
 	if r.isDecoding() {
 		return r.Sequence.Len()
 	}
-	to := min(r.Sequence.Len(), r.computed+s.plan.budget)
+	to := s.stopAtChunk(r, min(r.Sequence.Len(), r.computed+s.plan.budget))
 	to = r.retention.NextSnapshot(r.computed, to)
 	if s.fixedSplits {
 		to = min(to, s.nextSplit(r))
@@ -173,6 +174,9 @@ func (s *Scheduler) Complete(tokens []kv.Token, took time.Duration) (sampled []*
 		r.computed = work.To
 		s.countWork(r, work)
 		s.cache.CacheFullBlocks(r.Sequence, r.tables, &r.retention, work.From, work.To)
+		if work.Snapshot {
+			s.cache.Checkpoint(r.Sequence, r.tables, &r.checkpoints, work.To)
+		}
 		s.scheduleStores(r)
 		s.cache.RemoveSkippedBlocks(r.tables, r.computed)
 		if !work.Samples() {

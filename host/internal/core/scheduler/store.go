@@ -24,7 +24,7 @@ func (s *Scheduler) scheduleStores(r *Request) {
 		for group := range s.layout.Groups {
 			index := s.index(chunk, group)
 			switch {
-			case !r.retention.Stores(group, chunk):
+			case !s.storesChunk(r, group, chunk):
 			case chunk >= r.lookup.whole || answers.Miss(index):
 				absent = s.appendComputed(absent, r, group, s.layout.ChunkEnd(chunk))
 			case !answers.Hit(index):
@@ -45,6 +45,13 @@ func (s *Scheduler) scheduleStores(r *Request) {
 	}
 	s.store(r, absent, s.tracker.Store)
 	s.store(r, unknown, s.tracker.StoreIfAbsent)
+}
+
+// storesChunk reports whether a group's chunk is stored as soon as it is computed. A reply
+// may end anywhere, and its sliding windows are gone by then, so all of those are.
+func (s *Scheduler) storesChunk(r *Request, group int, chunk sdk.Chunks) bool {
+	inReply := !s.promptOnly && s.layout.ChunkEnd(chunk) >= r.PromptTokens
+	return r.retention.Stores(group, chunk) || inReply && s.layout.Groups[group].Kind == sdk.SlidingWindow
 }
 
 // storeLimit returns the position up to which a request may store.
@@ -76,10 +83,13 @@ func (s *Scheduler) store(r *Request, chunks []transfer.Chunk, send func(chain u
 // promptTails returns the positions inside chunks, in order, at which a prompt is stored.
 func (s *Scheduler) promptTails(r *Request) []sdk.Tokens {
 	var tails []sdk.Tokens
+	if s.layout.KeepsTails {
+		tails = append(tails, s.layout.NextTurnHit(r.PromptTokens))
+	}
 	if s.keepsTails(r) {
 		tails = append(tails, s.layout.LongestHit(r.PromptTokens))
 	}
-	return slices.DeleteFunc(tails, func(position sdk.Tokens) bool { return !s.layout.IsTail(position) })
+	return slices.DeleteFunc(slices.Compact(tails), func(position sdk.Tokens) bool { return !s.layout.IsTail(position) })
 }
 
 // tailChunks returns the tail that ends at a position for all groups together, or nothing.
