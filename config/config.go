@@ -72,7 +72,21 @@ type Scheduler struct {
 	MaxModelLen       sdk.Tokens
 	LoadFailurePolicy LoadFailurePolicy
 	LoadPolicy        LoadPolicy
+	Policy            SchedulingPolicy
 }
+
+// SchedulingPolicy says in which order requests get a step's budget.
+type SchedulingPolicy string
+
+// The policies. The empty one stands for ScheduleAuto.
+const (
+	// ScheduleAuto is ShortFirst when serving, and FCFS in replays and plans, which model vLLM.
+	ScheduleAuto SchedulingPolicy = "auto"
+	// FCFS is first come, first served.
+	FCFS SchedulingPolicy = "fcfs"
+	// ShortFirst is FCFS, but that much shorter requests share each step of a long prefill.
+	ShortFirst SchedulingPolicy = "short_first"
+)
 
 // LoadPolicy says whether a request waits for the KV that its connector has.
 type LoadPolicy string

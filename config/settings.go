@@ -56,6 +56,7 @@ type schedulerSettings struct {
 	MaxModelLen         sdk.Tokens        `json:"max_model_len"`
 	LoadFailurePolicy   LoadFailurePolicy `json:"kv_load_failure_policy" oneof:"recompute fail"`
 	LoadPolicy          LoadPolicy        `json:"load_policy" oneof:"auto always"`
+	Policy              SchedulingPolicy  `json:"policy" oneof:"auto fcfs short_first"`
 }
 
 type connectorSettings struct {
@@ -103,13 +104,15 @@ const (
 
 func defaultSettings() settings {
 	return settings{
-		Model:     modelSettings{Name: "demo", Groups: []groupSettings{{Kind: sdk.Full}}},
-		Cache:     cacheSettings{Namespace: "default", BlockTokens: 16, Blocks: 32768, ChunkTokens: 256, OffloadPromptOnly: true},
-		Scheduler: schedulerSettings{MaxNumSeqs: 64, MaxNumBatchedTokens: 8192, MaxModelLen: 131072, LoadFailurePolicy: Recompute, LoadPolicy: LoadAuto},
-		Llama:     llamaSettings{GPULayers: -1, KVType: "f16", StartTimeout: 10 * time.Minute, StepTimeout: 5 * time.Minute},
-		Server:    serverSettings{Listen: "127.0.0.1:8000", MaxBody: 16 << 20, MaxQueued: 1024, DrainTimeout: 20 * time.Second, StallTimeout: time.Minute},
-		KVEvents:  defaultKVEvents,
-		Replay:    replaySettings{StepMicros: 10_000, TokenMicros: 20, LoadTokenMicros: 2},
+		Model: modelSettings{Name: "demo", Groups: []groupSettings{{Kind: sdk.Full}}},
+		Cache: cacheSettings{Namespace: "default", BlockTokens: 16, Blocks: 32768, ChunkTokens: 256, OffloadPromptOnly: true},
+		Scheduler: schedulerSettings{
+			MaxNumSeqs: 64, MaxNumBatchedTokens: 8192, MaxModelLen: 131072, LoadFailurePolicy: Recompute, LoadPolicy: LoadAuto, Policy: ScheduleAuto,
+		},
+		Llama:    llamaSettings{GPULayers: -1, KVType: "f16", StartTimeout: 10 * time.Minute, StepTimeout: 5 * time.Minute},
+		Server:   serverSettings{Listen: "127.0.0.1:8000", MaxBody: 16 << 20, MaxQueued: 1024, DrainTimeout: 20 * time.Second, StallTimeout: time.Minute},
+		KVEvents: defaultKVEvents,
+		Replay:   replaySettings{StepMicros: 10_000, TokenMicros: 20, LoadTokenMicros: 2},
 	}
 }
 

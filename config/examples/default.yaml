@@ -23,6 +23,7 @@ scheduler:
   # max_model_len: 131072
   kv_load_failure_policy: recompute  # or fail
   load_policy: auto             # races loads against computing; always waits for them
+  policy: auto                  # short_first under serve, and fcfs in replay and plan
 
 connector:
   name: offloading              # `kvhost connectors` lists the others; none runs without

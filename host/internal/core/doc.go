@@ -25,9 +25,10 @@
 // Schedule spends the step's token budget in this order:
 //
 //  1. It caches the chunks that loads have delivered, and ends the loads that are done.
-//  2. Running requests continue. If blocks run out, the newest is preempted.
+//  2. Running requests continue. If blocks run out, the newest is preempted. Under
+//     short_first, much shorter requests from any queue get their turn before a long prefill.
 //  3. Requests that hold their hit join the batch. A prefill that passed an earlier
-//     request, while that waited for the connector, gets its share only after it.
+//     request, because that waited for the connector or was long, gets its share only after it.
 //  4. Waiting requests are admitted, first come first served, if they can then finish.
 //     One that waits for the connector is passed over; one that waits for blocks is not.
 //  5. If nobody is left waiting for the engine, requests race their loads with the rest.

@@ -32,7 +32,7 @@ type scaledConfig struct {
 }
 
 func newScaledConfig(c config.Config, layout *kv.Layout, w *workload) scaledConfig {
-	shrink := func(n sdk.Tokens) sdk.Tokens { return roundUp(n, w.grain) / w.grain * scaledBlock }
+	shrink := func(n sdk.Tokens) sdk.Tokens { return roundUp(n, w.grain) / w.grain * w.block }
 	m := scaledConfig{fullBlockBytes: fullBytesPerToken(layout) * int64(w.grain), everything: mostStored(c, layout, w), scale: valueScale(layout)}
 	if len(layout.Groups) == 1 && layout.Groups[0].Kind == sdk.Full {
 		m.chunkBytes = chunkBytes(layout, 0)
@@ -48,12 +48,12 @@ func newScaledConfig(c config.Config, layout *kv.Layout, w *workload) scaledConf
 		longest = max(longest, sdk.Tokens(r.InputLength+r.OutputLength))
 	}
 	c.Scheduler.MaxModelLen, c.Scheduler.MaxNumBatchedTokens = longest, shrink(c.Scheduler.MaxNumBatchedTokens)
-	c.Cache.Blocks = sdk.Blocks(max(shrink(localTokens(c)), roundUp(longest, scaledBlock)) / scaledBlock)
-	c.Cache.BlockTokens, c.Cache.ChunkTokens = scaledBlock, shrink(c.Cache.ChunkTokens)
+	c.Cache.Blocks = sdk.Blocks(max(shrink(localTokens(c)), roundUp(longest, w.block)) / w.block)
+	c.Cache.BlockTokens, c.Cache.ChunkTokens = w.block, shrink(c.Cache.ChunkTokens)
 	if c.Cache.Retention > 0 {
 		c.Cache.Retention = sdk.Retention(shrink(sdk.Tokens(c.Cache.Retention)))
 	}
-	c.Replay.TokenMicros *= float64(w.grain) / scaledBlock
+	c.Replay.TokenMicros *= float64(w.grain) / float64(w.block)
 	// Hits count what the cache had, however slow the link to it.
 	c.Scheduler.LoadPolicy = config.LoadAlways
 	c.Replay.LoadTokenMicros = 0
@@ -72,7 +72,7 @@ func newScaledConfig(c config.Config, layout *kv.Layout, w *workload) scaledConf
 			g.Window = shrink(g.Window-1) + 1
 			stored = min(stored, g.Window-1)
 		}
-		g.BlockTokens, g.BytesPerToken = scaledBlock, max(payload/int(stored), 1)
+		g.BlockTokens, g.BytesPerToken = w.block, max(payload/int(stored), 1)
 		if m.chunkBytes > 0 {
 			g.BytesPerToken = 1
 		}
@@ -140,21 +140,25 @@ func (m scaledConfig) blocksHeld(bytes int64) int {
 // mostStored returns enough bytes for every chunk that the trace can store.
 func mostStored(c config.Config, layout *kv.Layout, w *workload) (bytes int64) {
 	tokens, requests, chunk := w.distinctTokens, int64(len(w.records)), int64(layout.ChunkTokens)
+	ends := int64(2) // where a repeat and where the next turn resume
+	var replyChunks int64
 	if !c.Cache.OffloadPromptOnly {
 		tokens += w.outputTokens + requests*int64(w.grain)
+		ends++
+		replyChunks = w.outputTokens/chunk + requests
 	}
 	for i, g := range layout.Groups {
 		chunks := max(tokens/chunk, 1)
 		if g.Kind != sdk.Full && layout.Retention != sdk.RetainDense {
-			// A request keeps its own end, and that of the prefix that it shares.
-			positions := 2 * requests
+			// A request keeps its own ends, and that of the prefix that it shares.
+			positions := (ends + 1) * requests
 			if layout.Retention > 0 {
 				positions += tokens/int64(layout.Retention) + requests
 			}
-			chunks = min(chunks, positions*(int64(g.Window)/chunk+1))
+			chunks = min(chunks, positions*(int64(g.Window)/chunk+1)+replyChunks)
 		}
 		if layout.KeepsTails {
-			chunks += requests
+			chunks += ends * requests
 		}
 		bytes += chunks * chunkBytes(layout, i)
 	}

@@ -17,20 +17,26 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// scaledBlock is the tokens of a block in the scaled trace: two, so that a prompt can
-// end inside one.
-const scaledBlock = 2
+// scaledBlock returns the tokens of a block in the scaled trace: two, so that a prompt
+// can end inside one. Where tails are kept, it also matters in which half it ends.
+func scaledBlock(layout *kv.Layout) sdk.Tokens {
+	if layout.KeepsTails {
+		return 3
+	}
+	return 2
+}
 
 // maxBlocks bounds the ids of a trace and the blocks of its scaled copy, at 30 bytes
 // or so for each.
 const maxBlocks = 1 << 28
 
 // workload is a scaled-down trace. What is hit depends on which blocks are equal,
-// not on how long they are, so each grain of true tokens becomes one scaledBlock.
+// not on how long they are, so each grain of true tokens becomes one short block.
 type workload struct {
 	name    string
 	records []trace.Record
-	grain   sdk.Tokens
+	// A block of the scaled trace stands for a grain of the true one.
+	grain, block sdk.Tokens
 	// nextUse has an entry for each whole block of each prompt, in order: the entry
 	// at which it is next used, if that use can be a hit, or else never.
 	nextUse []int32
@@ -140,19 +146,24 @@ func (w *workload) shrink(layout *kv.Layout) error {
 	if w.grain = w.chooseGrain(layout); w.promptTokens/int64(w.grain) > maxBlocks {
 		return w.tooLong()
 	}
+	w.block = scaledBlock(layout)
+	block := int(w.block)
 	grain, lastUse, longestPart := int(w.grain), map[uint64]int32{}, map[uint64]sdk.Tokens{}
 	for i, r := range w.records {
 		names, whole := blockNames(r, grain), r.InputLength/grain
 		// A prompt's last token is always computed, and with it its last true
 		// block. That is the scaled prompt's last block only if the two are as long.
-		length := whole * scaledBlock
+		length := whole * block
 		if r.InputLength%grain != 0 || w.grain > layout.HitAlignment {
+			length++
+		}
+		if layout.KeepsTails && layout.NextTurnHit(sdk.Tokens(r.InputLength)) == sdk.Tokens(whole*grain) {
 			length++
 		}
 		for j, name := range names[:whole] {
 			if last, seen := lastUse[name]; !seen {
 				w.partHits += int64(kv.RoundDown(longestPart[name], layout.HitAlignment))
-			} else if (j+1)*scaledBlock < length {
+			} else if (j+1)*block < length {
 				w.nextUse[last] = int32(len(w.nextUse))
 			}
 			lastUse[name], w.nextUse = int32(len(w.nextUse)), append(w.nextUse, never)
@@ -165,8 +176,8 @@ func (w *workload) shrink(layout *kv.Layout) error {
 			w.partHits += int64(kv.RoundDown(min(part-1, known), layout.HitAlignment))
 			longestPart[name] = max(longestPart[name], part)
 		}
-		output := max((r.InputLength+r.OutputLength)*scaledBlock/grain-length, 1)
-		w.records[i] = trace.Record{Line: r.Line, Timestamp: r.Timestamp, InputLength: length, OutputLength: output, HashIDs: names, TokensPerID: scaledBlock}
+		output := max((r.InputLength+r.OutputLength)*block/grain-length, 1)
+		w.records[i] = trace.Record{Line: r.Line, Timestamp: r.Timestamp, InputLength: length, OutputLength: output, HashIDs: names, TokensPerID: block}
 	}
 	w.distinctTokens = int64(len(lastUse)) * int64(grain)
 	return nil
@@ -189,7 +200,7 @@ func blockNames(r trace.Record, grain int) []uint64 {
 	return names
 }
 
-func (w *workload) trueTokens(scaled int64) int64 { return scaled / scaledBlock * int64(w.grain) }
+func (w *workload) trueTokens(scaled int64) int64 { return scaled / int64(w.block) * int64(w.grain) }
 
 func (w *workload) ratio(hitTokens int64) float64 {
 	return float64(hitTokens) / float64(w.promptTokens)

@@ -117,10 +117,10 @@ func (l *Layout) LongestHit(n sdk.Tokens) sdk.Tokens { return RoundDown(n-1, l.H
 
 // NextTurnHit returns the furthest position of a prompt that the next turn of a chat is
 // sure to share. Chat templates end a prompt with a few tokens, such as <think>, that
-// they leave out once the turn is history.
+// they leave out once the turn is history. Half a block covers those.
 func (l *Layout) NextTurnHit(prompt sdk.Tokens) sdk.Tokens {
-	const droppedTokens = 8
-	return RoundDown(max(prompt-droppedTokens, 0), l.HitAlignment)
+	dropped := (l.HitAlignment + 1) / 2
+	return RoundDown(max(prompt-dropped, 0), l.HitAlignment)
 }
 
 // Has reports whether the model has a group of a kind.

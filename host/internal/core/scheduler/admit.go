@@ -45,7 +45,7 @@ func (s *Scheduler) scheduleByArrival(admitting bool) {
 		case Loading, Loaded:
 			hasRoom = admitting && s.batchHasRoom()
 		}
-		if hasRoom && !s.waitsForLoad(r) {
+		if hasRoom && !s.hadTurn(r) && !s.waitsForLoad(r) {
 			s.schedule(r)
 		}
 	}
@@ -107,7 +107,7 @@ func (s *Scheduler) scheduleWaiting(before uint64) {
 func (s *Scheduler) waitsInQueue(r *Request) bool {
 	scan := &s.plan.queue
 	// Only the front of the queue is looked up: later answers would be stale when used.
-	if scan.lookingUp >= s.limits.MaxNumSeqs && s.needsLookup(r) || s.waitsForLookup(r) {
+	if scan.lookingUp >= s.limits.MaxNumSeqs && s.needsLookup(r) || s.hadTurn(r) || s.waitsForLookup(r) {
 		scan.lookingUp++
 		return true
 	}
@@ -217,8 +217,12 @@ func (s *Scheduler) prefetch() {
 		if !fits {
 			continue
 		}
-		if hit := s.findHit(r); hit.needsLoad() && s.admit(r, hit) {
-			i--
+		hit := s.findHit(r)
+		if !hit.needsLoad() {
+			continue
+		}
+		if s.admit(r, hit) {
+			i-- // It has left the queue.
 		}
 	}
 }

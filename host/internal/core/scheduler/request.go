@@ -68,6 +68,8 @@ type Request struct {
 	computed    sdk.Tokens
 	retention   kvcache.Retention
 	checkpoints kvcache.Checkpoints
+	// tokensLeft is, while it waits, what its local hit leaves to compute; 0 if that is not known.
+	tokensLeft sdk.Tokens
 	// furthest is the most that computed has been after a step, preemptions or not.
 	furthest sdk.Tokens
 	counted  bool

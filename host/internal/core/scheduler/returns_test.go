@@ -130,10 +130,11 @@ func TestTheNextTurnHitsTheReply(t *testing.T) {
 func TestATurnThatDropsTheLastTokensHitsTheRest(t *testing.T) {
 	eachRealModel(t, func(t *testing.T, c config.Config, random *rand.Rand) {
 		w := newWorld(c, true, map[sdk.Key][]byte{})
-		prompt := randomTokens(random, 9+random.IntN(100))
+		const dropped = 2 // half a block
+		prompt := randomTokens(random, 3+random.IntN(100))
 		w.add(prompt, 5, kv.Scope{})
-		shared := prompt[:len(prompt)-1-random.IntN(8)]
-		expectHit(t, w, slices.Concat(shared, randomTokens(random, 40)), kv.RoundDown(sdk.Tokens(len(prompt)-8), 4))
+		shared := prompt[:len(prompt)-1-random.IntN(dropped)]
+		expectHit(t, w, slices.Concat(shared, randomTokens(random, 40)), kv.RoundDown(sdk.Tokens(len(prompt)-dropped), 4))
 	})
 }
 

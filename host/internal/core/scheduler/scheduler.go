@@ -22,6 +22,8 @@ import (
 type Options struct {
 	// FixedSplits is for engines whose rounding depends on how a prompt is split into steps.
 	FixedSplits bool
+	// Serving is set if there are real clients. It decides what scheduler.policy: auto means.
+	Serving bool
 	// Speed is what has been measured of the engine; the scheduler goes on measuring.
 	// It is nil for an engine that takes no time, which no load can race: that waits
 	// for loads as under load_policy: always.
@@ -34,6 +36,7 @@ type Scheduler struct {
 
 	limits      config.Scheduler
 	fixedSplits bool
+	shortFirst  bool
 	layout      *kv.Layout
 	cache       *kvcache.Manager
 	tracker     *transfer.Tracker
@@ -71,7 +74,9 @@ type plan struct {
 	deferredWork time.Duration
 	// yielding are running prefills that passed an earlier request, and go after it again.
 	yielding []*Request
-	queue    queueScan
+	// passed are the short requests that had their turn before a long prefill.
+	passed []*Request
+	queue  queueScan
 	// keepsPlace is set if a place in the batch is kept for a deferred request.
 	keepsPlace bool
 	// contended is set if a request was left waiting for budget, a place or blocks.
@@ -83,6 +88,7 @@ func New(c config.Config, layout *kv.Layout, cache *kvcache.Manager, tracker *tr
 	return &Scheduler{
 		limits:      c.Scheduler,
 		fixedSplits: options.FixedSplits,
+		shortFirst:  c.Scheduler.Policy == config.ShortFirst || options.Serving && c.Scheduler.Policy != config.FCFS,
 		layout:      layout,
 		cache:       cache,
 		tracker:     tracker,
@@ -222,6 +228,7 @@ func (s *Scheduler) free(r *Request) {
 	s.cache.Free(r.tables)
 	r.tables = nil
 	r.computed = 0
+	r.tokensLeft = 0
 	r.follows = nil
 	s.noRoom = noRoom{}
 }

@@ -195,6 +195,8 @@ func (s *script) host(options map[string]string) {
 		case "pace":
 			step, token, _ := strings.Cut(value, "+")
 			c.Replay = config.Replay{StepMicros: float64(s.duration(step).Microseconds()), TokenMicros: float64(s.duration(token).Microseconds())}
+		case "order":
+			c.Scheduler.Policy = config.SchedulingPolicy(value)
 		case "groups", "splits":
 		default:
 			s.t.Fatalf("unknown setting %q", key)

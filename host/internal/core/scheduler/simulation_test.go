@@ -75,6 +75,7 @@ func randomConfig(random *rand.Rand) config.Config {
 	}
 	c.Scheduler.MaxNumSeqs, c.Scheduler.MaxNumBatchedTokens = 1+random.IntN(5), pick[sdk.Tokens](random, 3, 7, 16, 64)
 	c.Scheduler.LoadFailurePolicy = pick(random, config.Recompute, config.Recompute, config.Fail)
+	c.Scheduler.Policy = pick(random, config.FCFS, config.ShortFirst)
 	c.Connector.Window = pick[sdk.Size](random, 0, 32<<10)
 	if random.IntN(3) > 0 {
 		c.Replay = config.Replay{StepMicros: pick[float64](random, 0, 100, 10_000), TokenMicros: pick[float64](random, 10, 1000, 50_000)}
@@ -100,6 +101,8 @@ type simulation struct {
 	random *rand.Rand
 	// trouble is the chance of each kind of misbehaviour.
 	trouble float64
+	// outage fails every call.
+	outage bool
 }
 
 // simulate runs two hosts in turn on one store, so that the second has much to load.
@@ -112,7 +115,7 @@ func simulate(seed uint64) (w *world, err error) {
 		w = newWorld(c, random.IntN(3) == 0, store)
 		w.concurrency = pick(random, 1, 2, 4, 16)
 		w.crash()
-		s := simulation{world: w, random: random, trouble: trouble}
+		s := simulation{world: w, random: random, trouble: trouble, outage: random.Float64() < trouble/10}
 		if err := s.run(history); err != nil {
 			return w, err
 		}
@@ -257,6 +260,8 @@ func recoverAs(err *error) {
 func (s *simulation) faults(call *call) func(int) fault {
 	kind, first, last := honest, s.random.IntN(len(call.Chunks)), len(call.Chunks)
 	switch {
+	case s.outage:
+		kind, first = errs, 0
 	case call.Op == client.OpLoad && s.chance(2):
 		kind, last = pick(s.random, errs, failed, missing, corrupt, short, silent, swapped), pick(s.random, first, last)
 	case s.chance(1):

@@ -13,7 +13,10 @@ import (
 // has none, nothing changes before the next event, NextDeadline, or the tracker's.
 func (s *Scheduler) Schedule() *kv.Step {
 	s.chargeWaits()
-	s.plan = plan{at: s.tracker.Now(), budget: s.limits.MaxNumBatchedTokens, deferred: s.plan.deferred[:0], racers: s.plan.racers[:0]}
+	s.plan = plan{
+		at: s.tracker.Now(), budget: s.limits.MaxNumBatchedTokens,
+		deferred: s.plan.deferred[:0], racers: s.plan.racers[:0], passed: s.plan.passed[:0],
+	}
 	s.step.Work = s.step.Work[:0]
 	s.scheduled = s.scheduled[:0]
 
@@ -36,8 +39,16 @@ func (s *Scheduler) Schedule() *kv.Step {
 // there were blocks for all of it.
 func (s *Scheduler) scheduleRunning() (roomy bool) {
 	roomy = true
+	shared := false
 	for i := 0; i < len(s.running) && s.plan.budget > 0; i++ {
 		r := s.running[i]
+		if s.hadTurn(r) {
+			continue
+		}
+		if s.shortFirst && !shared && roomy && s.isLong(r) {
+			shared = true
+			s.scheduleShort(i)
+		}
 		if !r.isDecoding() && s.hasPassedAnother(i) {
 			s.plan.yielding = append(s.plan.yielding, r)
 			continue
@@ -50,7 +61,7 @@ func (s *Scheduler) scheduleRunning() (roomy bool) {
 			if s.tracker.Copying() {
 				return false // A copy gives its blocks back in a moment.
 			}
-			victim := s.running[len(s.running)-1]
+			victim := s.newestWithoutTurn()
 			s.Counts.Preemptions++
 			s.requeue(victim)
 			if victim == r {
@@ -61,14 +72,26 @@ func (s *Scheduler) scheduleRunning() (roomy bool) {
 	return roomy
 }
 
+// newestWithoutTurn returns the request to preempt. The one that needs blocks is among those.
+func (s *Scheduler) newestWithoutTurn() *Request {
+	i := len(s.running) - 1
+	for s.hadTurn(s.running[i]) {
+		i--
+	}
+	return s.running[i]
+}
+
 // hasPassedAnother reports whether the i-th running request arrived after one that has
-// yet to be given this step's budget. That happens when one waits for the connector.
+// yet to be given this step's budget. That happens when one waits for the connector,
+// or when a short one has passed it.
 func (s *Scheduler) hasPassedAnother(i int) bool {
-	if !s.connected {
+	if !s.connected && !s.shortFirst {
 		return false
 	}
 	chain := s.running[i].chain
-	earlier := func(r *Request) bool { return r.chain < chain && (r.State != Running || !r.isDecoding()) }
+	earlier := func(r *Request) bool {
+		return r.chain < chain && (r.State != Running || !r.isDecoding()) && !s.hadTurn(r)
+	}
 	return slices.ContainsFunc(s.running[i+1:], earlier) || slices.ContainsFunc(s.plan.yielding, earlier) ||
 		slices.ContainsFunc(s.holding, earlier) || slices.ContainsFunc(s.waiting, earlier)
 }

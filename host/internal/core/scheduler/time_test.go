@@ -32,6 +32,7 @@ func must(t *testing.T, err error) {
 func pacedConfig(kinds ...sdk.GroupKind) config.Config {
 	c := config.Default()
 	c.Connector.Window = 8 << 20
+	c.Scheduler.Policy = config.ShortFirst // as under serve
 	for _, kind := range kinds {
 		g := config.Group{Kind: kind, BlockTokens: 16, BytesPerToken: 8, Window: 128}
 		if kind == sdk.Recurrent {
@@ -480,4 +481,25 @@ func TestADecoderLoadsItsHandOffUnlessThatTakesLongerThanComputing(t *testing.T)
 		_, took := decode(link{hangs: func(c *call) bool { return c.Op == client.OpLoad }})
 		r.withinBound("a store that hangs, less the hand-off's timeout", took-r.cold)
 	})
+}
+
+func TestAShortRequestPassesALongPrefillWhateverTheConnectorDoes(t *testing.T) {
+	c := pacedConfig()
+	c.Scheduler.MaxNumBatchedTokens = 512
+	r := newRig(t, c, false, 1, 600)
+	step := stepTime + 512*tokenTime
+	for name, l := range map[string]link{
+		"quick":        {},
+		"hung loads":   {hangs: func(c *call) bool { return c.Op == client.OpLoad }},
+		"hung lookups": {hangs: func(c *call) bool { return c.Op == client.OpLookup }},
+	} {
+		host := r.host(c, l)
+		long := host.add(distinctPrompt(1, longTokens), 1, kv.Scope{})
+		must(t, host.runWhile(func() bool { return long.Computed() == 0 }))
+		_, took, err := host.serve(r.prompts[0])
+		must(t, err)
+		if took > 6*step {
+			t.Errorf("%s: the first token took %v, and a step takes %v", name, took, step)
+		}
+	}
 }

@@ -98,7 +98,7 @@ func New(ctx context.Context, o Options) (*Core, error) {
 	if !o.Instant {
 		c.speed = &speed.Engine{}
 	}
-	c.scheduler = scheduler.New(o.Config, o.Layout, c.cache, c.tracker, scheduler.Options{FixedSplits: o.Tokenizer.Describe().Rounds, Speed: c.speed})
+	c.scheduler = scheduler.New(o.Config, o.Layout, c.cache, c.tracker, scheduler.Options{FixedSplits: o.Tokenizer.Describe().Rounds, Serving: true, Speed: c.speed})
 	if o.Config.Connector.Enabled() {
 		if err := c.startConnector(ctx); err != nil {
 			return nil, err
