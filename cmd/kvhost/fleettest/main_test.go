@@ -17,6 +17,9 @@ var (
 	nixlConnector = os.Getenv("FLEET_NIXL_CONNECTOR")
 	nixlLibrary   = os.Getenv("FLEET_NIXL_LIBRARY")
 	mooncakeVenv  = os.Getenv("MOONCAKE_VENV")
+	dynamoPython  = os.Getenv("FLEET_DYNAMO")
+	guidellm      = os.Getenv("FLEET_GUIDELLM")
+	tokenizer     = os.Getenv("FLEET_TOKENIZER")
 )
 
 func TestMain(m *testing.M) {

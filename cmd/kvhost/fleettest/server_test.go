@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"strings"
 )
 
 // object is a JSON object: a request, or a part of a configuration.
@@ -64,12 +65,13 @@ func (s *server) awaitHealth() {
 	})
 }
 
-// metric sums the series of a name.
-func (s *server) metric(name string) (sum float64) {
+// metric sums the series of a name that have the labels, which are in alphabetical order.
+func (s *server) metric(name string, labels ...string) (sum float64) {
 	s.t.Helper()
 	page, err := s.call("/metrics", nil)
 	must(s.t, err)
-	for _, match := range regexp.MustCompile(`(?m)^`+name+`(?:\{.*\})? (\S+)$`).FindAllSubmatch(page, -1) {
+	series := regexp.MustCompile(`(?m)^` + name + `(?:\{.*` + strings.Join(labels, ".*") + `.*\})? (\S+)$`)
+	for _, match := range series.FindAllSubmatch(page, -1) {
 		value, err := strconv.ParseFloat(string(match[1]), 64)
 		must(s.t, err)
 		sum += value
