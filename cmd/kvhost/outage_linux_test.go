@@ -244,3 +244,18 @@ func TestBuiltInConnectorsOutliveTheProgramsFile(t *testing.T) {
 		s.awaitHealthy(true)
 	}
 }
+
+func TestADiskThatFailsBehindMemoryIsSeen(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "kv")
+	s := startServe(t, "--set=connector.options.disk={path: "+dir+", size: 8MiB}")
+	s.must(errors.Join(os.RemoveAll(dir), os.WriteFile(dir, nil, 0o600)))
+	s.hits(0, "")
+	s.awaitHealthy(false)
+	if disk := s.health().Stores[0]; disk.Source != "disk" || !strings.Contains(disk.LastError, "not a directory") {
+		t.Errorf("got %+v", disk)
+	}
+	s.must(os.Remove(dir))
+	s.hits(0, `, "cache_salt": "later"`)
+	s.awaitHealthy(true)
+}

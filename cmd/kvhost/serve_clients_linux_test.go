@@ -4,9 +4,11 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -45,6 +47,24 @@ func TestPromtoolFindsOnlyColons(t *testing.T) {
 	for line := range strings.Lines(string(output)) {
 		if !strings.HasPrefix(line, "vllm:") || !strings.Contains(line, "should not contain ':'") {
 			t.Error(line)
+		}
+	}
+}
+
+func TestPromtoolPassesTheAlertsAndTheDashboard(t *testing.T) {
+	// promtool parses no bare query, so each becomes a recording rule.
+	rules := "groups:\n- name: dashboard\n  rules:\n"
+	for i, query := range dashboardQueries(t) {
+		rules += fmt.Sprintf("  - {record: query%d, expr: %q}\n", i, strings.ReplaceAll(query, "$__rate_interval", "1m"))
+	}
+	dashboard := filepath.Join(t.TempDir(), "dashboard.yaml")
+	writeFile(t, dashboard, rules)
+	for _, args := range [][]string{
+		{"check", "rules", dashboard, packagingDir + "monitoring/alerts.yaml"},
+		{"test", "rules", packagingDir + "monitoring/alerts_test.yaml"},
+	} {
+		if output, err := tool(t, "PROMTOOL", args...).CombinedOutput(); err != nil {
+			t.Errorf("%v\n%s", err, output)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -31,7 +32,9 @@ type soak struct {
 	*served
 	requests, outputs   []string
 	answered, abandoned atomic.Int64
-	kills               int
+	kills, reloads      int
+	// config is the file that reloads read, and disk the tier that all its versions share.
+	config, disk string
 }
 
 func TestSoak(t *testing.T) {
@@ -44,15 +47,17 @@ func TestSoak(t *testing.T) {
 		reference.must(err)
 		s.requests, s.outputs = append(s.requests, request), append(s.outputs, output)
 	}
-	s.served = startServe(t, soakModel, "--set=cache.blocks=2048", "--set=connector.lookup_timeout=1s",
-		"--set=connector.options={memory: 1MiB, disk: {path: "+t.TempDir()+", size: 64MiB}}")
+	s.config = filepath.Join(t.TempDir(), "kvhost.yaml")
+	s.disk = t.TempDir()
+	s.configure(t)
+	s.served = startServe(t, soakModel, "--set=cache.blocks=2048", "--set=connector.lookup_timeout=1s", "--config", s.config)
 
 	s.load(*soakDuration * 2 / 5)
 	s.rest()
 	goroutines, descriptors, memory := s.footprint()
 	s.load(*soakDuration * 3 / 5)
-	s.until("the run has had answers, kills, loads and aborts", func() bool {
-		if s.answered.Load() > 0 && s.kills > 0 && s.metric(loadedTokens) > 0 && s.metric("kvhost_requests_aborted_total") > 0 {
+	s.until("the run has had answers, kills, reloads, loads and aborts", func() bool {
+		if s.answered.Load() > 0 && s.kills > 0 && s.reloads > 1 && s.metric(loadedTokens) > 0 && s.metric("kvhost_requests_aborted_total") > 0 {
 			return true
 		}
 		s.load(3 * time.Second)
@@ -60,13 +65,13 @@ func TestSoak(t *testing.T) {
 	})
 	s.rest()
 	var g, d, m float64
-	// The slack is less than what one leak for each restart would add.
+	// The slack is less than what one leak for each restart or reload would add.
 	s.until(fmt.Sprintf("there are about %v goroutines and %v descriptors again", goroutines, descriptors), func() bool {
 		g, d, m = s.footprint()
 		return g <= goroutines+2 && d <= descriptors+2
 	})
-	t.Logf("%d answers, %d disconnects, %d kills, %.0f tokens loaded; goroutines %v to %v, descriptors %v to %v, resident MiB %.0f to %.0f",
-		s.answered.Load(), s.abandoned.Load(), s.kills, s.metric(loadedTokens), goroutines, g, descriptors, d, memory, m)
+	t.Logf("%d answers, %d disconnects, %d kills, %d reloads, %.0f tokens loaded; goroutines %v to %v, descriptors %v to %v, resident MiB %.0f to %.0f",
+		s.answered.Load(), s.abandoned.Load(), s.kills, s.reloads, s.metric(loadedTokens), goroutines, g, descriptors, d, memory, m)
 	if m > 1.25*memory+16 {
 		t.Error("memory grew")
 	}
@@ -86,11 +91,40 @@ func (s *soak) rest() {
 	s.until("the server is idle", func() bool {
 		s.client.CloseIdleConnections()
 		return s.metric("kvhost_held_blocks")+s.metric("vllm:num_requests_waiting") == 0 &&
-			s.metric("kvhost_connector_restarts_total") >= float64(s.kills) && s.pluginPID() != 0 && s.metric("process_open_fds") < 30
+			s.pluginPID() != 0 && s.metric("process_open_fds") < 30
 	})
 }
 
-// load runs the clients, and kills the plugin every two seconds.
+// configure writes the next configuration: other options each time, and multi every other time.
+func (s *soak) configure(t *testing.T) {
+	connector := fmt.Sprintf("{name: offloading, options: {memory: %dKiB, disk: {path: %s, size: 64MiB}}}", 1024+s.reloads%7, s.disk)
+	if s.reloads%2 == 1 {
+		connector = "{name: multi, options: {connectors: [" + connector + "]}}"
+	}
+	writeFile(t, s.config, "connector: "+connector)
+}
+
+// change replaces the connector, by the signal and by the route in turn.
+func (s *soak) change() {
+	s.reloads++
+	s.configure(s.t)
+	if s.reloads%4 < 2 {
+		s.must(s.cmd.Process.Signal(syscall.SIGHUP))
+	} else {
+		s.expect(http.StatusOK, reloadPath, "{}")
+	}
+	s.awaitLogged("connector_replaced=true", s.reloads)
+}
+
+// kill ends the plugin, and waits until it is back.
+func (s *soak) kill() {
+	if pid := s.pluginPID(); pid != 0 && syscall.Kill(pid, syscall.SIGKILL) == nil {
+		s.kills++
+		s.until("the plugin is back", func() bool { return s.metric("kvhost_connector_restarts_total") >= float64(s.kills) })
+	}
+}
+
+// load runs the clients. Each second it kills the plugin or reloads, in turn.
 func (s *soak) load(duration time.Duration) {
 	var clients sync.WaitGroup
 	ctx, stop := context.WithTimeout(s.t.Context(), duration)
@@ -104,15 +138,17 @@ func (s *soak) load(duration time.Duration) {
 			}
 		})
 	}
-	for pause, killed := time.Second, 0; ; pause = 2 * time.Second {
+	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pause):
+		case <-time.After(time.Second):
 		}
 		s.expect(http.StatusOK, "/health", "")
-		if pid := s.pluginPID(); pid != 0 && pid != killed && syscall.Kill(pid, syscall.SIGKILL) == nil {
-			s.kills, killed = s.kills+1, pid
+		if s.kills > s.reloads {
+			s.change()
+		} else {
+			s.kill()
 		}
 	}
 }

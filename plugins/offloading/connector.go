@@ -205,6 +205,13 @@ func (c *connector) Stats(context.Context) (stats []sdk.Stat, _ error) {
 	return stats, nil
 }
 
+func (c *connector) Health() []sdk.Health {
+	if c.disk == nil {
+		return nil
+	}
+	return []sdk.Health{c.disk.Health()}
+}
+
 func (c *connector) Close() error {
 	c.stopSweeps()
 	_ = c.backlog.wait(context.Background()) // It fails only when its context ends.

@@ -81,6 +81,9 @@ func newMetrics(c config.Config) *metrics {
 		Name: "kvhost_handoffs_total", Help: "Prefills for a remote decoder, by whether their KV was stored in time.",
 	}, []string{"outcome"})
 	m.errors = factory.NewCounterVec(prometheus.CounterOpts{Name: "kvhost_http_errors_total", Help: "Errors sent to clients."}, []string{"code"})
+	// An alert sees no rise in a series that is born with its first count.
+	m.errors.WithLabelValues("queue_full")
+	m.errors.WithLabelValues("bodies_full")
 	m.reloads = factory.NewCounterVec(prometheus.CounterOpts{Name: "kvhost_reloads_total", Help: "Reloads of the configuration."}, []string{"result"})
 	m.reloads.WithLabelValues("success")
 	m.reloads.WithLabelValues("failure")

@@ -23,6 +23,7 @@ import (
 	"github.com/kvhost/kvhost/plugins/internal/evict"
 	"github.com/kvhost/kvhost/plugins/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
 // Source names this tier in results and statistics.
@@ -75,7 +76,7 @@ type Tier struct {
 	usedBytes, unwritten, lastRoom atomic.Int64
 
 	evictions, expirations, readErrors, writeErrors atomic.Int64
-	lastWarning                                     atomic.Int64 // Unix seconds
+	monitor                                         *supervise.Monitor
 }
 
 // surveyHeadStart lets a small directory be known in full before the first call.
@@ -88,6 +89,7 @@ func Open(config Config) *Tier {
 		index: newIndex(config.Eviction, config.Shares), root: config.Path, ttl: config.TTL,
 		probes: make(chan struct{}, maxProbes), turn: make(chan struct{}, 1), notify: config.Notify,
 	}
+	t.monitor = supervise.NewMonitor(config.Logger.Named(Source))
 	t.lastRoom.Store(t.capacity)
 	if !config.ReadOnly {
 		defer t.warnOfSmallVolume() // By then the head start has read what is used.
@@ -210,16 +212,24 @@ func (t *Tier) Reset(ctx context.Context, timeout time.Duration) error {
 	return nil
 }
 
-// failed counts an error, and logs one a minute at most.
+// failed counts an error in reading or in writing.
 func (t *Tier) failed(counter *atomic.Int64, err error) {
 	if errors.Is(err, context.Canceled) {
 		return
 	}
 	counter.Add(1)
-	now, last := time.Now().Unix(), t.lastWarning.Load()
-	if now-last >= 60 && t.lastWarning.CompareAndSwap(last, now) {
-		t.logger.Warn("a disk error is costing hits", "error", err)
+	if counter == &t.readErrors {
+		t.monitor.Record("read", err)
+	} else {
+		t.monitor.Record("write", err)
 	}
+}
+
+// Health shows the errors that calls hide: a failed read is a miss, and most writes come after their call.
+func (t *Tier) Health() sdk.Health {
+	health := t.monitor.Health()
+	health.Source = Source
+	return health
 }
 
 // Stats returns the tier's figures.

@@ -31,6 +31,7 @@ func (t *Tier) Lookup(ctx context.Context, v Visit, chunks []sdk.Chunk) []sdk.Ou
 				t.report(chunks[i].Key)
 				answers <- ok
 			}
+			t.monitor.Record("lookup", nil)
 		}()
 		select {
 		case <-done:
@@ -84,9 +85,10 @@ func (t *Tier) Load(ctx context.Context, chunk sdk.Chunk) sdk.Outcome {
 	switch err := t.read(chunk); {
 	case err == nil:
 		_ = t.label(chunk) // A host that only reads may not be allowed to.
+		t.monitor.Record("read", nil)
 		return sdk.Loaded
 	case errors.Is(err, errOtherLength):
-		return sdk.Failed
+		return sdk.FailChunk(ctx, chunk.Key, err)
 	case !errors.Is(err, fs.ErrNotExist):
 		t.failed(&t.readErrors, err)
 		_ = t.Delete(ctx, []sdk.Key{chunk.Key}) // The next load will try again.

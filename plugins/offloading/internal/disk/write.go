@@ -37,6 +37,7 @@ func (t *Tier) Store(ctx context.Context, v Visit, chunk sdk.Chunk, parts ...[]b
 		err = d.write(ctx, parts)
 	}
 	if err == nil {
+		t.monitor.Record("write", nil)
 		return sdk.Stored
 	}
 	t.index.forget(chunk.Key)
@@ -47,7 +48,7 @@ func (t *Tier) Store(ctx context.Context, v Visit, chunk sdk.Chunk, parts ...[]b
 		return sdk.Stored // A reset took the draft, as it would have taken the file.
 	}
 	t.failed(&t.writeErrors, err)
-	return sdk.Failed
+	return sdk.FailChunk(ctx, chunk.Key, err)
 }
 
 // A draft is a chunk's file before it has its name. It is locked for as long as
