@@ -35,7 +35,7 @@ func (o Options) reloadOnSignal(ctx context.Context, server *api.Server) {
 	for {
 		select {
 		case <-o.ReloadSignals:
-			_, _ = server.Reload(false) // It logs what came of it.
+			_, _ = server.Reload(api.ReloadOptions{}) // It logs what came of it.
 		case <-ctx.Done():
 			return
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -22,12 +23,21 @@ import (
 type mount struct {
 	Dir   string `json:"dir"`
 	Token string `json:"token" secret:"true"`
+	// Socket, if set, is listened on, which only one process can do.
+	Socket string `json:"socket"`
 }
 
 const mountProgram = "kvhost-connector-mount"
 
 func serveMount() {
-	sdk.Serve(sdk.NewPlugin("mount", "keeps chunks in a directory", mount{}, func(_ context.Context, _ sdk.Env, m mount) (sdk.Connector, error) {
+	sdk.Serve(sdk.NewPlugin("mount", "keeps chunks in a directory", mount{}, func(ctx context.Context, _ sdk.Env, m mount) (sdk.Connector, error) {
+		if m.Socket != "" {
+			listener, err := new(net.ListenConfig).Listen(ctx, "unix", "@"+m.Socket)
+			if err != nil {
+				return nil, err
+			}
+			context.AfterFunc(ctx, func() { _ = listener.Close() })
+		}
 		return sdk.KeyByKey(m, 2), m.reach()
 	}))
 }
@@ -258,4 +268,43 @@ func TestADiskThatFailsBehindMemoryIsSeen(t *testing.T) {
 	s.must(os.Remove(dir))
 	s.hits(0, `, "cache_salt": "later"`)
 	s.awaitHealthy(true)
+}
+
+func TestAnotherEngineStartsWithoutAStoreThatIsDown(t *testing.T) {
+	t.Parallel()
+	spec, dir := newMount(t)
+	s := &served{t: t}
+	rows, err := os.Create(filepath.Join(t.TempDir(), "rows"))
+	s.must(err)
+	defer rows.Close()
+	s.must(rows.Truncate(1 << 20))
+	cmd := exec.CommandContext(t.Context(), "kvhost", "bridge", "--config", configFile(t, spec))
+	cmd.ExtraFiles = []*os.File{rows}
+	requests, err := cmd.StdinPipe()
+	s.must(err)
+	reports, err := cmd.StdoutPipe()
+	s.must(errors.Join(err, cmd.Start()))
+	fmt.Fprintln(requests, `{"identity": "test", "revision": "1", "row_bytes": 65536, "segments": [{"fd": 3, "bytes": 1048576}]}`)
+
+	decoder := json.NewDecoder(reports)
+	isUp := func() bool {
+		for {
+			var report struct {
+				Error  string
+				Status *struct{ Up bool }
+			}
+			if s.must(decoder.Decode(&report)); report.Error != "" {
+				t.Fatal(report.Error)
+			} else if report.Status != nil {
+				fmt.Fprintln(requests, `[{"op": "ping"}]`)
+				return report.Status.Up
+			}
+		}
+	}
+	if isUp() {
+		t.Error("it is up without its store")
+	}
+	s.must(os.Mkdir(dir, 0o700))
+	s.until("the connector is up", isUp)
+	s.must(errors.Join(requests.Close(), cmd.Wait()))
 }

@@ -164,3 +164,22 @@ func TestAReloadLetsALoadEnd(t *testing.T) {
 		t.Errorf("got %s", text)
 	}
 }
+
+func TestAReloadCanStopTheOldConnectorFirst(t *testing.T) {
+	t.Parallel()
+	spec, dir := newMount(t)
+	spec = strings.Replace(spec, "token:", fmt.Sprintf("socket: kvhost-test-%d, token:", os.Getpid()), 1)
+	s := &served{t: t}
+	s.must(os.Mkdir(dir, 0o700))
+	file := configFile(t, spec)
+	s = startServe(t, "--config", file)
+	writeFile(t, file, "connector: {id: next, "+spec+"}")
+	if answer := string(s.expect(http.StatusBadRequest, reloadPath, "{}")); !strings.Contains(answer, "already in use") || !s.reload("?stop_first=true") {
+		t.Errorf("got %s", answer)
+	}
+	writeFile(t, file, "connector: {name: nowhere}")
+	s.expect(http.StatusBadRequest, reloadPath+"?stop_first=true", "{}")
+	s.until("the old one is back", func() bool { return s.metric("kvhost_connector_up", `connector="next"`) == 1 })
+	s.hits(0, "")
+	s.awaitStored(3)
+}

@@ -64,6 +64,7 @@ func (m *multi) Traits() sdk.Traits {
 		p, _ := c.keeper.Current()
 		if p == nil {
 			all.Notices = true // It may send some once it has started.
+			all.Shared = true  // A store that can be down is most likely a remote one.
 			continue
 		}
 		traits := p.Traits()

@@ -12,7 +12,7 @@ import (
 
 // supervised is one configuration of the connector, across the restarts of its process.
 type supervised struct {
-	spec    sdk.Spec
+	target  Target
 	logger  hclog.Logger
 	keeper  *supervise.Keeper[*Plugin]
 	monitor *supervise.Monitor
@@ -51,17 +51,27 @@ func (s *Session) Launch(ctx context.Context, target *Target) (*Plugin, error) {
 	return target.StartSized(ctx)
 }
 
-// Replace stops the connector, and keeps another that has been launched in its place.
-// The error is the old one's. Any one goroutine may call it, while the tracker is paused.
-func (s *Session) Replace(target Target, started *Plugin) error {
-	err := s.connector.Load().keeper.Stop()
-	s.keep(target, started, nil)
-	return err
+// Replace stops the connector, and keeps another in its place. If that has not been
+// launched yet it is now, and should it fail, the old one is started again. Any one
+// goroutine may call it, while the tracker is paused.
+func (s *Session) Replace(ctx context.Context, target Target, launched *Plugin) (err error) {
+	old := s.connector.Load()
+	if err := old.keeper.Stop(); err != nil {
+		old.logger.Warn("the connector did not stop cleanly", "error", err)
+	}
+	if launched == nil {
+		if launched, err = s.Launch(ctx, &target); err != nil {
+			s.keep(old.target, nil, errors.New("it was stopped for a reload that failed"))
+			return err
+		}
+	}
+	s.keep(target, launched, nil)
+	return nil
 }
 
 // keep takes over a connector's first start, or the error of that.
 func (s *Session) keep(target Target, first *Plugin, failure error) {
-	c := &supervised{spec: target.Spec, logger: s.options.Logger.Named(target.Spec.ID), earlierRestarts: s.Restarts()}
+	c := &supervised{target: target, logger: s.options.Logger.Named(target.Spec.ID), earlierRestarts: s.Restarts()}
 	c.monitor = supervise.NewMonitor(c.logger)
 	restart := func(ctx context.Context) (*Plugin, error) {
 		plugin, err := s.Launch(ctx, &target)
@@ -91,7 +101,7 @@ func (s *Session) watch(plugin *Plugin) {
 // Spec returns the connector's settings. Any goroutine may call it.
 func (s *Session) Spec() sdk.Spec {
 	if c := s.connector.Load(); c != nil {
-		return c.spec
+		return c.target.Spec
 	}
 	return sdk.Spec{}
 }

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from kvhost_sdk import KeyByKey, Outcome, Plugin, Result, Stat, Traits, option
+from kvhost_sdk import Health, KeyByKey, Outcome, Plugin, Result, Stat, Traits, option
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Directory(KeyByKey):
 
     def __init__(self, env, options):
         super().__init__(parallel=32)
+        if os.environ.get("OUTAGE") == "open":
+            raise ConnectionRefusedError("nobody listens")
         self.latency = options.latency.total_seconds()
         self.folder = options.dir / hashlib.sha256(env.namespace.encode()).hexdigest()
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -91,6 +93,11 @@ class Directory(KeyByKey):
 
     def stats(self, ctx):
         return [Stat("hinted_chunks", self.hinted)]
+
+    def health(self):
+        if os.environ.get("OUTAGE") == "health":
+            return [Health(source="disk", down=True, last_error="it is unplugged", last_error_at=time.time())]
+        return [Health(source="disk")]
 
 
 if __name__ == "__main__":

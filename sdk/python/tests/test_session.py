@@ -101,3 +101,31 @@ def test_chunks_name_the_peer_of_their_call():
 
     assert list(dispatch(lookup, pb.OP_LOOKUP, peer="prefill:5600").outcomes) == [pb.OUTCOME_HIT] * 2
     assert list(dispatch(lookup, pb.OP_LOOKUP).outcomes) == [pb.OUTCOME_MISS] * 2
+
+
+def test_only_a_failed_chunk_has_its_reason():
+    def store(chunks):
+        chunks[0].fail("a first try")
+        return [Outcome.STORED, chunks[1].fail(OSError("bad \udcff sector"))]
+
+    assert list(dispatch(store).reasons) == ["", "bad ? sector"]
+
+
+def test_check_fails_for_a_store_that_is_down(tmp_path):
+    config = tmp_path / "kvhost.json"
+    config.write_text(json.dumps({"connector": {"path": sys.executable, "args": [PROGRAM]}}))
+    env = os.environ | {"OUTAGE": "health"}
+    run = subprocess.run(["kvhost", "check", config], env=env, capture_output=True, text=True, check=False)
+    assert run.returncode == 2
+    assert '/disk": its store is down: it is unplugged' in run.stderr
+
+
+def test_a_server_starts_although_opening_was_refused(tmp_path):
+    config = tmp_path / "kvhost.json"
+    config.write_text(json.dumps({"connector": {"path": sys.executable, "args": [PROGRAM]}}))
+    command = ["kvhost", "serve", "--listen=127.0.0.1:0", "--config", config]
+    with subprocess.Popen(command, env=os.environ | {"OUTAGE": "open"}, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any(line.startswith("Serving") for line in server.stderr)
+        finally:
+            server.terminate()

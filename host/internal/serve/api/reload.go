@@ -30,12 +30,20 @@ type reloads struct {
 	connector config.Connector
 }
 
+// ReloadOptions says how a reload treats the connector.
+type ReloadOptions struct {
+	// Force replaces it although nothing that the host can see has changed.
+	Force bool
+	// StopFirst stops the old one before the new one starts.
+	StopFirst bool
+}
+
 // Reload applies the configuration as it is now, all or nothing, and logs what came of it.
-// The connector is replaced only if its settings or programs have changed, or with force.
-func (s *Server) Reload(force bool) (replaced bool, err error) {
+// The connector is replaced only if its settings or programs have changed.
+func (s *Server) Reload(o ReloadOptions) (replaced bool, err error) {
 	s.reloads.mu.Lock()
 	defer s.reloads.mu.Unlock()
-	replaced, err = s.applyConfig(force)
+	replaced, err = s.applyConfig(o)
 	if err != nil {
 		s.logger.Error("reload failed; the old configuration stays", "error", err)
 		s.metrics.reloads.WithLabelValues("failure").Inc()
@@ -48,7 +56,7 @@ func (s *Server) Reload(force bool) (replaced bool, err error) {
 	return replaced, nil
 }
 
-func (s *Server) applyConfig(force bool) (replaced bool, err error) {
+func (s *Server) applyConfig(o ReloadOptions) (replaced bool, err error) {
 	if s.serving.Err() != nil {
 		return false, enginecore.ErrStopped
 	}
@@ -60,9 +68,9 @@ func (s *Server) applyConfig(force bool) (replaced bool, err error) {
 		return false, err
 	}
 	changed := !sameConnector(s.reloads.connector, next.Connector) || s.core.ConnectorOutdated()
-	replaced = next.Connector.Enabled() && (changed || force)
+	replaced = next.Connector.Enabled() && (changed || o.Force)
 	if replaced {
-		if err := s.core.ReplaceConnector(s.serving, target); err != nil {
+		if err := s.core.ReplaceConnector(s.serving, target, o.StopFirst); err != nil {
 			return false, err
 		}
 	}
@@ -83,17 +91,18 @@ func (s *Server) awaitReload() {
 }
 
 func (s *Server) reload(w http.ResponseWriter, r *http.Request) error {
-	force := false
+	var o ReloadOptions
+	flags := map[string]*bool{"force": &o.Force, "stop_first": &o.StopFirst}
 	for key, values := range r.URL.Query() {
 		var err error
-		if key != "force" {
-			return unsupported(key, "leave it out")
+		if flags[key] == nil {
+			return unsupported(key, "use force or stop_first")
 		}
-		if force, err = strconv.ParseBool(values[0]); err != nil {
+		if *flags[key], err = strconv.ParseBool(values[0]); err != nil {
 			return badParam(key, "must be true or false")
 		}
 	}
-	replaced, err := s.Reload(force)
+	replaced, err := s.Reload(o)
 	switch {
 	case errors.Is(err, enginecore.ErrStopped), errors.Is(err, context.Canceled):
 		return enginecore.ErrStopped

@@ -2,6 +2,7 @@ package enginecore
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/sdk"
@@ -16,16 +17,20 @@ func (c *Core) ConnectorOutdated() bool { return c.session.Outdated() }
 // ReplaceConnector starts another connector of the same role and, only if that opens,
 // stops the old one. Requests run without either from the old one's last job until it has
 // flushed, so the new one finds all that it wrote. Close must wait for it.
-func (c *Core) ReplaceConnector(ctx context.Context, target connector.Target) error {
+//
+// stopFirst is for two that cannot run side by side, such as on one port.
+func (c *Core) ReplaceConnector(ctx context.Context, target connector.Target, stopFirst bool) (err error) {
 	select {
 	case c.resetting <- struct{}{}:
 		defer func() { <-c.resetting }()
 	case <-ctx.Done():
 		return ErrStopped
 	}
-	started, err := c.session.Launch(ctx, &target)
-	if err != nil {
-		return err
+	var launched *connector.Plugin
+	if !stopFirst {
+		if launched, err = c.session.Launch(ctx, &target); err != nil {
+			return fmt.Errorf("the new connector did not start beside the old one: %w", err)
+		}
 	}
 	idle := make(chan struct{})
 	c.post(command{duringStep: true, run: func() {
@@ -35,15 +40,16 @@ func (c *Core) ReplaceConnector(ctx context.Context, target connector.Target) er
 	select {
 	case <-idle: // Every load and job has a deadline, so this comes.
 	case <-c.stopped:
-		_ = started.Close() // It has had no call.
+		if launched != nil {
+			_ = launched.Close() // It has had no call.
+		}
 		return ErrStopped
 	}
-	if err := c.session.Replace(target, started); err != nil {
-		target.Env.Logger.Warn("the old connector did not stop cleanly", "error", err)
-	}
+	err = c.session.Replace(ctx, target, launched)
 	resumed := make(chan struct{})
 	c.session.Do(func() {
-		c.tracker.Replaced(target.Spec.LookupTimeout, target.Spec.JobTimeout)
+		spec := c.session.Spec()
+		c.tracker.Replaced(spec.LookupTimeout, spec.JobTimeout)
 		c.tracker.Resume()
 		c.session.Publish()
 		close(resumed)
@@ -52,5 +58,5 @@ func (c *Core) ReplaceConnector(ctx context.Context, target connector.Target) er
 	case <-resumed:
 	case <-c.stopped:
 	}
-	return nil
+	return err
 }
