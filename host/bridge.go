@@ -10,18 +10,18 @@ import (
 	"github.com/kvhost/kvhost/host/internal/tier"
 )
 
-// Bridge lends the configured connector to the vLLM process that started this one,
-// until its requests end. The protocol is private to integrations/vllm.
+// Bridge lends the configured connector to the engine that started this one,
+// until its requests end. The protocol is private to integrations/client.
 func Bridge(ctx context.Context, o Options, requests io.Reader, reports io.Writer) (err error) {
 	var hello tier.Hello
 	decoder := json.NewDecoder(requests)
 	if err := decoder.Decode(&hello); err != nil {
-		return inputError{fmt.Errorf("reading the description of vLLM's rows: %w", err)}
+		return inputError{fmt.Errorf("reading the description of the engine's rows: %w", err)}
 	}
 	if o.Config, err = hello.Configure(o.Config); err != nil {
 		return inputError{err}
 	}
-	target, err := connector.NewTarget(o.Config, hello.RowBytes, o.Discovery, o.logger())
+	target, err := connector.NewTarget(o.Config, hello.LargestChunk(), o.Discovery, o.logger())
 	if err != nil {
 		return inputError{err}
 	}

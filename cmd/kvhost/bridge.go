@@ -14,18 +14,18 @@ import (
 func bridgeCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:    "bridge",
-		Short:  "Serve the vLLM tier that started this process",
+		Short:  "Serve the engine that started this process",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// Or a report to a vLLM that was killed would end us before the connector has flushed.
+			// Or a report to an engine that was killed would end us before the connector has flushed.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 			options, err := a.hostOptions()
 			if err == nil {
 				err = host.Bridge(cmd.Context(), options, cmd.InOrStdin(), cmd.OutOrStdout())
 			}
 			if err != nil {
-				// So that vLLM's own error says why, if it is still there to read this.
+				// So that the engine's own error says why, if it is still there to read this.
 				_ = json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]string{"error": err.Error()})
 			}
 			return err

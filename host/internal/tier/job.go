@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
@@ -18,12 +19,17 @@ type job struct {
 	accepted []sdk.Outcome
 	storing  bool
 	load     *transfer.Load
+	// followed is set for a store whose keys' evictions are awaited.
+	followed bool
 }
 
 func (t *Tier) newJob(r request) *job {
 	j := &job{id: r.ID, started: time.Now(), chunks: make([]transfer.Chunk, len(r.Rows)), accepted: make([]sdk.Outcome, len(r.Rows))}
 	for i, key := range r.wrapped {
-		j.chunks[i] = transfer.Chunk{Key: key, Position: r.Positions[i], Bytes: t.rows.size, Blocks: []kv.Block{blockOf(r.Rows[i])}}
+		j.chunks[i] = transfer.Chunk{Key: key, Position: r.Positions[i], Bytes: t.chunkBytes(r, i), Blocks: []kv.Block{blockOf(r.Rows[i])}}
+		if len(r.Salts) > 0 {
+			j.chunks[i].Tenant = kv.TenantOf(t.namespace, r.Salts[i])
+		}
 	}
 	return j
 }
@@ -37,9 +43,17 @@ func (t *Tier) store(r request) *job {
 			j.accepted[i] = sdk.Declined // A consumer's stores do nothing, which is no failure.
 		}
 	}
-	if j.storing {
-		t.tracker.Store(r.Chain, slices.Clone(j.chunks))
+	if !j.storing {
+		return j
 	}
+	plugin, _ := t.session.Link().(*connector.Plugin)
+	j.followed = t.evictions != nil && plugin != nil && plugin.Traits().Notices
+	if j.followed {
+		for i, key := range r.wrapped {
+			t.evictions.follow(key, r.Keys[i])
+		}
+	}
+	t.tracker.Store(r.Chain, slices.Clone(j.chunks))
 	return j
 }
 
@@ -62,6 +76,22 @@ func (t *Tier) ended(j *job) bool {
 	}
 	// A load that is given up is Done at once, while copies that it began may still run.
 	return j.load.Done() && !slices.ContainsFunc(j.chunks, func(c transfer.Chunk) bool { return t.rows.pins[c.Blocks[0]] > 0 })
+}
+
+// answerJob describes a job that has ended.
+func (t *Tier) answerJob(j *job) answer {
+	a := answer{ID: j.id, OK: j.outcomes(), Seconds: time.Since(j.started).Seconds(), Followed: j.followed}
+	if t.evictions == nil || !j.storing {
+		return a
+	}
+	for i, chunk := range j.chunks {
+		kept := j.accepted[i] == sdk.Stored
+		if j.followed {
+			kept = t.evictions.settle(chunk.Key, kept)
+		}
+		a.Kept = append(a.Kept, kept)
+	}
+	return a
 }
 
 // outcomes says which chunks were loaded, or accepted.

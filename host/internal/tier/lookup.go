@@ -55,6 +55,8 @@ func (t *Tier) startLookup(r request) {
 			wait = 0
 		}
 		l.deadline = t.tracker.Now().Add(wait)
+	} else if r.Seconds > 0 {
+		l.deadline = t.tracker.Now().Add(time.Duration(r.Seconds * float64(time.Second)))
 	}
 	t.lookups[r.ID] = l
 }

@@ -1,12 +1,14 @@
 package tier
 
 import (
+	"cmp"
+
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/sdk"
 )
 
 // The engine writes a Hello and then each step's list of requests, and reads reports,
-// all as JSON Lines. The other end is integrations/vllm, which ships with this binary.
+// all as JSON Lines. The other end is integrations/client, which ships with this binary.
 
 // Hello describes the engine's rows.
 type Hello struct {
@@ -19,12 +21,20 @@ type Hello struct {
 	// OnHub, if given, takes a snapshot's path for the Hub commit that it holds. It serves where there is no model.revision.
 	OnHub    *Source `json:"on_hub"`
 	RowBytes int     `json:"row_bytes"`
+	// MostChunkBytes is for an engine whose chunks differ in length, and so lie in as many
+	// rows as each needs. Without it, a chunk is one row.
+	MostChunkBytes int `json:"most_chunk_bytes"`
 	// ChunkTokens is how many tokens a position stands for. Without it, and until the
 	// engine has reported its steps, every hit is offered.
 	ChunkTokens sdk.Tokens `json:"chunk_tokens"`
+	// Events asks which keys each store has left with the connector, and which are evicted later.
+	Events bool `json:"events"`
 	// Segments hold the rows, back to back.
 	Segments []Segment `json:"segments"`
 }
+
+// LargestChunk returns the most bytes that one key can stand for.
+func (h Hello) LargestChunk() int { return cmp.Or(h.MostChunkBytes, h.RowBytes) }
 
 // Source holds the fields of a [Hello] that depend on where the weights come from.
 type Source struct {
@@ -50,7 +60,12 @@ type request struct {
 	Keys      [][]byte     `json:"keys"`
 	Positions []sdk.Chunks `json:"positions"`
 	Rows      []int        `json:"rows"`
+	// Lengths are the chunks' bytes, from the start of their Rows. They go with [Hello.MostChunkBytes].
+	Lengths []int `json:"lengths"`
+	// Salts, if given, are the cache salts of a job's chunks, which label them with their tenants.
+	Salts []string `json:"salts"`
 	// A step took Seconds, and computed the tokens [from, to) of each of its Prefills.
+	// A lookup with Seconds is answered by then, with what has come.
 	Prefills [][2]sdk.Tokens `json:"prefills"`
 	Seconds  float64         `json:"seconds"`
 
@@ -64,6 +79,8 @@ type report struct {
 	Lookups []answer `json:"lookups,omitempty"`
 	// Jobs have ended, and will not touch their rows again.
 	Jobs []answer `json:"jobs,omitempty"`
+	// Evicted keys were Kept once, or their store has failed. This precedes what Jobs say.
+	Evicted [][]byte `json:"evicted,omitempty"`
 	// Status says that the tier is ready, and then answers each ping.
 	Status *status `json:"status,omitempty"`
 }
@@ -73,10 +90,16 @@ type answer struct {
 	ID      int64   `json:"id"`
 	OK      []bool  `json:"ok"`
 	Seconds float64 `json:"seconds,omitempty"`
+	// With [Hello.Events], Kept says which of a store's keys the connector has, and Followed
+	// whether their eviction will be reported.
+	Kept     []bool `json:"kept,omitempty"`
+	Followed bool   `json:"followed,omitempty"`
 }
 
 type status struct {
 	Up bool `json:"up"`
+	// Healthy is set while the connector's store works too.
+	Healthy bool `json:"healthy"`
 	// Counts are since this process started.
 	Counts counts `json:"counts"`
 	// Stats are the connector's own, as of the ping before.
@@ -84,6 +107,9 @@ type status struct {
 	// Sources and PrefillRate, in tokens a second, are what has been measured.
 	Sources     []source `json:"sources,omitempty"`
 	PrefillRate float64  `json:"prefill_rate"`
+	// The timeouts are in seconds. An engine that has no deadlines of its own keeps these.
+	LookupTimeout float64 `json:"lookup_timeout"`
+	JobTimeout    float64 `json:"job_timeout"`
 }
 
 type counts struct {

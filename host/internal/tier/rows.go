@@ -18,9 +18,15 @@ func blockOf(row int) kv.Block { return kv.NoBlock + 1 + kv.Block(row) }
 
 func (r *rows) count() int { return len(r.memory) / r.size }
 
-// Block implements [connector.Memory].
+// hold reports whether a chunk that starts at a row lies inside the memory.
+func (r *rows) hold(row, bytes int) bool {
+	return row >= 0 && row < r.count() && bytes <= len(r.memory)-row*r.size
+}
+
+// Block implements [connector.Memory]. The rows that follow come with it, since a
+// chunk may run on into them.
 func (r *rows) Block(_ int, block kv.Block) []byte {
-	return r.memory[int(block-blockOf(0))*r.size:][:r.size]
+	return r.memory[int(block-blockOf(0))*r.size:]
 }
 
 // Pin implements [transfer.Pinner].

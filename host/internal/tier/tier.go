@@ -1,6 +1,6 @@
 // Package tier lends the host's connector to an engine in another process: a
 // connector.Session without a scheduler. The engine keeps its KV in rows of shared
-// memory, and the tier looks up, stores and loads whole rows. `kvhost bridge` runs it.
+// memory, and the tier looks up, stores and loads chunks of them. `kvhost bridge` runs it.
 package tier
 
 import (
@@ -22,12 +22,15 @@ import (
 
 // Tier serves one engine.
 type Tier struct {
-	spec    sdk.Spec
-	keys    kv.RowKeys
-	rows    *rows
-	tracker *transfer.Tracker
-	session *connector.Session
-	reports *json.Encoder
+	spec      sdk.Spec
+	namespace string
+	keys      kv.RowKeys
+	rows      *rows
+	tracker   *transfer.Tracker
+	session   *connector.Session
+	reports   *json.Encoder
+	// mostChunkBytes is 0 where each chunk is one row.
+	mostChunkBytes int
 
 	// weighs is set if a hit is weighed against computing it, at the engine's speed.
 	weighs      bool
@@ -40,6 +43,9 @@ type Tier struct {
 	sources map[sdk.Key]string
 	jobs    []*job
 	pinged  bool
+
+	// evictions is nil unless the engine asked for events.
+	evictions *evictions
 }
 
 // Open maps the rows, for as long as the process lives, and starts the connector. The
@@ -60,6 +66,7 @@ func Open(ctx context.Context, hello Hello, c config.Config, target connector.Ta
 func newTier(hello Hello, c config.Config, target connector.Target, memory []byte, reports io.Writer) *Tier {
 	t := &Tier{
 		spec:        target.Spec,
+		namespace:   c.Cache.Namespace,
 		keys:        kv.NewRowKeys(c.Cache.Namespace, c.Model.Name, c.Model.Revision, hello.RowBytes),
 		rows:        newRows(memory, hello.RowBytes),
 		reports:     json.NewEncoder(reports),
@@ -68,12 +75,19 @@ func newTier(hello Hello, c config.Config, target connector.Target, memory []byt
 		lookups:     map[int64]*lookup{},
 		sources:     map[sdk.Key]string{},
 		pinged:      true,
+
+		mostChunkBytes: hello.MostChunkBytes,
 	}
 	limits := target.TrackerConfig(1)
 	// The engine cannot ask for a row back, so a slow connector may pin only half of them.
 	limits.MaxWaitingStoreBytes = len(memory) / 2
 	t.tracker = transfer.New(limits, t.rows)
-	t.session = connector.New(connector.Options{Tracker: t.tracker, Memory: t.rows, Logger: target.Env.Logger})
+	options := connector.Options{Tracker: t.tracker, Memory: t.rows, Logger: target.Env.Logger}
+	if hello.Events {
+		t.evictions = &evictions{}
+		options.Notice = t.evictions.notice
+	}
+	t.session = connector.New(options)
 	return t
 }
 
@@ -126,9 +140,7 @@ func (t *Tier) receive(ctx context.Context, requests *json.Decoder) error {
 			if err := t.check(r); err != nil {
 				return fmt.Errorf("%s %d: %w", r.Op, r.ID, err)
 			}
-			for _, name := range r.Keys {
-				step[i].wrapped = append(step[i].wrapped, t.keys.Key(string(name)))
-			}
+			step[i].wrapped = t.wrap(r)
 		}
 		received := time.Now()
 		t.session.Do(func() {
@@ -143,13 +155,42 @@ func (t *Tier) receive(ctx context.Context, requests *json.Decoder) error {
 	}
 }
 
+// wrap returns a request's keys as the connector knows them. A key has one length
+// for good, so where lengths differ they are part of it.
+func (t *Tier) wrap(r request) []sdk.Key {
+	keys := make([]sdk.Key, len(r.Keys))
+	for i, name := range r.Keys {
+		if t.mostChunkBytes > 0 {
+			name = fmt.Appendf(nil, "%d %s", r.Lengths[i], name)
+		}
+		keys[i] = t.keys.Key(string(name))
+	}
+	return keys
+}
+
+// chunkBytes returns the length of one of a request's chunks.
+func (t *Tier) chunkBytes(r request, i int) int {
+	if t.mostChunkBytes > 0 {
+		return r.Lengths[i]
+	}
+	return t.rows.size
+}
+
 func (t *Tier) check(r request) error {
-	rows := t.rows.count()
+	isJob := r.Op == "store" || r.Op == "load"
 	switch {
-	case len(r.Positions) != len(r.Keys), (r.Op == "store" || r.Op == "load") && len(r.Rows) != len(r.Keys):
+	case len(r.Positions) != len(r.Keys),
+		len(r.Rows) != len(r.Keys) && (isJob || len(r.Rows) > 0),
+		len(r.Salts) != len(r.Keys) && len(r.Salts) > 0,
+		len(r.Lengths) != len(r.Keys) && t.mostChunkBytes > 0:
 		return errors.New("its lists differ in length")
-	case slices.ContainsFunc(r.Rows, func(row int) bool { return row < 0 || row >= rows }):
-		return fmt.Errorf("it names a row outside the %d that there are", rows)
+	case slices.ContainsFunc(r.Lengths, func(bytes int) bool { return bytes <= 0 || bytes > t.mostChunkBytes }):
+		return fmt.Errorf("it has a length that is not from 1 to %d", t.mostChunkBytes)
+	}
+	for i, row := range r.Rows {
+		if !t.rows.hold(row, t.chunkBytes(r, i)) {
+			return fmt.Errorf("it names a row outside the %d that there are", t.rows.count())
+		}
 	}
 	return nil
 }
@@ -177,15 +218,18 @@ func (t *Tier) report() error {
 	t.jobs = slices.DeleteFunc(t.jobs, func(j *job) bool {
 		ended := t.ended(j)
 		if ended {
-			r.Jobs = append(r.Jobs, answer{j.id, j.outcomes(), time.Since(j.started).Seconds()})
+			r.Jobs = append(r.Jobs, t.answerJob(j))
 		}
 		return ended
 	})
+	if t.evictions != nil {
+		r.Evicted = t.evictions.take()
+	}
 	if t.pinged {
 		t.pinged = false
 		r.Status = t.status()
 	}
-	if len(r.Lookups)+len(r.Jobs) == 0 && r.Status == nil {
+	if len(r.Lookups)+len(r.Jobs)+len(r.Evicted) == 0 && r.Status == nil {
 		return nil
 	}
 	return t.reports.Encode(r)
@@ -199,6 +243,9 @@ func (t *Tier) status() *status {
 	for _, e := range snapshot.Sources {
 		s.Sources = append(s.Sources, source{e.Source, e.Latency.Seconds(), e.BytesPerSecond, e.PaysOff})
 	}
+	s.Healthy = snapshot.Up && len(snapshot.Health) > 0 && !snapshot.Health[0].Down
 	s.PrefillRate = t.speed.PrefillRate()
+	s.LookupTimeout = t.spec.LookupTimeout.Seconds()
+	s.JobTimeout = t.spec.JobTimeout.Seconds()
 	return s
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -173,5 +174,49 @@ func TestASlowLookupIsWaitedForBrieflyAndThenNotAtAll(t *testing.T) {
 	}
 	if tier.startLookup(twoRows); len(tier.answerLookups()) == 0 {
 		t.Error("the next one is waited for too")
+	}
+}
+
+func TestChunksMayDifferInLength(t *testing.T) {
+	tier := unconnected(config.Config{})
+	tier.mostChunkBytes = 2 * rowBytes
+	store := func(row, length int) request {
+		return request{Op: "store", Keys: [][]byte{[]byte("a")}, Positions: []sdk.Chunks{0}, Rows: []int{row}, Lengths: []int{length}}
+	}
+	if tier.wrap(store(0, 100))[0] == tier.wrap(store(0, 101))[0] {
+		t.Error("two lengths share a key")
+	}
+	if err := tier.check(store(6, 2*rowBytes)); err != nil {
+		t.Errorf("a chunk in the last two rows: %v", err)
+	}
+	noLengths := store(0, 1)
+	noLengths.Lengths = nil
+	for _, bad := range []request{store(7, rowBytes+1), store(0, 2*rowBytes+1), store(0, 0), store(-1, 1), noLengths} {
+		if tier.check(bad) == nil {
+			t.Errorf("lengths %v at rows %v were taken", bad.Lengths, bad.Rows)
+		}
+	}
+}
+
+func TestALookupIsAnsweredByItsOwnDeadline(t *testing.T) {
+	tier := unconnected(config.Config{})
+	limited := twoRows
+	limited.Seconds = 0.1
+	tier.startLookup(limited)
+	tier.tracker.Flush()
+	if tier.pass(99 * time.Millisecond); len(tier.answerLookups()) > 0 {
+		t.Fatal("it was not waited for")
+	}
+	if tier.pass(time.Millisecond); len(tier.answerLookups()) == 0 {
+		t.Error("it is waited for beyond its deadline")
+	}
+}
+
+func TestASaltLabelsItsChunk(t *testing.T) {
+	salted := twoRows
+	salted.Salts = []string{"a", ""}
+	j := unconnected(config.Config{Cache: config.Cache{Namespace: "n"}}).store(salted)
+	if j.chunks[0].Tenant != kv.TenantOf("n", "a") || !j.chunks[1].Tenant.IsZero() {
+		t.Errorf("the tenants are %v and %v", j.chunks[0].Tenant, j.chunks[1].Tenant)
 	}
 }
