@@ -78,6 +78,9 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 			l.fail(source, fmt.Errorf("%s: %s", p.key, p.message))
 		}
 	}
+	if len(l.problems) == 0 {
+		l.checkTranslation(config.Connector)
+	}
 	if l.inVLLM && len(l.problems) == 0 {
 		config.Connector, err = config.Connector.AsTier()
 		l.fail(vllmFlag, err)
@@ -98,6 +101,9 @@ type loader struct {
 	// inVLLM says that --kv-transfer-config has kvhost as a tier, whose entry may name a tierFile.
 	inVLLM   bool
 	tierFile string
+	// These are keys of it: a directory that vLLM does not bound, and the connectors that only hand off.
+	unboundedAt     string
+	directTransfers []string
 }
 
 // layer is what one source says, in the shape of a file.

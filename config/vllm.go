@@ -109,10 +109,17 @@ func (t *translator) connector(at string, config map[string]any) map[string]any 
 	}
 	extra := joinKey(at, "kv_connector_extra_config")
 	switch name := strings.ToLower(c.Connector); {
+	case strings.HasPrefix(name, "lmcache"):
+		t.refuse(joinKey(at, "kv_connector"), "%s", behindLMCache(name))
 	case c.ModulePath != "":
 		t.refuse(joinKey(at, "kv_connector_module_path"), "cannot import %q: %s", c.ModulePath, writeAConnector)
 	case name == "offloadingconnector":
-		return t.offloading(extra, c.Extra, vllmRoles[c.Role])
+		if vllmRoles[c.Role] != sdk.Both {
+			t.ignore(joinKey(at, "kv_role"), "as in vLLM, OffloadingConnector both stores and loads unless its access_mode says otherwise")
+		}
+		return t.offloading(extra, c.Extra)
+	case isDirectTransfer(name):
+		t.directTransfers = append(t.directTransfers, fmt.Sprintf("%s %s", joinKey(at, "kv_connector"), c.Connector))
 	case name == "mooncakestoreconnector":
 		return t.mooncake(extra, c.Extra, vllmRoles[c.Role])
 	case name == "multiconnector":
@@ -131,13 +138,21 @@ func (t *translator) connector(at string, config map[string]any) map[string]any 
 const translatedConnectors = "OffloadingConnector, MooncakeStoreConnector or MultiConnector"
 
 func alternativeTo(connector string) string {
-	switch connector {
-	case "nixlconnector", "mooncakeconnector", "p2pncclconnector", "moriioconnector":
-		return "it lacks direct transfer between prefill and decode instances, so let them share a store through MooncakeStoreConnector"
-	case "sharedstorageconnector", "exampleconnector":
+	if connector == "sharedstorageconnector" || connector == "exampleconnector" {
 		return `to keep KV in a directory, use OffloadingConnector with a secondary tier of the type "fs"`
 	}
 	return "use " + translatedConnectors + ", or select an installed connector with --connector"
+}
+
+// behindLMCache says how to keep LMCache, with kvhost as its store.
+func behindLMCache(connector string) string {
+	first := "keep this configuration for vLLM"
+	if !strings.HasPrefix(connector, "lmcachemp") {
+		first = "give vLLM LMCacheMPConnector, since LMCache's in-process engine has no adapter for kvhost"
+	}
+	return "kvhost runs behind LMCache, not in its place: " + first + ", install the kvhost-engines wheel, and run " +
+		`lmcache server --l2-adapter '{"type": "plugin", "module_path": "kvhost_lmcache", "class_name": "KVHostAdapter", ` +
+		`"adapter_params": {"model": {"revision": "1"}, "kv_cache_dtype": "auto"}}'; see docs/engines.md`
 }
 
 // decode fills the struct that into points to, and warns of its ignored keys.

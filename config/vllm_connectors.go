@@ -20,15 +20,25 @@ type offloadingConfig struct {
 	StoreThreshold *int             `json:"store_threshold"`
 	PromptOnly     *bool            `json:"offload_prompt_only"`
 	Tiers          []map[string]any `json:"secondary_tiers"`
+	Mode           string           `json:"access_mode" oneof:"readwrite read write"`
+	// Root is for FSOffloadingSpec.
+	Root sdk.Path `json:"root_dir"`
 
 	TrackerSize     any `json:"max_tracker_size" ignored:"the connector sizes its own tracker"`
-	Events          any `json:"self_describing_kv_events" ignored:"kvhost publishes no KV events"`
+	Events          any `json:"self_describing_kv_events" ignored:"--kv-events-config decides what is published"`
 	CanonicalLayout any `json:"canonical_layout" ignored:"there is one KV layout"`
 	SyncLoadBudget  any `json:"sync_load_budget_bytes" ignored:"every load is asynchronous"`
 	PollInterval    any `json:"tier_poll_interval_s" ignored:"tiers are not polled"`
+	AsyncInit       any `json:"async_init" ignored:"the memory tier takes its pages as it fills"`
+	PinPace         any `json:"async_init_pin_pace" ignored:"the memory tier takes its pages as it fills"`
+	Backpressure    any `json:"backpressure" ignored:"the host drops the stores that a slow tier cannot take"`
+	FSBackend       any `json:"fs_backend" ignored:"files are read and written from host memory"`
+	FSBackendModule any `json:"fs_backend_module_path" ignored:"files are read and written from host memory"`
+	FSIndexSize     any `json:"fs_index_size" ignored:"the connector indexes all its files"`
+	GDSThreads      any `json:"gds_max_io_threads" ignored:"the connector sizes its own workers"`
 }
 
-func (t *translator) offloading(at string, extra map[string]any, role sdk.Role) map[string]any {
+func (t *translator) offloading(at string, extra map[string]any) map[string]any {
 	var c offloadingConfig
 	t.decode(at, extra, &c)
 	options := map[string]any{}
@@ -67,63 +77,86 @@ func (t *translator) offloading(at string, extra map[string]any, role sdk.Role) 
 	if c.StoreThreshold != nil {
 		options["store_threshold"] = *c.StoreThreshold
 	}
-	disk, buckets := t.tiers(at, c)
-	if disk != "" {
-		options["disk"] = map[string]any{"path": string(disk)}
+	role := accessModes[c.Mode].String()
+	if apart := t.tiers(at, c, options); len(apart) > 0 {
+		children := append([]any{map[string]any{"name": "offloading", "options": options}}, apart...)
+		return map[string]any{"name": "multi", "role": role, "options": map[string]any{"connectors": children}}
 	}
-	if len(buckets) > 0 {
-		children := append([]any{map[string]any{"name": "offloading", "options": options}}, buckets...)
-		return map[string]any{"name": "multi", "role": role.String(), "options": map[string]any{"connectors": children}}
-	}
-	return map[string]any{"name": "offloading", "role": role.String(), "options": options}
+	return map[string]any{"name": "offloading", "role": role, "options": options}
 }
 
 type fsTierConfig struct {
 	Type string   `json:"type"`
 	Root sdk.Path `json:"root_dir"`
+	Mode string   `json:"access_mode" oneof:"readwrite read write"`
 
+	Backpressure any `json:"backpressure" ignored:"the host drops the stores that a slow tier cannot take"`
 	ReadThreads  any `json:"n_read_threads" ignored:"the connector sizes its own workers"`
 	WriteThreads any `json:"n_write_threads" ignored:"the connector sizes its own workers"`
-	Events       any `json:"enable_kv_events" ignored:"kvhost publishes no KV events"`
+	Events       any `json:"enable_kv_events" ignored:"--kv-events-config decides what is published"`
 	Locality     any `json:"locality" ignored:"requests cannot choose tiers"`
 }
 
-// tiers returns the directory of the disk tier, if there is one, and a connector for each object store.
-func (t *translator) tiers(at string, c offloadingConfig) (disk sdk.Path, buckets []any) {
+// diskAt returns the option of a disk tier.
+func (t *translator) diskAt(at string, root sdk.Path) map[string]any {
+	if root == "" {
+		t.refuse(at+".root_dir", "is missing; name the directory to keep chunks in")
+	}
+	t.unboundedAt = at + ".root_dir"
+	return map[string]any{"path": string(root)}
+}
+
+// tiers adds the disk tier to offloading's options, and returns the tiers that need a
+// connector of their own.
+func (t *translator) tiers(at string, c offloadingConfig, options map[string]any) (apart []any) {
+	onFiles := strings.EqualFold(c.Spec, "FSOffloadingSpec")
+	if c.Root != "" && !onFiles {
+		t.ignore(at+".root_dir", "as in vLLM, it needs the spec_name FSOffloadingSpec")
+	}
 	switch {
 	case c.SpecModule != "":
 		t.refuse(at+".spec_module_path", "cannot import %q: %s", c.SpecModule, writeAConnector)
-		return "", nil
-	case c.Spec == "" || strings.EqualFold(c.Spec, "CPUOffloadingSpec"):
+		return nil
+	case c.Spec == "" || strings.EqualFold(c.Spec, "CPUOffloadingSpec") || onFiles:
+		if onFiles {
+			delete(options, "memory_chunks")
+			options["memory"] = 0
+			options["disk"] = t.diskAt(at, c.Root)
+		}
 		if len(c.Tiers) > 0 {
 			t.ignore(at+".secondary_tiers", "as in vLLM, tiers need the spec_name TieringOffloadingSpec")
 		}
-		return "", nil
+		return nil
 	case !strings.EqualFold(c.Spec, "TieringOffloadingSpec"):
-		t.refuse(at+".spec_name", "kvhost has no %s; use CPUOffloadingSpec or TieringOffloadingSpec", c.Spec)
-		return "", nil
+		t.refuse(at+".spec_name", "kvhost has no %s; use CPUOffloadingSpec, TieringOffloadingSpec or FSOffloadingSpec", c.Spec)
+		return nil
 	}
+	hasDisk := false
 	for i, tier := range c.Tiers {
 		at := fmt.Sprintf("%s.secondary_tiers[%d]", at, i)
 		kind, _ := tier[spelling(tier, "type")].(string)
 		switch module := tier[spelling(tier, "module_path")]; {
-		case strings.EqualFold(kind, "fs") && disk != "":
+		case strings.EqualFold(kind, "fs") && hasDisk:
 			t.refuse(at, "offloading has one disk tier; for more, use MultiConnector with an OffloadingConnector for each")
 		case strings.EqualFold(kind, "fs"):
 			var fs fsTierConfig
 			t.decode(at, tier, &fs)
-			if disk = fs.Root; disk == "" {
-				t.refuse(at+".root_dir", "is missing; name the directory to keep chunks in")
+			hasDisk = true
+			if role := accessModes[fs.Mode]; role == sdk.Both {
+				options["disk"] = t.diskAt(at, fs.Root)
+			} else {
+				diskAlone := map[string]any{"memory": 0, "disk": t.diskAt(at, fs.Root)}
+				apart = append(apart, map[string]any{"id": "fs", "name": "offloading", "role": role.String(), "options": diskAlone})
 			}
 		case strings.EqualFold(kind, "obj"):
-			buckets = append(buckets, t.objectTier(at, tier))
+			apart = append(apart, t.objectTier(at, tier))
 		case module != nil:
 			t.refuse(at+".module_path", "cannot import the tier %s from %q: %s", kind, fmt.Sprint(module), writeAConnector)
 		default:
 			t.refuse(at+".type", `kvhost has no %q tier; use "fs", "obj", or MooncakeStoreConnector under MultiConnector`, kind)
 		}
 	}
-	return disk, buckets
+	return apart
 }
 
 type mooncakeConfig struct {
@@ -141,6 +174,11 @@ type mooncakeConfig struct {
 	StoreTPSize      any `json:"store_tp_size" ignored:"there is no tensor parallelism"`
 	StoreTPLCM       any `json:"enable_store_tp_lcm" ignored:"there is no tensor parallelism"`
 	PrefillTPSizes   any `json:"prefill_tp_sizes" ignored:"there is no tensor parallelism"`
+	StoreChunkSize   any `json:"store_chunk_size" ignored:"cache.chunk_tokens sizes what is stored"`
+	PrefetchLimit    any `json:"lookup_prefetch_limit" ignored:"every lookup is asynchronous"`
+	PrefetchTTL      any `json:"lookup_prefetch_ttl_s" ignored:"every lookup is asynchronous"`
+	MemPool          any `json:"custom_mem_pool" ignored:"transfers go through the window, in host memory"`
+	ReuseEngine      any `json:"reuse_pd_transfer_engine" ignored:"hand-offs go through the store itself"`
 }
 
 // mooncake leaves the cluster's settings to the connector, which like vLLM's
@@ -183,9 +221,17 @@ func (t *translator) multi(at string, extra map[string]any) map[string]any {
 	if len(c.Connectors) == 0 {
 		t.refuse(at+".connectors", "is missing; list at least one connector")
 	}
-	children := make([]any, len(c.Connectors))
+	var children []any
 	for i, child := range c.Connectors {
-		children[i] = t.connector(fmt.Sprintf("%s.connectors[%d]", at, i), child)
+		if spec := t.connector(fmt.Sprintf("%s.connectors[%d]", at, i), child); spec != nil {
+			children = append(children, spec)
+		}
+	}
+	switch {
+	case len(children) == 0:
+		return nil
+	case len(children) == 1 && len(c.Connectors) > 1: // The others only handed off.
+		return children[0].(map[string]any)
 	}
 	return map[string]any{"name": "multi", "options": map[string]any{"connectors": children}}
 }

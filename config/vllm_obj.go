@@ -23,9 +23,10 @@ type objectTierConfig struct {
 		Backend      any      `json:"backend_params"`
 	} `json:"store_config"`
 
-	Threads  any `json:"io_threads" ignored:"the connector keeps many requests in flight without threads"`
-	Events   any `json:"enable_kv_events" ignored:"the object store reports no events"`
-	Locality any `json:"locality" ignored:"requests cannot choose tiers"`
+	Backpressure any `json:"backpressure" ignored:"the host drops the stores that a slow tier cannot take"`
+	Threads      any `json:"io_threads" ignored:"the connector keeps many requests in flight without threads"`
+	Events       any `json:"enable_kv_events" ignored:"the object store reports no events"`
+	Locality     any `json:"locality" ignored:"requests cannot choose tiers"`
 }
 
 var accessModes = map[string]sdk.Role{"read": sdk.Consumer, "write": sdk.Producer}

@@ -16,10 +16,10 @@ func vllm(connector, extra string) string {
 func TestVLLMOffloading(t *testing.T) {
 	workDir := t.TempDir()
 	t.Chdir(workDir)
-	c := mustLoad(t, Sources{Flags: set("cache.block_tokens=32"), KVTransferConfig: vllm("OffloadingConnector", `
+	c := mustLoad(t, Sources{Flags: set("cache.block_tokens=32", "connector.options.disk.size=1GiB"), KVTransferConfig: vllm("OffloadingConnector", `
 		"cpu_bytes_to_use": 1.5G, "blocks_per_chunk": 3, "eviction_policy": "ARC", "store_threshold": 2, "offload_prompt_only": false,
 		"spec_name": "TieringOffloadingSpec", "secondary_tiers": [{"type": "fs", "root_dir": "2g"}]`)})
-	equal(t, "options", sent(c), `{"disk":{"path":"`+workDir+`/2g"},"eviction":"arc","memory":"1536MiB","store_threshold":2}`)
+	equal(t, "options", sent(c), `{"disk":{"path":"`+workDir+`/2g","size":"1GiB"},"eviction":"arc","memory":"1536MiB","store_threshold":2}`)
 	equal(t, "chunk", c.Cache.ChunkTokens, 96)
 	equal(t, "prompt only", c.Cache.OffloadPromptOnly, false)
 	equal(t, "policy", c.Scheduler.LoadFailurePolicy, Recompute)
@@ -27,6 +27,42 @@ func TestVLLMOffloading(t *testing.T) {
 	c = mustLoad(t, Sources{KVTransferConfig: vllm("OffloadingConnector", `"num_cpu_blocks": 2k`)})
 	equal(t, "options", sent(c), `{"memory_chunks":2000}`)
 	equal(t, "chunk", c.Cache.ChunkTokens, 16)
+}
+
+func TestVLLMAccessModesAndNotRolesLimitOffloading(t *testing.T) {
+	c, warnings, _ := Load(Sources{KVTransferConfig: `{"kv_connector": "OffloadingConnector", "kv_role": "kv_consumer"}`})
+	equal(t, "role", c.Connector.Role, sdk.Both)
+	linesHave(t, warnings, "kv_role is ignored")
+
+	c = mustLoad(t, Sources{KVTransferConfig: vllm("OffloadingConnector", `"access_mode": "read"`)})
+	equal(t, "role", c.Connector.Role, sdk.Consumer)
+
+	c, _, _ = Load(Sources{KVTransferConfig: vllm("OffloadingConnector",
+		`"spec_name": "TieringOffloadingSpec", "secondary_tiers": [{"type": "fs", "root_dir": "/kv", "access_mode": "write"}]`)})
+	equal(t, "options", sent(c), `{"connectors":[{"name":"offloading","options":{}},`+
+		`{"id":"fs","name":"offloading","options":{"disk":{"path":"/kv"},"memory":0},"role":"producer"}]}`)
+}
+
+func TestVLLMFilesAloneAreBoundedWithAWarning(t *testing.T) {
+	files := Sources{KVTransferConfig: vllm("OffloadingConnector", `"spec_name": "FSOffloadingSpec", "root_dir": "/kv"`)}
+	c, warnings, _ := Load(files)
+	equal(t, "options", sent(c), `{"disk":{"path":"/kv"},"memory":0}`)
+	linesHave(t, warnings, "root_dir: vLLM puts no bound on this directory")
+
+	files.Flags = set("connector.options.disk.size=1TiB")
+	_, warnings, _ = Load(files)
+	linesHave(t, warnings)
+}
+
+func TestVLLMHandOffWorksWithTheSettingThatItsRefusalNames(t *testing.T) {
+	split := Sources{KVTransferConfig: vllm("MultiConnector",
+		`"connectors": [`+vllm("NixlConnector", "")+","+vllm("OffloadingConnector", `"cpu_bytes_to_use": 1G`)+"]")}
+	refused(t, split, "add --set connector.options.disk.path=DIRECTORY")
+
+	split.Flags = set("connector.options.disk.path=/shared")
+	c, warnings, _ := Load(split)
+	equal(t, "options", sent(c), `{"disk":{"path":"/shared"},"memory":"1GiB"}`)
+	linesHave(t, warnings, "NixlConnector is left out")
 }
 
 func TestVLLMObjectTier(t *testing.T) {
@@ -95,8 +131,11 @@ func TestVLLMRefusals(t *testing.T) {
 		{"line 1: not valid JSON", `{"kv_connector": }`},
 		{"give a JSON object, or a file", "OffloadingConnector"},
 		{"kv_connector: is missing", `{"kv_role": "kv_both"}`},
-		{"kvhost has no NixlConnector; it lacks direct transfer", vllm("NixlConnector", "")},
-		{"kvhost has no LMCacheConnectorV1; use OffloadingConnector", vllm("LMCacheConnectorV1", "")},
+		{"add --set connector.options.disk.path=DIRECTORY", vllm("NixlConnector", "")},
+		{"kvhost has no FlexKVConnectorV1; use OffloadingConnector", vllm("FlexKVConnectorV1", "")},
+		{"keep this configuration for vLLM", `{"kv_connector": "LMCacheMPConnector", "kv_connector_module_path": "lmcache.integration"}`},
+		{"config.root_dir: is missing", offloading(`"spec_name": "FSOffloadingSpec"`)},
+		{"give vLLM LMCacheMPConnector", vllm("LMCacheConnectorV1", "")},
 		{`did you mean "cpu_bytes_to_use"?`, offloading(`"cpu_bytes_to_us": 1`)},
 		{"cannot be combined", offloading(`"block_size": 16, "blocks_per_chunk": 1`)},
 		{"blocks_per_chunk: 0 is out of range", offloading(`"blocks_per_chunk": 0`)},
@@ -130,7 +169,8 @@ func TestVLLMConfigsSeenInUse(t *testing.T) {
 	if _, err := os.Stat(dir); err != nil {
 		t.Skip("the collected vLLM configurations are not beside this checkout")
 	}
-	threads := []string{"n_read_threads", "n_write_threads"}
+	const unbounded = "vLLM puts no bound"
+	threads := []string{"n_read_threads", "n_write_threads", unbounded}
 	for number, want := range map[string]struct {
 		name, options string
 		chunk         sdk.Tokens
@@ -141,15 +181,15 @@ func TestVLLMConfigsSeenInUse(t *testing.T) {
 		"01": {name: "offloading", chunk: 64, options: `{"memory":"1GB"}`},
 		"02": {name: "offloading", chunk: 256, options: `{"memory":"8GiB"}`},
 		"03": {name: "offloading", chunk: 16, options: `{"disk":{"path":"/mnt/kv_cache"},"eviction":"lru","memory":"10GiB"}`, warnings: threads},
-		"04": {name: "offloading", chunk: 256, options: `{"disk":{"path":"/kv-offload"},"eviction":"arc","memory":"6GiB","store_threshold":1}`},
+		"04": {name: "offloading", chunk: 256, options: `{"disk":{"path":"/kv-offload"},"eviction":"arc","memory":"6GiB","store_threshold":1}`, warnings: []string{unbounded}},
 		"05": {name: "offloading", chunk: 16, options: `{"eviction":"arc","memory":"16GiB"}`},
 		"06": {name: "offloading", chunk: 256, options: `{"disk":{"path":"/mnt/ssd-storage/pllm-cache"},"eviction":"arc","memory":"512MiB"}`, warnings: threads},
-		"07": {name: "offloading", chunk: 256, options: `{"disk":{"path":"/mnt/kv"},"memory":"64GB"}`, warnings: []string{"canonical_layout"}},
+		"07": {name: "offloading", chunk: 256, options: `{"disk":{"path":"/mnt/kv"},"memory":"64GB"}`, warnings: []string{"canonical_layout", unbounded}},
 		"08": {refusal: "cannot import the tier MyCustomTier"},
 		"09": {name: "mooncake", chunk: 256, options: "null"},
-		"10": {refusal: "connectors[0].kv_connector: kvhost has no MooncakeConnector"},
-		"11": {refusal: "connectors[0].kv_connector: kvhost has no NixlConnector"},
-		"12": {refusal: "connectors[0].kv_connector: kvhost has no NixlConnector"},
+		"10": {name: "mooncake", chunk: 256, options: "null", warnings: []string{"kv_role is ignored", "MooncakeConnector is left out"}},
+		"11": {name: "mooncake", chunk: 256, options: "null", warnings: []string{"failure_policy", "load_async", "lookup_async", "NixlConnector is left out"}},
+		"12": {refusal: "add --set connector.options.disk.path=DIRECTORY"},
 		"13": {refusal: "write one with `kvhost new`"},
 		"14": {name: "offloading", chunk: 16, options: `{"memory_chunks":14000}`},
 		"15": {name: "mooncake", chunk: 256, options: "null", role: sdk.Consumer, warnings: []string{"kv_rank", "kv_parallel_size"}},

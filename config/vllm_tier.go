@@ -29,6 +29,7 @@ type tierEntry struct {
 	LogLevel       string  `json:"log_level" oneof:"trace debug info warn warning error off"`
 	Locality       string  `json:"locality" oneof:"LOCAL REMOTE"`
 	AccessMode     string  `json:"access_mode" oneof:"read write readwrite"`
+	Events         bool    `json:"enable_kv_events"`
 	Backpressure   any     `json:"backpressure"`
 	Executable     any     `json:"executable" ignored:"this kvhost is running instead"`
 }

@@ -22,8 +22,9 @@ const maxConfigFileBytes = 1 << 20
 type configFile struct {
 	Master         string     `json:"master_server_address"`
 	MetadataServer string     `json:"metadata_server"`
-	Protocol       string     `json:"protocol" oneof:"tcp rdma"`
+	Protocol       string     `json:"protocol" oneof:"tcp rdma efa"`
 	DeviceName     string     `json:"device_name"`
+	DevicePerGPU   []string   `json:"device_name_per_gpu"`
 	Mode           string     `json:"mode" oneof:"embedded standalone-store"`
 	SegmentSize    binarySize `json:"global_segment_size"`
 	BufferSize     binarySize `json:"local_buffer_size"`
@@ -77,10 +78,18 @@ func parseConfigFile(text []byte) (file configFile, warnings []string, err error
 		return file, nil, err
 	}
 	switch {
+	case file.DeviceName != "" && file.DevicePerGPU != nil:
+		return file, nil, errors.New("set device_name or device_name_per_gpu, not both")
 	case file.Mode == "embedded" && file.SegmentSize == 0:
 		return file, nil, errors.New(`mode "embedded" needs a global_segment_size above 0; to lend no memory, use mode "standalone-store"`)
 	case file.Mode == "standalone-store" && file.SegmentSize != 0:
 		return file, nil, errors.New(`mode "standalone-store" needs "global_segment_size": 0; to lend memory, use mode "embedded"`)
+	}
+	if file.DevicePerGPU != nil {
+		// The window is in host memory, so it is no nearer to one GPU's devices than to another's.
+		devices := strings.Split(strings.ReplaceAll(strings.Join(file.DevicePerGPU, ","), " ", ""), ",")
+		slices.Sort(devices)
+		file.DeviceName = strings.Join(slices.Compact(devices), ",")
 	}
 	if file.EnableOffload {
 		warnings = append(warnings, "enable_offload changes nothing here; turn SSD offloading on in the master and the segment holders")

@@ -28,7 +28,7 @@ type options struct {
 	ConfigFile       sdk.Path  `json:"config_file" doc:"vLLM's Mooncake JSON file, which the other options override (default $MOONCAKE_CONFIG_PATH)"`
 	Master           string    `json:"master_server_address" doc:"host:port of the master, or its etcd:// address (default 127.0.0.1:50051)"`
 	MetadataServer   string    `json:"metadata_server" secret:"true" doc:"P2PHANDSHAKE (the default), or the metadata server's URL"`
-	Protocol         string    `json:"protocol" oneof:"tcp rdma" doc:"how values travel (default tcp; rdma with a config file)"`
+	Protocol         string    `json:"protocol" oneof:"tcp rdma efa" doc:"how values travel (default tcp; rdma with a config file)"`
 	DeviceName       string    `json:"device_name" doc:"RDMA devices, separated by commas (default: found by Mooncake)"`
 	LocalHostname    string    `json:"local_hostname" doc:"this machine's address for peers (default $MOONCAKE_REQUESTER_LOCAL_HOSTNAME, or the one that reaches the master)"`
 	SegmentSize      *sdk.Size `json:"global_segment_size" doc:"memory lent to the store; what it holds is lost when the connector stops (default 0)"`
@@ -92,10 +92,10 @@ func (o options) resolve(m hardware) (s settings, warnings []string, err error) 
 	if s.Protocol == "tcp" && s.DeviceName != "" {
 		warnings = append(warnings, "device_name has no effect with protocol tcp; set protocol to rdma, or remove it")
 	}
-	if s.Protocol == "rdma" && !m.hasRDMA {
+	if s.Protocol != "tcp" && !m.hasRDMA {
 		// Mooncake may fall back by itself, but silently, and with the window registered.
+		warnings = append(warnings, "protocol is "+s.Protocol+", but this machine has no RDMA device, so tcp is used; it reaches only segment holders that use tcp")
 		s.Protocol, s.DeviceName = "tcp", ""
-		warnings = append(warnings, "protocol is rdma, but this machine has no RDMA device, so tcp is used; it reaches only segment holders that use tcp")
 	}
 	if o.Concurrency < 1 || o.Concurrency > maxConcurrency {
 		err = fmt.Errorf("concurrency: must be from 1 to %d, not %d", maxConcurrency, o.Concurrency)

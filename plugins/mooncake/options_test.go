@@ -3,6 +3,8 @@ package mooncake
 import (
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -50,6 +52,10 @@ func TestResolve(t *testing.T) {
 			change: func(s *settings) {
 				s.Master, s.MetadataServer, s.Protocol, s.DeviceName = "etcd://b:2379", "http://a/metadata", "rdma", "mlx5_0"
 			},
+		},
+		{
+			name: "devices by GPU", file: `{"protocol": "efa", "global_segment_size": 0, "local_buffer_size": "16mb", "device_name_per_gpu": ["b", "a, b"]}`,
+			change: func(s *settings) { s.Protocol, s.DeviceName = "efa", "a,b" },
 		},
 		{
 			name: "unknown key", file: `{"protocol": "tcp", "global_segment_size": 0, "local_buffer_size": "16mb", "colour": 1}`,
@@ -124,7 +130,7 @@ func TestVLLMsFiles(t *testing.T) {
 	} {
 		want.MetadataServer = peerToPeer
 		got, warnings, err := readConfigFile(filepath.Join(dir, name))
-		if err != nil || got != want || (len(warnings) > 0) != want.EnableOffload {
+		if err != nil || !reflect.DeepEqual(got, want) || (len(warnings) > 0) != want.EnableOffload {
 			t.Errorf("%s: got %+v, %q, %v\nwant %+v", name, got, warnings, err, want)
 		}
 	}
@@ -135,7 +141,7 @@ func FuzzParseConfigFile(f *testing.F) {
 	f.Add([]byte("{\n"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		file, _, err := parseConfigFile(text)
-		if err == nil && (file.SegmentSize < 0 || file.BufferSize < 0 || file.Protocol != "tcp" && file.Protocol != "rdma") {
+		if err == nil && (file.SegmentSize < 0 || file.BufferSize < 0 || !slices.Contains([]string{"tcp", "rdma", "efa"}, file.Protocol)) {
 			t.Errorf("accepted %+v", file)
 		}
 	})
