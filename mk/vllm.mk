@@ -1,14 +1,14 @@
-VLLM_VERSION := $(shell sed -n 's/^TESTED = "\(.*\)"/\1/p' integrations/vllm/kvhost_vllm/release.py)
+VLLM_VERSION := $(call tested-release,vllm)
 VLLM_TORCH_VERSION := 2.14.1
 VLLM_ENV := $(CACHE)/vllm-$(VLLM_VERSION)
 WHEEL_VENV := $(CACHE)/wheel-tools
 VLLM_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 VLLM_HUB := $(CACHE)/vllm-hub
-LMCACHE_VERSION := 0.5.7.post1
-LMCACHE_PACKAGES := $(CACHE)/lmcache-$(LMCACHE_VERSION)
 
-# vLLM sees the wheel as a user would have it. It runs on one thread, on loopback, and reports to nobody.
-vllm-env = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(CURDIR)/integrations/vllm/tests" \
+test-helpers = $(CURDIR)/integrations/client/tests:$(CURDIR)/integrations/vllm/tests:$(CURDIR)/integrations/lmcache/tests:$(CURDIR)/integrations/sglang/tests
+
+# vLLM sees the wheel as a user would have it, and any ENGINE_PACKAGES. It runs on one thread, on loopback, and reports to nobody.
+vllm-env = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(test-helpers)$(ENGINE_PACKAGES)" \
 	HF_HUB_CACHE="$(VLLM_HUB)" HF_HUB_OFFLINE=1 VLLM_NO_USAGE_STATS=1 VLLM_CACHE_ROOT="$(VLLM_ENV)/cache" \
 	VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 VLLM_CPU_OMP_THREADS_BIND=nobind \
 	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_WORKER_MULTIPROC_METHOD=fork
@@ -16,7 +16,7 @@ vllm-env = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(CURD
 vllm-python = $(vllm-env) HF_ENDPOINT=http://127.0.0.1:17999 VLLM_LOGGING_LEVEL=WARNING MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
 	mk/without-network unshare --mount sh -c 'mount -t tmpfs tmpfs /dev/shm && exec "$$@"' - "$(VLLM_ENV)/bin/python"
 
-.PHONY: wheel vllm-install vllm-released serve-vllm test-vllm bench-vllm bench-vllm-faults bench-vllm-speed
+.PHONY: wheel vllm-environment vllm-install vllm-released serve-vllm test-vllm bench-vllm bench-vllm-faults bench-vllm-speed
 
 $(WHEEL_VENV)/installed:
 	python3 -m venv "$(WHEEL_VENV)"
@@ -25,9 +25,9 @@ $(WHEEL_VENV)/installed:
 
 # The binary is static, so the wheel fits any Linux and any Python.
 wheel: build $(WHEEL_VENV)/installed
-	rm -f dist/kvhost_vllm-*.whl
-	cd integrations/vllm && "$(WHEEL_VENV)/bin/hatchling" build --target wheel --directory "$(CURDIR)/dist"
-	"$(WHEEL_VENV)/bin/wheel" tags --remove --platform-tag "manylinux_2_17_$$(uname -m)" dist/kvhost_vllm-*.whl
+	rm -f dist/kvhost_*.whl
+	cd integrations && "$(WHEEL_VENV)/bin/hatchling" build --target wheel --directory "$(CURDIR)/dist"
+	"$(WHEEL_VENV)/bin/wheel" tags --remove --platform-tag "manylinux_2_17_$$(uname -m)" dist/kvhost_engines-*.whl
 
 $(VLLM_ENV)/installed:
 	integrations/vllm/install-vllm.sh "$(VLLM_ENV)" $(VLLM_VERSION) $(VLLM_TORCH_VERSION)
@@ -38,10 +38,12 @@ $(VLLM_HUB)/installed: | $(VLLM_ENV)/installed
 		config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json
 	touch "$@"
 
-vllm-install: wheel $(VLLM_ENV)/installed $(VLLM_HUB)/installed
+vllm-environment: $(VLLM_ENV)/installed
+
+vllm-install: wheel vllm-environment $(VLLM_HUB)/installed
 	rm -rf dist/.installed
 	"$(WHEEL_VENV)/bin/pip" install --quiet --disable-pip-version-check --no-index --no-build-isolation \
-		--target dist/.installed dist/kvhost_vllm-*.whl integrations/vllm/cpu
+		--target dist/.installed dist/kvhost_engines-*.whl integrations/vllm/cpu
 
 # The released package with the released binary in it, as its wheel has them.
 vllm-released: $(BASELINE_TREE)
@@ -62,15 +64,10 @@ bench: bench-vllm
 
 bench-vllm: bench-vllm-faults bench-vllm-speed
 
-# Its own requirements would bring CUDA, so this names the few that vLLM's do not cover.
-$(LMCACHE_PACKAGES)/installed: | $(VLLM_ENV)/installed
-	"$(VLLM_ENV)/bin/uv" pip install --quiet --python "$(VLLM_ENV)/bin/python" --target "$(LMCACHE_PACKAGES)" --no-deps \
-		lmcache==$(LMCACHE_VERSION) aiofile aiofiles caio nvtx redis sortedcontainers opentelemetry-exporter-prometheus==0.61b0
-	touch "$@"
-
-bench-vllm-faults: vllm-install $(LMCACHE_PACKAGES)/installed
+bench-vllm-faults: ENGINE_PACKAGES = :$(LMCACHE_PACKAGES)
+bench-vllm-faults: vllm-install lmcache-install
 	@command -v bindfs >/dev/null || { echo "This needs bindfs: apt-get install bindfs" >&2; exit 1; }
-	LMCACHE_PACKAGES="$(LMCACHE_PACKAGES)" $(vllm-python) integrations/vllm/tests/bench_faults.py $(ARGS)
+	$(lmcache-env) $(vllm-python) integrations/vllm/tests/bench_faults.py $(ARGS)
 
 bench-vllm-speed: vllm-install
 	$(vllm-python) integrations/vllm/tests/bench.py "$(DISK)"

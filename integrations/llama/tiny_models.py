@@ -21,7 +21,13 @@ BYTES |= dict.fromkeys(["<s>", "</s>"], gguf.TokenType.CONTROL)
 
 class Model:
     def __init__(
-        self, path: Path, architecture: str, seed: int, context: int = 4096, head: int = HEAD, tokens: Vocabulary = BYTES
+        self,
+        path: Path,
+        architecture: str,
+        seed: int,
+        context: int = 4096,
+        head: int = HEAD,
+        tokens: Vocabulary = BYTES,
     ) -> None:
         self.random = np.random.default_rng(seed)
         self.writer = w = gguf.GGUFWriter(path, architecture)

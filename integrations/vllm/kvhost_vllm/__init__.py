@@ -1,8 +1,8 @@
 """Runs any kvhost connector as a secondary tier of vLLM."""
 
-from kvhost_vllm.release import require_known_interface
+from kvhost_vllm.release import RELEASE
 
-require_known_interface()
+RELEASE.require_known_interface()
 
 from kvhost_vllm.tier import KVHostTier
 

@@ -23,8 +23,9 @@ from vllm.model_executor.models import ModelRegistry
 from vllm.platforms import current_platform
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec, MambaSpec
 
-from kvhost_vllm import release, settings, weights
-from kvhost_vllm.child import Message
+from kvhost_client.child import Message
+from kvhost_vllm import settings, weights
+from kvhost_vllm.release import RELEASE
 from kvhost_vllm.weights import Weights
 
 _T = TypeVar("_T")
@@ -83,7 +84,7 @@ def _of_caller(name: str, cls: type[_T]) -> _T:
         if isinstance(value, cls):
             return value
         frame = frame.f_back
-    raise release.unknown_interface(f"no caller of the tier holds a {name}")
+    raise RELEASE.unknown_interface(f"no caller of the tier holds a {name}")
 
 
 def _description(config: VllmConfig, spec: Any, row_bytes: int) -> Message:
@@ -93,7 +94,7 @@ def _description(config: VllmConfig, spec: Any, row_bytes: int) -> Message:
     for name in _PLACEMENT:
         del layout["parallel"][name]
     return {
-        "vllm": release.installed(),
+        "vllm": RELEASE.installed(),
         "cache": config.cache_config.compile_factors(),
         "attention": config.attention_config.compile_factors(),
         "variables": {k: v for k, v in envs.compile_factors().items() if not _PLACEMENT_VARIABLE.search(f"_{k}_")},
@@ -108,7 +109,7 @@ def _description(config: VllmConfig, spec: Any, row_bytes: int) -> Message:
 def _left_out(config: VllmConfig, cache: KVCacheConfig, description: Message) -> Message:
     changed = settings.changed(config, covered={*description["uncompiled"], *description["variables"]})
     if changed:
-        release.logger.info("kvhost shares chunks only with engines that also agree on %s", ", ".join(sorted(changed)))
+        RELEASE.logger.info("kvhost shares chunks only with engines that also agree on %s", ", ".join(sorted(changed)))
     specs = {layer: spec for group in cache.kv_cache_groups for layer, spec in group.kv_cache_specs.items()}
     if not changed and all(_is_implied(config, spec) for spec in set(specs.values())):
         return {}
@@ -122,7 +123,7 @@ def _left_out(config: VllmConfig, cache: KVCacheConfig, description: Message) ->
 
 def _is_implied(config: VllmConfig, spec: KVCacheSpec) -> bool:
     """Return whether every engine with this description, and no other setting, lays a page out like this."""
-    if release.installed().partition("+")[0] != _RELEASE_WITH_IMPLIED_SPECS:
+    if RELEASE.installed().partition("+")[0] != _RELEASE_WITH_IMPLIED_SPECS:
         return False
     if type(spec).__module__ != KVCacheSpec.__module__:
         return False  # It is a plugin's.
@@ -141,4 +142,4 @@ def _setting(config: VllmConfig, path: str) -> Any:
     try:
         return functools.reduce(lambda part, name: part and getattr(part, name), path.split("."), config)
     except AttributeError as error:
-        raise release.unknown_interface(f"its configuration has no {path}") from error
+        raise RELEASE.unknown_interface(f"its configuration has no {path}") from error

@@ -4,8 +4,8 @@ import ctypes
 import os
 from pathlib import Path
 
-from kvhost_vllm import release
-from kvhost_vllm.child import Message
+from kvhost_client.child import Message
+from kvhost_vllm.release import RELEASE
 
 
 def open_segments(view: memoryview) -> list[Message]:
@@ -22,5 +22,5 @@ def open_segments(view: memoryview) -> list[Message]:
             found.append((name[0], int(offset, 16) + start - low, min(high, end) - start))
             start = high
     if start < end:
-        raise release.unknown_interface("its CPU tier is not in files that another process can map")
+        raise RELEASE.unknown_interface("its CPU tier is not in files that another process can map")
     return [{"fd": os.open(path, os.O_RDWR), "offset": offset, "bytes": size} for path, offset, size in found]

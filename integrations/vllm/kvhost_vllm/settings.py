@@ -16,7 +16,7 @@ from vllm import envs
 from vllm.config import AttentionConfig, CacheConfig, ModelConfig, VllmConfig
 from vllm.config.utils import get_field, normalize_value
 
-from kvhost_vllm.release import logger
+from kvhost_vllm.release import RELEASE
 
 NEUTRAL = {
     section: set(" ".join(names_by_reason.values()).split())
@@ -66,5 +66,7 @@ def _plain(path: str, value: object) -> Any:
     try:
         return normalize_value(value)
     except TypeError:
-        logger.warning("kvhost cannot compare %s between engines, so only this process will hit its chunks", path)
+        RELEASE.logger.warning(
+            "kvhost cannot compare %s between engines, so only this process will hit its chunks", path
+        )
         return uuid.uuid4().hex

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from vllm.v1.kv_offload.base import ReqContext
 
-from kvhost_vllm.child import Message
+from kvhost_client.child import Message
 
 # These show a step's fixed cost. Following a request for longer would cost time in every step.
 _DECODED_TOKENS = 2

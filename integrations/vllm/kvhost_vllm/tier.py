@@ -1,22 +1,22 @@
 """The tier that vLLM calls. It keeps track of what was asked; kvhost does the work."""
 
 import itertools
-import json
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from vllm.v1.kv_offload.base import Locality, LookupResult, Medium, ReqContext
 from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, TransferJob
 
+from kvhost_client.child import Message
+from kvhost_client.keeper import Keeper
+from kvhost_client.settings import Settings
 from kvhost_vllm import engine, metrics, rows
-from kvhost_vllm.child import Child, Message
-from kvhost_vllm.keeper import Keeper
+from kvhost_vllm.events import Events
+from kvhost_vllm.release import RELEASE
 from kvhost_vllm.steps import StepTimer
 
-_BUNDLED = str(Path(__file__).with_name("kvhost"))
 _HIT, _MISS, _RETRY = LookupResult.HIT, LookupResult.MISS, LookupResult.RETRY
 
 
@@ -38,29 +38,23 @@ class KVHostTier(SecondaryTierManager):
         primary_kv_view: memoryview,
         tier_type: str,
         *,
-        config: str | None = None,
-        model: Message | None = None,
-        cache: Message | None = None,
-        connector: Message | None = None,
-        scheduler: Message | None = None,
-        executable: str = _BUNDLED,
         locality: str | None = None,
-        log_level: str = "warn",
-        silence_timeout: float = 5.0,
-        **common: Any,
+        enable_kv_events: bool = False,
+        **entry: Any,
     ) -> None:
-        super().__init__(offloading_spec, primary_kv_view, tier_type, **common)
+        settings = Settings(**{name: entry.pop(name) for name in Settings.names() if name in entry})
+        super().__init__(offloading_spec, primary_kv_view, tier_type, **entry)
         self.locality = Locality(locality) if locality is not None else None
-        if not isinstance(silence_timeout, int | float) or silence_timeout <= 0:
-            raise ValueError(f"silence_timeout: {silence_timeout!r} is not a positive number of seconds")
-        command = [executable, "bridge", f"--log-level={log_level}", *([f"--config={config}"] if config else [])]
-        command += _settings(model=model, cache=cache, connector=connector, scheduler=scheduler)
         self._chunk_tokens: int = max(offloading_spec.tokens_per_block) * offloading_spec.blocks_per_chunk
         hello = engine.describe(offloading_spec, self.block_size_bytes) | {"chunk_tokens": self._chunk_tokens}
+        hello["events"] = bool(enable_kv_events and offloading_spec.kv_events_config.enable_kv_cache_events)
+        if enable_kv_events and not hello["events"]:
+            RELEASE.logger.warning("enable_kv_events has no effect until --kv-events-config turns vLLM's events on")
         hello["segments"] = segments = rows.open_segments(primary_kv_view)
         self._fds = [segment["fd"] for segment in segments]
+        self._metrics = metrics.Collected()
         try:
-            self._keeper = Keeper(lambda: Child(command, self._fds, hello, silence_timeout))
+            self._keeper = Keeper(settings, hello, self._metrics, RELEASE.logger)
         except BaseException:
             self._close_rows()
             raise
@@ -70,8 +64,8 @@ class KVHostTier(SecondaryTierManager):
         self._lookups: dict[int, tuple[_Request, list[bytes]]] = {}
         self._jobs: dict[int, TransferJob] = {}
         self._results: list[JobResult] = []
-        self._metrics = metrics.Metrics()
         self._steps = StepTimer()
+        self._events = Events(self.locality)
 
     def lookup(self, key: bytes, req_context: ReqContext) -> LookupResult:
         request = self._request(req_context)
@@ -95,7 +89,7 @@ class KVHostTier(SecondaryTierManager):
         self._steps.finish(req_context.req_id)
         for lookup_id in [lookup_id for lookup_id, (asker, _) in self._lookups.items() if asker is request]:
             del self._lookups[lookup_id]
-            self._send({"op": "withdraw", "id": lookup_id})
+            self._keeper.send({"op": "withdraw", "id": lookup_id})
 
     def submit_store(self, job_metadata: TransferJob) -> None:
         self._submit("store", job_metadata)
@@ -107,6 +101,9 @@ class KVHostTier(SecondaryTierManager):
         self._poll()
         results, self._results = self._results, []
         return results
+
+    def take_events(self) -> list[Any]:
+        return self._events.take()
 
     def drain_jobs(self) -> None:
         while self._jobs and self._keeper.child is not None:
@@ -129,7 +126,7 @@ class KVHostTier(SecondaryTierManager):
         for req_id in context.preempted_req_ids:
             self._steps.forget(req_id)
         if step := self._steps.measure():
-            self._send(step)
+            self._keeper.send(step)
         for req_id in context.new_req_ids:
             if request := self._requests.get(req_id):
                 self._steps.follow(request.context)
@@ -145,49 +142,37 @@ class KVHostTier(SecondaryTierManager):
         keys.sort(key=lambda key: request.context.get_offload_key_position(key) or 0)
         lookup_id, chain, request.hinted = next(self._ids), 0 if request.hinted else request.chain, True
         self._lookups[lookup_id] = request, keys
-        if not self._send({"op": "lookup", "id": lookup_id, "chain": chain} | self._name(keys, request.context)):
+        if not self._keeper.send({"op": "lookup", "id": lookup_id, "chain": chain} | self._name(keys, request.context)):
             self._answer(lookup_id, [])
 
     def _submit(self, op: str, job: TransferJob) -> None:
         self._jobs[job.job_id] = job
         chain = self._request(job.req_context).chain
         message = {"op": op, "id": job.job_id, "chain": chain, "rows": job.chunk_ids.tolist()}
-        if not self._send(message | self._name(job.keys, job.req_context)):
+        if not self._keeper.send(message | self._name(job.keys, job.req_context)):
             self._finish(job.job_id, [])
 
     def _name(self, keys: Collection[bytes], context: ReqContext) -> Message:
         ends = [context.get_offload_key_position(key) or 1 for key in keys]
         return {"keys": list(keys), "positions": [(end - 1) // self._chunk_tokens for end in ends]}
 
-    def _send(self, message: Message) -> bool:
-        child = self._keeper.child
-        if child is None or not child.ready:
-            return False
-        child.queue(message)
-        return True
-
     def _poll(self) -> None:
-        child = self._keeper.child
-        if child is None:
-            self._keeper.adopt()
-            return
-        for report in child.receive():
+        for report in self._keeper.receive():
             for lookup in report.get("lookups", ()):
                 self._answer(lookup["id"], lookup["ok"])
+            self._events.evicted(report.get("evicted", ()))
             for job in report.get("jobs", ()):
+                self._events.stored(self._jobs[job["id"]], job)
                 self._finish(job["id"], job["ok"], job.get("seconds"))
-            if "status" in report:
-                self._metrics.observe(report["status"])
-        if child.ready:
+        if self._keeper.ready:
             return
         for lookup_id in list(self._lookups):
             self._answer(lookup_id, [])
         # vLLM reuses a job's rows once it has the result, so that waits until no process can write there.
-        if child.gone():
+        if self._keeper.replace_if_gone():
+            self._events.restarted()
             for job_id in list(self._jobs):
                 self._finish(job_id, [])
-            self._metrics.restarted()
-            self._keeper.replace()
 
     def _answer(self, lookup_id: int, hits: list[bool]) -> None:
         if lookup_id in self._lookups:
@@ -218,15 +203,3 @@ class KVHostTier(SecondaryTierManager):
     def _close_rows(self) -> None:
         while self._fds:
             os.close(self._fds.pop())
-
-
-def _settings(**sections: Message | None) -> list[str]:
-    """Spell the sections of kvhost's configuration as its flags."""
-    flags = []
-    for section, values in sections.items():
-        if not isinstance(values, dict | None):
-            raise TypeError(f"{section}: {values!r} is not a JSON object, as in kvhost's configuration")
-        for key, value in (values or {}).items():
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            flags.append(f"--set={section}.{key}={text}")
-    return flags

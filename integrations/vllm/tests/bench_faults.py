@@ -6,8 +6,6 @@ All run with their default timeouts.
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,15 +15,12 @@ from pathlib import Path
 from urllib.error import HTTPError
 
 import disk_faults
-import psutil
-from server import Answer, Server, prompt, wait_until
+from faults import wait_until
+from lmcache_server import LMCache
+from server import Answer, Server, prompt
 
 CHUNKS = 2
 CLIENT_TIMEOUT_SECONDS = 30
-LMCACHE_PORT = 17000
-LMCACHE_ARGUMENTS = f"""
-    --host 127.0.0.1 --port {LMCACHE_PORT} --http-port {LMCACHE_PORT + 1} --supported-transfer-mode auto
-    --l1-size-gb 0.25 --no-l1-use-lazy --eviction-policy LRU --l2-store-policy skip_l1"""
 
 
 def with_fs(directory: Path, kv: Path) -> Server:
@@ -39,29 +34,8 @@ def with_kvhost(directory: Path, kv: Path) -> Server:
 
 @contextmanager
 def with_lmcache(directory: Path, kv: Path) -> Iterator[Server]:
-    """LMCache has a server of its own. With skip_l1, its hits come from the disk as the others' do."""
-    environ = {"PYTHONPATH": os.environ["LMCACHE_PACKAGES"], "LMCACHE_TRACK_USAGE": "false", "DO_NOT_TRACK": "1"}
-    command = [sys.executable, "-m", "lmcache.cli.main", "server", *LMCACHE_ARGUMENTS.split()]
-    command += ["--l2-adapter", json.dumps({"type": "fs", "base_path": str(kv)})]
-    transfer = {
-        "kv_connector": "LMCacheMPConnector",
-        "kv_connector_module_path": "lmcache_connector",
-        "kv_role": "kv_both",
-        "kv_load_failure_policy": "recompute",
-        "kv_connector_extra_config": {"lmcache.mp.host": "tcp://127.0.0.1", "lmcache.mp.port": LMCACHE_PORT},
-    }
-    arguments = ["--kv-transfer-config", json.dumps(transfer)]
-    log = directory / "lmcache.log"
-    with log.open("w") as output:
-        lmcache = subprocess.Popen(command, env=os.environ | environ, stdout=output, stderr=output)
-    try:
-        wait_until(lambda: lmcache.poll() is not None or psutil.Process(lmcache.pid).net_connections(), "LMCache")
-        assert lmcache.poll() is None, log.read_text()
-        with Server(directory, None, arguments, environ=environ, package=Path(environ["PYTHONPATH"])) as server:
-            yield server
-    finally:
-        lmcache.kill()
-        lmcache.wait()
+    with LMCache(directory, {"type": "fs", "base_path": str(kv)}) as lmcache, lmcache.vllm() as server:
+        yield server
 
 
 Start = Callable[[Path, Path], AbstractContextManager[Server]]

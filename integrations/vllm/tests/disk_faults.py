@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from server import wait_until
+from faults import wait_until
 
 _MIB = 1 << 20
 

@@ -193,7 +193,7 @@ class Engine:
         for name, series in data["data"].items():
             if name.startswith("vllm:kvhost_") and () in series:
                 name = name.removeprefix("vllm:kvhost_")
-                self.counters[name] = series[()] + (0 if name == "up" else self.counters[name])
+                self.counters[name] = series[()] + (0 if name in ("up", "healthy") else self.counters[name])
 
     def _work(self, plan: Any) -> Any:
         meta = plan.kv_connector_metadata

@@ -16,9 +16,8 @@ import multiprocessing
 import os
 import random
 import sys
-import time
 import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +25,7 @@ from typing import Any, Self
 import huggingface_hub.constants
 import psutil
 import yaml
+from faults import PATIENCE_SECONDS, wait_until
 from prometheus_client.parser import text_string_to_metric_families
 
 Json = dict[str, Any]
@@ -33,12 +33,11 @@ Json = dict[str, Any]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ARGUMENTS = Path(__file__).parents[1] / "cpu/serve.yaml"
 CHUNK_TOKENS = 256
-PATIENCE_SECONDS = 240
 
 # Nothing else listens in the tests' network namespace.
 _PORTS = itertools.count(18000)
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(
     [
         "vllm.entrypoints.cli.main",
         "vllm.entrypoints.cli.serve",
@@ -49,6 +48,8 @@ _PROCESSES.set_forkserver_preload(
         "transformers.models.llama.modeling_llama",
         "vllm.v1.worker.cpu.standalone_model_runner",
         "kvhost_vllm_cpu.worker",
+        # Where it is installed, its server is forked from here too.
+        "lmcache.v1.multiprocess.http_server",
     ]
 )
 
@@ -64,13 +65,6 @@ class Answer:
 def prompt(seed: int, chunks: int = 1) -> list[int]:
     """Return tokens that share no prefix with another seed's. One past the last chunk lets every chunk hit."""
     return random.Random(seed).choices(range(1000, 20000), k=chunks * CHUNK_TOKENS + 1)
-
-
-def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, f"still waiting for {what}"
-        time.sleep(0.05)
 
 
 @dataclass
@@ -91,7 +85,7 @@ class Server:
         self.port = next(_PORTS)
         self.log = self.directory / f"vllm-{self.port}.log"
         self.log.touch()
-        process = _PROCESSES.Process(target=_serve, args=(self,))
+        process = PROCESSES.Process(target=_serve, args=(self,))
         process.start()  # This pickles self, which must not hold the process yet.
         self._process = process
         try:
@@ -107,7 +101,7 @@ class Server:
         self._process.terminate()
         self._process.join(PATIENCE_SECONDS)
         self._process.kill()
-        self.survivors = [process for process in below if _runs(process)]
+        self.survivors = [process for process in below if runs(process)]
         for process in self.survivors:
             process.kill()
         if failure:
@@ -156,7 +150,7 @@ class Server:
 
     def kvhost(self) -> psutil.Process:
         """Return the engine's kvhost. The connector is its child."""
-        (bridge,) = [process for process in self.processes() if _runs(process) and "bridge" in process.cmdline()]
+        (bridge,) = [process for process in self.processes() if runs(process) and "bridge" in process.cmdline()]
         return bridge
 
     def cpu_tier(self) -> set[Path]:
@@ -181,7 +175,7 @@ class Server:
             return str(reply.read().decode())
 
 
-def _runs(process: psutil.Process) -> bool:
+def runs(process: psutil.Process) -> bool:
     try:
         return bool(process.status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:

@@ -14,10 +14,11 @@ from typing import Any
 import psutil
 import pytest
 import workloads
+from faults import freeze, store_down
 from harness import PATIENCE_SECONDS, Engine, Json, disk, kvhost
 from vllm.v1.kv_offload.base import LookupResult, ReqContext
 
-from kvhost_vllm import child
+from kvhost_client import child
 
 DOCUMENTS = workloads.documents()
 
@@ -66,6 +67,16 @@ def test_process_fails(model: Path, warm: Json, victim: str, how: int, during: s
         assert engine.outcome.wrong_blocks == 0
 
 
+def test_a_store_that_is_down_at_the_start_costs_only_hits(model: Path, tmp_path: Path) -> None:
+    with Engine(model, [kvhost(store_down(tmp_path / "up")["connector"])]) as engine:
+        outcome = engine.run(DOCUMENTS[:4])
+        assert (outcome.finished, outcome.hit_tokens, engine.counters["up"]) == (4, 0, 0)
+        (tmp_path / "up").touch()
+        engine.step_until(lambda: engine.counters["up"])
+        engine.run_in_lockstep(DOCUMENTS[4:8])
+        engine.step_until(lambda: engine.counters["stored_bytes"])
+
+
 def test_corrupting_plugin(model: Path, warm: Json) -> None:
     inner = {"name": "offloading", "options": {"memory": 0} | warm["options"]}
     faulty = {"name": "faulty", "options": {"connector": inner, "seed": 1, "corrupt_load": 0.3, "fail_load": 0.1}}
@@ -91,7 +102,7 @@ def test_reset_drains_a_frozen_kvhost(model: Path, warm: Json) -> None:
         submit, submitted = engine.tier.submit_load, []
 
         def freeze_and_submit(job: Any) -> None:
-            bridge.suspend()
+            freeze(bridge)
             submit(job)
             submitted.append(job.job_id)
 
@@ -109,7 +120,7 @@ def test_lookups_miss_while_kvhost_is_stopping(model: Path, tmp_path: Path) -> N
     with Engine(model, [kvhost(disk(tmp_path) | patient)]) as engine:
         (bridge,), context = bridges(), ReqContext("waiting")
         (plugin,) = bridge.children()
-        plugin.suspend()
+        freeze(plugin)
         engine.tier.lookup(b"key", context)
         engine.step()
         bridge.terminate()

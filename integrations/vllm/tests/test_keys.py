@@ -5,6 +5,7 @@ import os
 import runpy
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -166,7 +167,11 @@ def test_a_recurrent_models_released_cache_still_hits(
     qwen3_next: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     """The real server, which tries the whole released package, has no recurrent layers."""
-    released = runpy.run_path(str(RELEASED / "kvhost_vllm/engine.py"))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "kvhost_vllm.release", SimpleNamespace(**runpy.run_path(str(RELEASED / "kvhost_vllm/release.py")))
+        )
+        released = runpy.run_path(str(RELEASED / "kvhost_vllm/engine.py"))
 
     def as_released(spec: Any, row_bytes: int) -> Json:
         return {"identity": released["identity"](released["calling_config"](), spec, row_bytes), "row_bytes": row_bytes}

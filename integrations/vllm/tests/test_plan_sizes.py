@@ -10,14 +10,14 @@ from vllm.config import ModelConfig, ParallelConfig
 from vllm.utils.torch_utils import kv_cache_dtype_str_to_dtype, resolve_kv_cache_dtype_string
 from vllm.v1.kv_cache_interface import DS_MLA_STATE_CONTENT_BYTES, AttentionSpec
 
-import kvhost_vllm
+from kvhost_client.settings import BUNDLED
 
 FP8_KV = {"quant_method": "modelopt", "kv_cache_scheme": {"dynamic": False, "num_bits": 8, "type": "float"}}
 HEADS = {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 64, "hidden_size": 512}
 
 
 def planned_bytes(model: Path, *flags: str) -> int:
-    program = Path(kvhost_vllm.__file__).with_name("kvhost")
+    program = BUNDLED
     command = [str(program), "plan", "-", "--json", "--sizes", "1M", "--model", str(model), *flags]
     trace = '{"timestamp": 0, "input_length": 100, "output_length": 1, "hash_ids": [1]}'
     report = json.loads(subprocess.run(command, input=trace, text=True, stdout=subprocess.PIPE, check=True).stdout)

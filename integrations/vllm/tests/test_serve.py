@@ -13,10 +13,11 @@ import disk_faults
 import hub
 import pytest
 import yaml
+from faults import wait_until
 from harness import RELEASED, disk, kvhost
-from server import CHUNK_TOKENS, MODEL, Server, prompt, wait_until
+from server import CHUNK_TOKENS, MODEL, Server, prompt
 
-import kvhost_vllm
+from kvhost_client.settings import BUNDLED
 
 ROOT = Path(__file__).parents[3]
 PROMPT = prompt(0, chunks=2)
@@ -53,7 +54,7 @@ def test_the_manuals_command_across_a_restart_and_a_replica(tmp_path: Path) -> N
 def test_check_accepts_the_manuals_configuration(tmp_path: Path) -> None:
     arguments = manuals_arguments()
     value = arguments[arguments.index("--kv-transfer-config") + 1]
-    command = [str(Path(kvhost_vllm.__file__).with_name("kvhost")), "check", "--kv-transfer-config", value]
+    command = [str(BUNDLED), "check", "--kv-transfer-config", value]
     printed = subprocess.check_output(command, env={"XDG_CACHE_HOME": str(tmp_path)})
     options = yaml.safe_load(printed)["connector"]["options"]
     assert options["disk"]["path"] == str(tmp_path / "kvhost/kv")

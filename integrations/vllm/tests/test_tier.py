@@ -48,11 +48,11 @@ def test_rows_that_cannot_be_shared_are_refused() -> None:
 def test_unknown_interface_is_refused(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.delattr(base, "TransferJob")
     with pytest.raises(RuntimeError, match=f"has no .*TransferJob. Install vllm=={release.TESTED}"):
-        release.require_known_interface()
+        release.RELEASE.require_known_interface()
 
 
 def test_the_tested_release_is_installed() -> None:
-    assert release.installed() == release.TESTED
+    assert release.RELEASE.installed() == release.TESTED
     assert f"vllm=={release.TESTED}" in MANUAL.read_text()
 
 

@@ -15,7 +15,7 @@ _PING_SECONDS = 0.5
 # Until its first word, which says how long its connector may take.
 _EXEC_SECONDS = 60.0
 
-# It comes with vLLM, and takes a fraction of json's time from a step.
+# It comes with each engine, and takes a fraction of json's time from a step.
 _encode, _decode_lines = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode_lines
 
 
@@ -83,13 +83,15 @@ class Child:
     def gone(self) -> bool:
         return self.failure is not None and self._process.poll() is not None
 
-    def wait(self) -> None:
-        """Send what is queued, and pause until there may be news."""
+    def wait(self, wake: socket.socket | None = None, milliseconds: int = 20) -> None:
+        """Send what is queued, and pause briefly: until there may be news, or `wake` can be read."""
+        news = select.poll()
+        if wake is not None:
+            news.register(wake, select.POLLIN)
         if self.failure is None:
             self.flush()
-            self._readable.poll(1 if self._outbox else 20)
-        else:
-            self._process.wait()
+            news.register(self._reports, select.POLLIN)
+        news.poll(1 if self._outbox or self.failure else milliseconds)
 
     def close(self) -> None:
         """Let the connector flush, and end the process."""

@@ -1,0 +1,142 @@
+"""The client over a real kvhost, with no engine."""
+
+import ctypes
+import logging
+import random
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import faults
+import pytest
+from faults import Json, on_disk, wait_until
+
+from kvhost_client.client import Client, Value
+from kvhost_client.settings import Settings
+from kvhost_client.staging import PIECE_BYTES, Span
+
+
+class Counts(Counter[str]):
+    def count(self, name: str, amount: int) -> None:
+        self[name] += amount
+
+    def gauge(self, name: str, value: float, labels: tuple[str, ...]) -> None:
+        pass
+
+
+@contextmanager
+def started(settings: Json, counts: Counts | None = None) -> Iterator[Client]:
+    sink = Counts() if counts is None else counts
+    with closing(Client(Settings.parse(settings, "settings"), {"identity": "a"}, sink, logging.getLogger())) as client:
+        yield client
+    assert not faults.bridges(), "kvhost outlived its client"
+
+
+def values(buffers: Sequence[bytearray], prefix: str = "") -> list[Value]:
+    """Each is given in two spans, as a page's K and V are."""
+    found = []
+    for number, buffer in enumerate(buffers):
+        address, third = ctypes.addressof(ctypes.c_char.from_buffer(buffer)), len(buffer) // 3
+        found.append(Value(f"{prefix}{number}", [Span(address, third), Span(address + third, len(buffer) - third)]))
+    return found
+
+
+def contents(*lengths: int) -> list[bytearray]:
+    return [bytearray(random.Random(seed).randbytes(length)) for seed, length in enumerate(lengths)]
+
+
+def blanks(buffers: Sequence[bytearray]) -> list[bytearray]:
+    return [bytearray(len(buffer)) for buffer in buffers]
+
+
+def test_any_length_comes_back(tmp_path: Path) -> None:
+    """The last is more than the staging memory holds, and the small ones are more than a slab does."""
+    stored = contents(1, PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1, *[20_000] * 200, 35 * PIECE_BYTES + 5)
+    with started(on_disk(tmp_path)) as client:
+        assert not any(client.lookup(values(stored)).result())
+        assert all(client.store(values(stored)).result())
+    loaded = blanks(stored)
+    with started(on_disk(tmp_path)) as client:
+        assert all(client.lookup(values(loaded)).result())
+        assert all(client.load(values(loaded)).result())
+        assert client.lookup([]).result() == []
+    assert loaded == stored
+
+
+def test_a_value_needs_all_its_pieces_and_its_own_length(tmp_path: Path) -> None:
+    stored = contents(2 * PIECE_BYTES)
+    with started(on_disk(tmp_path)) as client:
+        client.store(values(stored)).result()
+        shorter = contents(PIECE_BYTES)
+        assert client.load(values(shorter)).result() == [False]
+    faults.chunk_files(tmp_path)[0].unlink()
+    with started(on_disk(tmp_path)) as client:
+        assert client.lookup(values(stored)).result() == [False]
+        assert client.load(values(stored)).result() == [False]
+
+
+def test_calls_end_while_kvhost_is_frozen_and_its_late_answer_writes_nothing(tmp_path: Path) -> None:
+    stored = contents(PIECE_BYTES)
+    with started(on_disk(tmp_path)) as client:
+        client.store(values(stored)).result()
+    late, counts = blanks(stored), Counts()
+    with started(faults.impatient(tmp_path) | {"silence_timeout": 3600}, counts) as client:
+        (bridge,) = faults.bridges()
+        faults.freeze(bridge)
+        calls = [client.lookup(values(late)), client.load(values(late)), client.store(values(stored, "other"))]
+        assert [call.result(faults.PATIENCE_SECONDS) for call in calls] == [[False]] * 3
+        bridge.resume()
+        wait_until(lambda: not client._jobs, "the late answers")
+        assert late == blanks(stored)
+        wait_until(lambda: client.load(values(late)).result() == [True], "a load")
+        assert late == stored
+        assert not counts["restarts"]
+
+
+def test_slabs_come_back_when_kvhost_dies_with_all_of_them(tmp_path: Path) -> None:
+    stored = contents(40 * PIECE_BYTES)
+    with started(on_disk(tmp_path)) as client:
+        (bridge,) = faults.bridges()
+        faults.freeze(bridge)
+        doomed = client.store(values(stored))
+        wait_until(lambda: not client._staging.free["store"], "the slabs to run out")
+        bridge.kill()
+        assert doomed.result() == [False]
+        wait_until(client.is_up, "a new kvhost")
+        assert client.store(values(stored)).result() == [True]
+
+
+def test_eviction_takes_the_end_of_a_prompt() -> None:
+    pages = contents(*[1 << 20] * 16)
+    with started(faults.patient(options={"memory": "9MiB"})) as client:
+        client.lookup(values(pages)).result()
+        for value in values(pages):
+            client.store([value]).result()
+        assert client.lookup(values(pages)).result() == [True] * 8 + [False] * 8
+
+
+def test_a_store_that_is_down_at_the_start_costs_only_hits(tmp_path: Path) -> None:
+    page, up = contents(100), tmp_path / "up"
+    with pytest.raises(RuntimeError, match="the store is down"), started(faults.store_down(up, required=True)):
+        pass
+    with started(faults.store_down(up)) as client:
+        calls = (client.store, client.lookup, client.load)
+        assert [call(values(page)).result() for call in calls] == [[False]] * 3
+        up.touch()
+        wait_until(client.is_up, "the connector")
+        assert [call(values(page)).result() for call in calls] == [[True]] * 3
+
+
+def test_calls_miss_after_the_close(tmp_path: Path) -> None:
+    with started(on_disk(tmp_path)) as client:
+        pass
+    client.close()
+    assert client.lookup([Value("a", [Span(0, 1)])]).result() == [False]
+
+
+def test_the_client_imports_no_engine() -> None:
+    code = "import sys, kvhost_client.client; assert not {'torch', 'vllm', 'lmcache', 'sglang'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

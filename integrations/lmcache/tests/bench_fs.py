@@ -1,0 +1,106 @@
+"""Prints the adapter's bandwidth beside that of LMCache's own fs adapter, in turns, on one disk.
+
+Both are made by LMCache's factory and driven through its adapter interface. Every loaded byte is compared.
+"""
+
+import argparse
+import os
+import select
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import torch
+from faults import Json
+from lmcache.cli.commands.bench.l2_adapter_bench.data import make_memory_objects
+from lmcache.v1.distributed.api import ObjectKey
+from lmcache.v1.distributed.l2_adapters import create_l2_adapter
+from lmcache.v1.distributed.l2_adapters.fs_l2_adapter import FSL2AdapterConfig
+from lmcache.v1.distributed.l2_adapters.plugin_l2_adapter import PluginL2AdapterConfig
+from lmcache_server import adapter
+
+MIB = 1 << 20
+# A chunk of 256 tokens, in bfloat16.
+CHUNK_BYTES = {"Llama-3.2-1B": 8 * MIB, "Qwen3-8B": 36 * MIB}
+CHUNKS_PER_TASK = 4
+BYTES_PER_ROUND = 576 * MIB
+
+
+def fs(directory: str, direct: bool) -> Any:
+    return create_l2_adapter(FSL2AdapterConfig(directory, use_odirect=direct))
+
+
+def kvhost(directory: str, direct: bool) -> Any:
+    settings: Json = {"model": {"revision": "1"}, "connector": {"options": {"disk": {"path": directory}}}}
+    settings["connector"]["options"]["disk"]["direct"] = direct
+    return create_l2_adapter(PluginL2AdapterConfig.from_dict(adapter(settings)))
+
+
+def aligned(length: int) -> Any:
+    spare = torch.zeros(length + 4096, dtype=torch.uint8)
+    return spare[-spare.data_ptr() % 4096 :][:length]
+
+
+def wait(event_fd: int) -> None:
+    select.select([event_fd], [], [])
+    os.read(event_fd, 8)
+
+
+def measure(l2: Any, chunk_bytes: int, source: Any, target: Any) -> tuple[float, float]:
+    """Return MB/s of stores and of loads, one task at a time. The first task of each is not timed."""
+    count = source.numel() // chunk_bytes
+    keys = [ObjectKey(number.to_bytes(32), "model", 0) for number in range(count)]
+    stored = make_memory_objects(source, count, chunk_bytes, 0)
+    loaded = make_memory_objects(target, count, chunk_bytes, 0)
+    source.view(torch.int64).random_()
+
+    def store(part: slice) -> None:
+        task = l2.submit_store_task(keys[part], stored[part])
+        wait(l2.get_store_event_fd())
+        assert l2.pop_completed_store_tasks()[task].is_successful()
+
+    def load(part: slice) -> None:
+        task = l2.submit_load_task(keys[part], loaded[part])
+        wait(l2.get_load_event_fd())
+        assert l2.query_load_result(task).popcount() == CHUNKS_PER_TASK
+
+    def speed(move: Callable[[slice], None]) -> float:
+        first, *others = (slice(start, start + CHUNKS_PER_TASK) for start in range(0, count, CHUNKS_PER_TASK))
+        move(first)
+        start = time.perf_counter()
+        for part in others:
+            move(part)
+        return len(others) * CHUNKS_PER_TASK * chunk_bytes / (time.perf_counter() - start) / 1e6
+
+    speeds = speed(store), speed(load)
+    assert torch.equal(source, target)
+    return speeds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("disk")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    source, target = aligned(BYTES_PER_ROUND), aligned(BYTES_PER_ROUND)
+    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; MB/s, median of {arguments.rounds}")
+    print("| Chunk | I/O | Store: `fs` | kvhost | Ratio | Load: `fs` | kvhost | Ratio |\n" + "|---" * 8 + "|")
+    for direct in (True, False):
+        for model, chunk_bytes in CHUNK_BYTES.items():
+            rounds: dict[Any, list[tuple[float, float]]] = {fs: [], kvhost: []}
+            for _ in range(arguments.rounds):
+                for start, speeds in rounds.items():
+                    with tempfile.TemporaryDirectory(dir=arguments.disk) as path, closing(start(path, direct)) as l2:
+                        speeds.append(measure(l2, chunk_bytes, source, target))
+            cells = [f"{chunk_bytes // MIB} MiB ({model})", "Direct" if direct else "Page cache"]
+            for way in (0, 1):
+                theirs, ours = (statistics.median(speed[way] for speed in speeds) for speeds in rounds.values())
+                cells += [f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.2f}"]
+            print("|", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

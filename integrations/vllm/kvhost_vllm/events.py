@@ -1,0 +1,43 @@
+"""The tier's KV events, which vLLM publishes with its own."""
+
+import base64
+import itertools
+from collections.abc import Iterable
+
+from vllm.v1.kv_offload.base import Locality, Medium, OffloadingEvent
+from vllm.v1.kv_offload.tiering.base import TransferJob
+
+from kvhost_client.child import Message
+
+
+class Events:
+    def __init__(self, locality: Locality | None) -> None:
+        self._locality = locality
+        self._unread: list[OffloadingEvent] = []
+        # The keys whose eviction kvhost will report.
+        self._followed: set[bytes] = set()
+
+    def stored(self, job: TransferJob, answer: Message) -> None:
+        followed = answer.get("followed", False)
+        if keys := list(itertools.compress(job.keys, answer.get("kept", ()))):
+            self._add(keys, removed=False, removal_expected=followed, req_context=job.req_context)
+        if followed:
+            self._followed.update(keys)
+
+    def evicted(self, names: Iterable[str]) -> None:
+        if keys := [key for key in map(base64.b64decode, names) if key in self._followed]:
+            self._followed.difference_update(keys)
+            self._add(keys, removed=True)
+
+    def restarted(self) -> None:
+        """A new kvhost knows none of the keys, and would never report them."""
+        if self._followed:
+            self._add(list(self._followed), removed=True)
+            self._followed.clear()
+
+    def take(self) -> list[OffloadingEvent]:
+        events, self._unread = self._unread, []
+        return events
+
+    def _add(self, keys: list[bytes], **fields: object) -> None:
+        self._unread.append(OffloadingEvent(keys=keys, medium=Medium.STORAGE, locality=self._locality, **fields))
