@@ -174,7 +174,7 @@ func TestLlamaServesAnAgentAcrossARestart(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	for _, stage := range []string{"call", "answer"} {
-		s := startModel(t, trained, "--chat-template=testdata/tools.jinja", "--set=cache.chunk_tokens=128", onDisk(filepath.Join(dir, "kv")))
+		s := startModel(t, trained, "--chat-template=testdata/tools.jinja", onDisk(filepath.Join(dir, "kv")))
 		agent := exec.CommandContext(t.Context(), installed(t, "OPENAI_PYTHON"), "testdata/openai/agent.py", s.url, stage, filepath.Join(dir, "history"))
 		if output, err := agent.CombinedOutput(); err != nil {
 			t.Fatalf("%s: %v\n%s", stage, err, output)

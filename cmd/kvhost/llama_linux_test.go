@@ -156,18 +156,6 @@ func TestLlamaAnswersSensibly(t *testing.T) {
 	}
 }
 
-// externalHit is the longest hit that a connector has for a prompt that ran before.
-func externalHit(model string, length int) int {
-	lastBlock := (length - 1) / 16 * 16
-	switch model {
-	case "recurrent", "hybrid":
-		return lastBlock
-	case "window":
-		return (length - 1) / 256 * 256
-	}
-	return min(lastBlock, length/256*256)
-}
-
 // Prompts end inside a chunk, just past one, and with one.
 func promptsFor(model string) (prompts [][]int) {
 	lengths := []int{900, 769, 768}
@@ -189,7 +177,7 @@ func runCold(t *testing.T, model string, prompts [][]int, args ...string) (outpu
 	defer s.stop()
 	for _, prompt := range prompts {
 		outputs = append(outputs, s.continues(prompt, 0, nil))
-		s.continues(prompt, (len(prompt)-1)/16*16, outputs[len(outputs)-1])
+		s.continues(prompt, lastBlock(len(prompt)), outputs[len(outputs)-1])
 	}
 	return outputs
 }
@@ -198,7 +186,7 @@ func runWarm(t *testing.T, model string, prompts, outputs [][]int, args ...strin
 	s := startModel(t, model, args...)
 	defer s.stop()
 	for i, prompt := range prompts {
-		s.continues(prompt, externalHit(model, len(prompt)), outputs[i])
+		s.continues(prompt, lastBlock(len(prompt)), outputs[i])
 	}
 }
 

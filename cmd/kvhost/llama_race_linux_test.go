@@ -23,7 +23,7 @@ func TestLlamaRacesItsLoad(t *testing.T) {
 			prefill := cold.metric("vllm:request_prefill_time_seconds_sum")
 			cold.stop()
 			fast := startModel(t, model, onDisk(dir))
-			fast.continuesFor(100, prompt, externalHit(model, len(prompt)), want)
+			fast.continuesFor(100, prompt, lastBlock(len(prompt)), want)
 			breakEven := fast.metric("vllm:kv_offload_load_bytes_total") / prefill
 			fast.stop()
 
@@ -37,7 +37,7 @@ func TestLlamaRacesItsLoad(t *testing.T) {
 					if s.must(err); !slices.Equal(got.tokens, want) {
 						t.Fatalf("with %d tokens cached, got %v, want %v", got.cached, got.tokens, want)
 					}
-					if got.cached > 0 && got.cached < externalHit(model, len(prompt)) {
+					if got.cached > 0 && got.cached < lastBlock(len(prompt)) {
 						return
 					}
 				}

@@ -121,7 +121,7 @@ func (s *Server) status(w http.ResponseWriter, _ *http.Request) error {
 		"model": s.config.Model.Name, "engine": s.tokenizer.Describe().Name, "healthy": s.unhealthy(status) == nil,
 		"engine_pid": status.Engine.PID, "engine_restarts": status.Engine.Restarts,
 		"uptime_seconds": int64(time.Since(s.started).Seconds()),
-		"waiting":        status.Waiting + status.Holding, "running": status.Running,
+		"waiting":        status.Waiting + status.Holding, "running": status.Running, "steps": counts.Steps,
 		"uploading": uploading, "request_body_bytes": bodyBytes,
 		"requests": counts.Requests, "finished": counts.Finished, "failed": counts.Failed, "aborted": counts.Aborted,
 		"prompt_tokens": counts.PromptTokens, "local_hit_tokens": counts.LocalHitTokens, "external_hit_tokens": counts.ExternalHitTokens,
