@@ -49,6 +49,8 @@ type Request struct {
 	// Peer, if set, is the address of another host's connector that probably has its KV.
 	// Its lookups and loads name that peer; whether to ask it is up to the connector.
 	Peer string
+	// Random is set if its tokens are drawn with a seed that no client knows.
+	Random bool
 	// Arrived is when it is added, unless it is set before.
 	Arrived time.Time
 	State   State

@@ -131,10 +131,17 @@ func (s *Scheduler) stepEnd(r *Request) sdk.Tokens {
 	}
 	to := s.stopAtChunk(r, min(r.Sequence.Len(), r.computed+s.plan.budget))
 	to = r.retention.NextSnapshot(r.computed, to)
-	if s.fixedSplits {
+	if s.mustRepeat(r) {
 		to = min(to, s.nextSplit(r))
 	}
 	return s.stopForLoad(r, to)
+}
+
+// mustRepeat reports whether a request's steps are split for the sake of an exact repeat.
+// That costs a step, which is wasted if chance decides its tokens, or if it shares this
+// step and so rounds in another way than alone.
+func (s *Scheduler) mustRepeat(r *Request) bool {
+	return s.fixedSplits && !r.Random && len(s.step.Work) == 0
 }
 
 // nextSplit returns the next position at which a repeat of the prompt could resume:

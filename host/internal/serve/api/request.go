@@ -52,7 +52,7 @@ func (s *Server) parse(api api, body []byte) (c completion, err error) {
 }
 
 func (s *Server) readCompletion(api api, f *fields) (c completion) {
-	c.Sampling = readSampling(f, s.tokenizer.Describe())
+	c.Sampling, c.Random = readSampling(f, s.tokenizer.Describe())
 	api.read(f, s.tokenizer, &c.Request)
 	c.Stop = readStops(f)
 	c.IgnoreEOS = f.flag("ignore_eos")
@@ -92,8 +92,9 @@ func readCount(f *fields, key string, least sdk.Tokens) *sdk.Tokens {
 	return &n
 }
 
-func readSampling(f *fields, model engine.Description) engine.Sampling {
-	s := engine.Sampling{
+// readSampling also reports whether chance decides the tokens.
+func readSampling(f *fields, model engine.Description) (s engine.Sampling, random bool) {
+	s = engine.Sampling{
 		Temperature: f.number("temperature", model.Temperature, 0, maxTemperature),
 		TopP:        f.number("top_p", 1, 0, 1),
 		MinP:        f.number("min_p", 0, 0, 1),
@@ -102,9 +103,10 @@ func readSampling(f *fields, model engine.Description) engine.Sampling {
 	f.take("top_k", "a whole number", &s.TopK)
 	f.check(s.TopK >= -1, "top_k", "%d is out of range; use 1 or more, or 0 for all", s.TopK)
 	seed := rand.Int64()
-	f.take("seed", "a signed whole number of 64 bits", &seed)
+	seeded := f.take("seed", "a signed whole number of 64 bits", &seed)
 	s.Seed = uint64(seed)
-	return s
+	greedy := s.Temperature == 0 || s.TopK == 1 || s.TopP == 0 || s.MinP == 1
+	return s, !seeded && !greedy
 }
 
 // readPenalties returns nil if there are none.

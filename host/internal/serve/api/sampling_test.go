@@ -62,3 +62,13 @@ func TestACompletionHasLogprobsForEachToken(t *testing.T) {
 		t.Errorf("the stream does not end with %v at 2: %s", last, stream)
 	}
 }
+
+func TestOnlyUnseededDrawsAreRandom(t *testing.T) {
+	for fields, want := range map[string]bool{
+		`"temperature": 1`: true, `"temperature": 0`: false, `"temperature": 1, "seed": 0`: false, `"temperature": 1, "top_k": 1`: false,
+	} {
+		if r, _ := parseChat(t, `{"messages": [{"role": "user", "content": "a"}], `+fields+`}`); r.Random != want {
+			t.Errorf("%s: got %v", fields, r.Random)
+		}
+	}
+}

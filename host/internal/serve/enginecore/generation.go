@@ -26,6 +26,8 @@ type Request struct {
 	HandOff             scheduler.HandOff
 	Peer                string
 	Sampling            engine.Sampling
+	// Random is set if no client can ask for the same draws again.
+	Random bool
 	// Stop holds no empty string.
 	Stop      []string
 	IgnoreEOS bool
@@ -98,7 +100,7 @@ func (c *Core) Submit(r Request) (*Generation, error) {
 		text: textFilter{stops: r.Stop}, wake: make(chan struct{}, 1),
 		request: &scheduler.Request{
 			Sequence:     c.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
-			PromptTokens: prompt, MaxTokens: r.MaxTokens, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
+			PromptTokens: prompt, MaxTokens: r.MaxTokens, Random: r.Random, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
 			HandOff: r.HandOff, Peer: r.Peer, Arrived: cmp.Or(r.Arrived, time.Now()),
 		},
 	}

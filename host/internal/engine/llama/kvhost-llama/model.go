@@ -82,6 +82,9 @@ var errNotCausal = errors.New("it does not generate text token by token; use a d
 
 func (m *model) trainedContext() int   { return int(C.llama_model_n_ctx_train(m.c)) }
 func (m *model) window() int           { return int(C.llama_model_n_swa(m.c)) }
+func (m *model) parameters() int       { return int(C.llama_model_n_params(m.c)) }
+func (m *model) layers() int           { return int(C.llama_model_n_layer(m.c)) }
+func (m *model) width() int            { return int(C.llama_model_n_embd(m.c)) }
 func (m *model) onlyRecurrent() bool   { return bool(C.llama_model_is_recurrent(m.c)) }
 func (m *model) partlyRecurrent() bool { return bool(C.llama_model_is_hybrid(m.c)) }
 func (m *model) vocabularySize() int   { return int(C.llama_vocab_n_tokens(m.vocab)) }
@@ -105,6 +108,11 @@ func (m *model) metadata(key string) string {
 	defer C.free(unsafe.Pointer(name))
 	C.llama_model_meta_val_str(m.c, name, &value[0], C.size_t(len(value)))
 	return C.GoString(&value[0])
+}
+
+func (m *model) hasExperts() bool {
+	experts := m.metadata(m.metadata("general.architecture") + ".expert_count")
+	return experts != "" && experts != "0"
 }
 
 func (m *model) ends(token int) bool {

@@ -25,7 +25,8 @@ type runner struct {
 	// scratch is the sequence that ranges pass through: llama.cpp saves and restores only whole sequences.
 	scratch int
 	buffer  []byte
-	pads    bool
+	// padding is nil if batches are never padded.
+	padding *padding
 	// ends lists the tokens that end a reply.
 	ends []kv.Token
 }
@@ -36,9 +37,7 @@ func newRunner(m *model, s *shape, load protocol.Load, start protocol.Start) (*r
 		return nil, fmt.Errorf("mapping the pools: %w", err)
 	}
 	c, err := newContext(m, load, start.Cells+tileTokens, start.Slots+1, max(start.BatchTokens, tileTokens))
-	// Filler would move a window's cells, and a recurrent model computes it apart.
-	pads := convertsInSoftware() && load.KVType == "f16" && s.window == nil && s.stateBytes == 0
-	return &runner{context: c, shape: s, pools: pools, scratch: start.Slots, pads: pads, ends: m.endTokens()}, err
+	return &runner{context: c, shape: s, pools: pools, scratch: start.Slots, padding: newPadding(m, s, load), ends: m.endTokens()}, err
 }
 
 func (r *runner) step(step protocol.Step) ([]engine.Sample, error) {
@@ -67,8 +66,8 @@ func (r *runner) step(step protocol.Step) ([]engine.Sample, error) {
 }
 
 func (r *runner) compute(works []protocol.Work) ([][]float32, error) {
-	if r.pads {
-		if filled := padded(works, r.scratch); len(filled) > len(works) {
+	if r.padding != nil {
+		if filled := r.padding.fill(works, r.scratch); len(filled) > len(works) {
 			defer r.empty(r.scratch)
 			works = filled
 		}
