@@ -61,8 +61,8 @@ def tokens(seed: int, count: int) -> list[int]:
     return random.Random(seed).choices(range(1000, 30000), k=count - len(CUE)) + CUE
 
 
-def complete(url: str, prompt: list[int], output: int) -> Timing:
-    fields = {"max_tokens": output, "temperature": 0, "ignore_eos": True}
+def complete(url: str, prompt: list[int], output: int, temperature: float = 0) -> Timing:
+    fields = {"max_tokens": output, "temperature": temperature, "ignore_eos": True}
     body = json.dumps(fields | {"prompt": prompt, "stream": True}).encode()
     start = time.perf_counter()
     with web.open(url + "/v1/completions", body) as events:

@@ -51,5 +51,6 @@ test-llama: llama baseline-llama $(SMALL_MODEL) $(GGUF_VENV)/installed openai-in
 		MOONCAKE_VENV="$(MOONCAKE_VENV)" OPENAI_PYTHON="$(OPENAI_VENV)/bin/python" \
 		go test -tags llama -count=1 -timeout 20m -v -exec "$(CURDIR)/mk/without-network" -run Llama $(GOTEST_FLAGS) ./cmd/kvhost
 
+# ARGS="--rounds 2 --only short concurrent" makes it shorter.
 bench-llama: llama $(SMALL_MODEL)
-	python3 bench/llama.py bin/kvhost "$(LLAMA_PREFIX)/bin/llama-server" "$(SMALL_MODEL)"
+	python3 bench/llama.py bin/kvhost "$(LLAMA_PREFIX)/bin/llama-server" "$(SMALL_MODEL)" $(ARGS)
