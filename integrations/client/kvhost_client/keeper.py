@@ -1,6 +1,7 @@
 """Keeps one kvhost running. The plugins below it are kvhost's to keep."""
 
 import contextlib
+import functools
 import logging
 import os
 import time
@@ -23,7 +24,7 @@ class Keeper:
     def __init__(self, settings: Settings, hello: Message, sink: Sink, logger: logging.Logger) -> None:
         """Start the first kvhost and wait for it: an error now is one for the user to mend."""
         fds = [segment["fd"] for segment in hello["segments"]]
-        self._start = lambda: Child(settings.command(), fds, hello, settings.silence_timeout)
+        self._start = functools.partial(Child, settings.command(), fds, hello, settings.silence_timeout)
         self._starter = ThreadPoolExecutor(1, "kvhost", _give_way)
         self._starting: Future[Child] | None = None
         self._delay = 0.0

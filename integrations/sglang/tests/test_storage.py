@@ -184,8 +184,9 @@ def test_every_neutral_pattern_names_a_setting(model: Path, kv: Path) -> None:
     ],
 )
 def test_a_bad_start_is_explained(model: Path, kv: Path, changes: Json, message: str) -> None:
+    good: Json = {"kvhost": on_disk(kv)}
     with pytest.raises(Exception, match=message):
-        Engine(model, **{"kvhost": on_disk(kv)} | changes)
+        Engine(model, **good | changes)
     assert not faults.bridges()
 
 

@@ -55,8 +55,8 @@ def check(transfer_config: Json, *flags: str) -> str:
 
 
 def require_known(transfer_config: Json) -> None:
-    (unknown,) = [line for line in check(transfer_config).splitlines() if "unknown" in line]
-    assert MADE_UP in unknown
+    unknown = [line for line in check(transfer_config).splitlines() if "unknown" in line]
+    assert [MADE_UP in line for line in unknown] == [True], unknown
 
 
 def offloading(extra: Json) -> Json:
@@ -68,7 +68,11 @@ def test_the_outer_keys() -> None:
 
 
 def test_the_keys_of_offloading() -> None:
-    require_known(offloading(nulls(extra_keys("v1/kv_offload/**/*.py", f"{CONNECTORS}/offloading/*.py"))))
+    # Further down are the tiers, which have entries of their own.
+    keys = extra_keys(
+        "v1/kv_offload/*.py", "v1/kv_offload/*/*.py", "v1/kv_offload/fs/*/*.py", f"{CONNECTORS}/offloading/*.py"
+    )
+    require_known(offloading(nulls(keys)))
 
 
 def test_the_keys_of_mooncake() -> None:
