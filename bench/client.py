@@ -9,9 +9,10 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http.client import HTTPResponse
 
 # SmolLM2's "\n\nIn short, the". Random ids alone may be answered with half a character,
 # which llama-server cannot send.
@@ -57,15 +58,20 @@ def healthy(url: str) -> bool:
     return True
 
 
+def post(url: str, body: Mapping[str, object]) -> HTTPResponse:
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    response: HTTPResponse = web.open(request)
+    return response
+
+
 def tokens(seed: int, count: int) -> list[int]:
     return random.Random(seed).choices(range(1000, 30000), k=count - len(CUE)) + CUE
 
 
 def complete(url: str, prompt: list[int], output: int, temperature: float = 0) -> Timing:
     fields = {"max_tokens": output, "temperature": temperature, "ignore_eos": True}
-    body = json.dumps(fields | {"prompt": prompt, "stream": True}).encode()
     start = time.perf_counter()
-    with web.open(url + "/v1/completions", body) as events:
+    with post(url + "/v1/completions", fields | {"prompt": prompt, "stream": True}) as events:
         pieces = [(time.perf_counter() - start, line) for line in events if b"choices" in line]
     first, last = pieces[0][0], pieces[-1][0]
     choices = [choice for _, line in pieces for choice in json.loads(line.removeprefix(b"data:"))["choices"]]

@@ -6,7 +6,7 @@ DYNAMO_VENV := $(CACHE)/dynamo-$(DYNAMO_VERSION)
 GUIDELLM_VERSION := 0.8.1
 GUIDELLM_VENV := $(CACHE)/guidellm-$(GUIDELLM_VERSION)
 
-.PHONY: test-fleet
+.PHONY: test-fleet bench-fleet
 
 $(ROUTER_VENV)/installed:
 	python3 -m venv "$(ROUTER_VENV)"
@@ -32,3 +32,8 @@ test-fleet: build $(ROUTER_VENV)/installed $(DYNAMO_VENV)/installed $(GUIDELLM_V
 		FLEET_NIXL_CONNECTOR="$(CURDIR)/bin/kvhost-connector-nixl" FLEET_NIXL_LIBRARY="$(NIXL_DIR)" \
 		MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= http_proxy= HTTP_PROXY= \
 		go test -tags fleet -count=1 -v -exec "$(CURDIR)/mk/without-network" $(FLEET_FLAGS) ./cmd/kvhost/fleettest
+
+bench: bench-fleet
+
+bench-fleet: build $(ROUTER_VENV)/installed
+	mk/without-network python3 bench/fleet.py bin/kvhost "$(ROUTER_VENV)/bin/vllm-router"
