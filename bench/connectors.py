@@ -5,6 +5,7 @@ connectors.py KVHOST multi
 connectors.py KVHOST disk DIRECTORY
 connectors.py KVHOST mooncake VENV    (in a network namespace of its own)
 connectors.py KVHOST s3 WEED PEER     (likewise)
+connectors.py KVHOST nixl LIBRARY CONNECTOR NIXLLOAD PYTHON    (likewise)
 connectors.py KVHOST sdks GO_PROGRAM PYTHON_PROGRAM
 """
 
@@ -197,6 +198,20 @@ def s3(kvhost: str, weed: str, peer: str) -> None:
         )
 
 
+def nixl(_: str, library: str, connector: str, loader: str, python: str) -> None:
+    """Times loads from a peer: over TCP, and as UCX chooses within one machine."""
+    shape = (256 * MIB, 3)
+    peer = (f"PYTHONPATH={library}", python, HERE / "nixl_peer.py")
+    for transport in "tcp", "all":
+        env = ("env", f"UCX_TLS={transport}")
+        compare(
+            f"NIXL's own client, UCX_TLS={transport}",
+            [64 * KIB, 2 * MIB, 16 * MIB],
+            partial(output_of, *env, loader, connector, library, *shape),
+            partial(output_of, *env, *peer, *shape),
+        )
+
+
 def sdks(kvhost: str, go: str, python: str) -> None:
     """Times the connectors that `kvhost new` writes, which both keep copies in memory."""
     heading("The Go SDK")
@@ -214,6 +229,7 @@ FIGURES: dict[str, Callable[..., None]] = {
     "disk": disk,
     "mooncake": mooncake,
     "s3": s3,
+    "nixl": nixl,
     "sdks": sdks,
     "uncache": lambda _, directory: uncache(directory),
 }

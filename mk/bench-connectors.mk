@@ -3,11 +3,11 @@
 # DISK is a directory on the device to measure.
 DISK ?= /var/tmp
 
-.PHONY: bench-connectors bench-memory bench-disk bench-mooncake bench-s3 bench-sdks bench-multi bench-eviction
+.PHONY: bench-connectors bench-memory bench-disk bench-mooncake bench-s3 bench-nixl bench-sdks bench-multi bench-eviction
 
 bench: bench-connectors
 
-bench-connectors: bench-memory bench-disk bench-mooncake bench-s3 bench-sdks bench-multi bench-eviction
+bench-connectors: bench-memory bench-disk bench-mooncake bench-s3 bench-nixl bench-sdks bench-multi bench-eviction
 
 bench-memory: build
 	python3 bench/connectors.py bin/kvhost memory
@@ -22,6 +22,19 @@ bench-mooncake: build mooncake-install
 bench-s3: build seaweedfs
 	CGO_ENABLED=0 go build -trimpath -o bin/s3peer ./bench/s3peer
 	mk/without-network python3 bench/connectors.py bin/kvhost s3 "$(WEED)" bin/s3peer
+
+# NIXL's Python client needs numpy.
+NUMPY_VERSION := 2.3.5
+NUMPY_VENV := $(CACHE)/numpy-$(NUMPY_VERSION)
+
+$(NUMPY_VENV)/installed:
+	python3 -m venv "$(NUMPY_VENV)"
+	"$(NUMPY_VENV)/bin/pip" install --quiet --disable-pip-version-check numpy==$(NUMPY_VERSION)
+	touch "$@"
+
+bench-nixl: build-nixl nixl-install $(NUMPY_VENV)/installed
+	CGO_ENABLED=0 go build -trimpath -o bin/nixlload ./bench/nixlload
+	mk/without-network python3 bench/connectors.py bin/kvhost nixl "$(NIXL_DIR)" bin/kvhost-connector-nixl bin/nixlload "$(NUMPY_VENV)/bin/python"
 
 bench-sdks: build
 	set -e; work=$$(mktemp -d); trap 'rm -r "$$work"' EXIT; \
