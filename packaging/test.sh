@@ -45,6 +45,7 @@ done
 unpacked=kvhost-$version-linux-$(go env GOHOSTARCH)
 [[ $(alone "$unpacked/kvhost" version) == "kvhost version $version, connector contract "[1-9]* ]] || fail "the version is not $version"
 works "$unpacked/kvhost"
+[[ $(PATH=$work/$unpacked kvhost connectors) == *"through NIXL"* ]] || fail "the nixl connector does not describe itself"
 bash -n "$unpacked/completions/kvhost.bash"
 if command -v systemd-analyze >/dev/null; then
 	# It checks that the program exists, and only warns of a key that it does not know.
