@@ -69,6 +69,7 @@ type Core struct {
 	advanced time.Time
 
 	warnedUnshared sync.Once
+	handOffDelay   handOffDelay
 
 	mu     sync.Mutex
 	status Status

@@ -3,16 +3,18 @@ package enginecore
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
+	"github.com/kvhost/kvhost/sdk"
 )
 
 // handOff is a prefiller's wait for its stores. See [scheduler.HandOff].
 type handOff struct {
-	receipt  *transfer.Receipt // It belongs to the core.
-	deadline time.Time
+	receipt *transfer.Receipt // It belongs to the core.
+	timeout time.Duration
 	// stored gets whether the connector has every chunk.
 	stored chan bool
 }
@@ -26,7 +28,7 @@ func (c *Core) startHandOff(r *scheduler.Request) *handOff {
 		c.warnUnshared()
 		return nil
 	}
-	h := &handOff{receipt: &r.Receipt, deadline: time.Now().Add(c.scheduler.HandOffTimeout(r)), stored: make(chan bool, 1)}
+	h := &handOff{receipt: &r.Receipt, timeout: c.scheduler.HandOffTimeout(r), stored: make(chan bool, 1)}
 	c.handOffs = append(c.handOffs, h)
 	return h
 }
@@ -42,32 +44,60 @@ func (c *Core) settleHandOffs() {
 	})
 }
 
-// awaitHandOff reports whether, by the deadline, another host could load the prompt.
+// awaitHandOff reports whether another host could load the prompt by the end of the wait.
 func (c *Core) awaitHandOff(ctx context.Context, h *handOff) bool {
-	ctx, cancel := context.WithDeadline(ctx, h.deadline)
-	defer cancel()
-	await := func(worked <-chan bool) bool {
+	return c.handOffDelay.await(ctx, h.timeout, c.session.Spec(), func(ctx context.Context) bool {
 		select {
-		case ok := <-worked:
-			return ok
+		case stored := <-h.stored:
+			return stored && c.share(ctx)
 		case <-ctx.Done():
 		case <-c.stopped:
 		}
 		return false
+	})
+}
+
+// handOffDelay keeps prefillers from waiting again and again for a store that stays slow.
+// If the last hand-off was late, and took longer than the next may, the next gets only the
+// time of a lookup. Each goes on after its request has left, and so shows a recovery.
+type handOffDelay struct {
+	// late is the time.Duration that the last hand-off took, or 0 if it was on time.
+	late atomic.Int64
+}
+
+// await runs a hand-off for up to the job timeout, and reports whether it worked within the wait.
+func (d *handOffDelay) await(ctx context.Context, timeout time.Duration, spec sdk.Spec, run func(context.Context) bool) bool {
+	wait := timeout
+	if time.Duration(d.late.Load()) >= timeout {
+		wait = min(wait, spec.LookupTimeout)
 	}
-	if !await(h.stored) {
-		return false
+	worked := make(chan bool, 1)
+	go func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spec.JobTimeout)
+		defer cancel()
+		started := time.Now()
+		// Until a late one ends, it may as well have hung.
+		overdue := time.AfterFunc(timeout, func() { d.late.Store(int64(spec.JobTimeout)) })
+		ok := run(ctx)
+		switch onTime := overdue.Stop(); {
+		case ok && onTime:
+			d.late.Store(0)
+		case ok:
+			d.late.Store(int64(time.Since(started)))
+		}
+		worked <- ok
+	}()
+	select {
+	case ok := <-worked:
+		return ok
+	case <-time.After(wait):
+	case <-ctx.Done():
 	}
-	flushed := make(chan bool, 1)
-	go func() { flushed <- c.share(context.WithoutCancel(ctx)) }()
-	return await(flushed)
+	return false
 }
 
 // share flushes the connector, since other hosts are promised only what is flushed (C28).
-// It has the time of any job, though its request may not wait so long.
 func (c *Core) share(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, c.session.Spec().JobTimeout)
-	defer cancel()
 	plugin, err := c.session.Await(ctx)
 	if err != nil {
 		return false
