@@ -19,11 +19,25 @@ func (s *Scheduler) isLong(r *Request) bool {
 	return s.tokensLeft(r) > s.plan.budget && (r.load == nil || r.load.settled)
 }
 
-// scheduleShort lets short requests pass the i-th running one.
+// oldestLong returns the long prefill that gets the budget. The batch is in order of
+// admission, so that may come after one that has passed it. The first request is long.
+func (s *Scheduler) oldestLong(requests []*Request) *Request {
+	oldest := requests[0]
+	for _, r := range requests {
+		if r.chain < oldest.chain && s.isLong(r) {
+			oldest = r
+		}
+	}
+	return oldest
+}
+
+// scheduleShort lets short requests pass a long prefill. The i-th running request is the
+// first long one, and those before it have run or are yielding.
 func (s *Scheduler) scheduleShort(i int) {
-	limit := s.tokensLeft(s.running[i]) / 2
+	limit := s.tokensLeft(s.oldestLong(s.running[i:])) / 2
+	front := s.waiting[:min(len(s.waiting), s.limits.MaxNumSeqs)]
 	var short []*Request
-	for _, queue := range [][]*Request{s.running[i+1:], s.holding, s.waiting[:min(len(s.waiting), s.limits.MaxNumSeqs)]} {
+	for _, queue := range [][]*Request{s.plan.yielding, s.running[i:], s.holding, front} {
 		for _, r := range queue {
 			if s.tokensLeft(r) < limit {
 				short = append(short, r)

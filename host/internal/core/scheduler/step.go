@@ -42,12 +42,12 @@ func (s *Scheduler) scheduleRunning() (roomy bool) {
 	shared := false
 	for i := 0; i < len(s.running) && s.plan.budget > 0; i++ {
 		r := s.running[i]
-		if s.hadTurn(r) {
-			continue
-		}
 		if s.shortFirst && !shared && roomy && s.isLong(r) {
 			shared = true
 			s.scheduleShort(i)
+		}
+		if s.hadTurn(r) {
+			continue
 		}
 		if !r.isDecoding() && s.hasPassedAnother(i) {
 			s.plan.yielding = append(s.plan.yielding, r)

@@ -503,3 +503,40 @@ func TestAShortRequestPassesALongPrefillWhateverTheConnectorDoes(t *testing.T) {
 		}
 	}
 }
+
+// A short request that has passed one long prefill runs before the next, which arrived earlier.
+func TestAShortRequestPassesEachLongPrefill(t *testing.T) {
+	const budget = 512
+	c := withoutConnector(pacedConfig())
+	c.Scheduler.MaxNumBatchedTokens = budget
+	for _, tokens := range []sdk.Tokens{budget + 300, 4 * budget} {
+		host := newTimed(newWorld(c, false, nil), link{})
+		first := host.add(distinctPrompt(0, 2*tokens+2*budget), 1, kv.Scope{})
+		must(t, host.runWhile(func() bool { return first.Computed() == 0 }))
+		host.add(distinctPrompt(1, longTokens), 1, kv.Scope{})
+		short := host.add(distinctPrompt(2, tokens), 1, kv.Scope{})
+		must(t, host.runWhile(func() bool { return short.Computed() == 0 }))
+		host.scheduler.Abort(first)
+		must(t, host.drain())
+		steps := 2*int(tokens)/budget + 3
+		if took := host.firstToken[short]; took > time.Duration(steps)*(stepTime+budget*tokenTime) {
+			t.Errorf("%d tokens took %v, more than %d steps", tokens, took, steps)
+		}
+	}
+}
+
+func TestAReplacedConnectorIsNotJudgedByTheOldOne(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 2, 2049)
+	host := r.host(c, link{lookupLatency: 200 * time.Millisecond})
+	r.serve(host, 0)
+	for range 3 { // Their lookups are answered, so the estimate rises.
+		host.add(distinctPrompt(2+len(host.requests), longTokens), 1, kv.Scope{})
+		must(t, host.drain())
+	}
+	host.link = link{lookupLatency: time.Millisecond}
+	host.tracker.Replaced(lookupTimeout, jobTimeout)
+	if request, _ := r.serve(host, 1); request.ExternalHit != 2048 {
+		t.Errorf("%d tokens hit", request.ExternalHit)
+	}
+}
