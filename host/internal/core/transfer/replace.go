@@ -10,11 +10,9 @@ func (t *Tracker) Replaced(lookupTimeout, jobTimeout time.Duration) {
 	t.lookups.breaker.Succeed(t.now)
 	t.loads.breaker.Succeed(t.now)
 	t.stores.breaker.Succeed(t.now)
+	t.lookups.latency = 0
+	t.lookups.sliceKeys = leastSliceKeys
+	t.lookups.lastSource = ""
+	t.stores.speed = source{}
 	clear(t.sources)
 }
-
-// JobTimeout returns how long a load or a store may take.
-func (t *Tracker) JobTimeout() time.Duration { return t.config.JobTimeout }
-
-// LookupTimeout returns how long a lookup may take.
-func (t *Tracker) LookupTimeout() time.Duration { return t.config.LookupTimeout }

@@ -185,6 +185,12 @@ func (t *Tracker) Resume() { t.paused = false }
 // Now returns the time of the latest Tick. It is the core's only clock.
 func (t *Tracker) Now() time.Time { return t.now }
 
+// JobTimeout returns how long a load or a store may take.
+func (t *Tracker) JobTimeout() time.Duration { return t.config.JobTimeout }
+
+// LookupTimeout returns how long a lookup may take.
+func (t *Tracker) LookupTimeout() time.Duration { return t.config.LookupTimeout }
+
 // Flush starts all that can start, and returns what there is to do.
 func (t *Tracker) Flush() Batch {
 	if t.up {
