@@ -68,7 +68,8 @@ func (c *Core) reset(ctx context.Context, inConnector func() error) error {
 	if !external {
 		return nil
 	}
-	defer c.post(command{run: c.tracker.Resume})
+	// Put off until after a step, this could come after the Pause of a later reload.
+	defer c.post(command{duringStep: true, run: c.tracker.Resume})
 	return inConnector()
 }
 
