@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,12 +27,15 @@ type store struct {
 	ttl time.Duration
 }
 
-func open(ctx context.Context, _ sdk.Env, o options) (sdk.Connector, error) {
+func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	settings, err := redis.ParseURL(o.URL)
 	if err != nil { // It would quote the password.
 		return nil, errors.New("url: write redis://[USER:PASSWORD@]HOST:PORT[/DB], rediss://... for TLS, or unix://PATH")
 	}
 	settings.MaxRetries, settings.DialerRetries = -1, 1 // The host decides when to try again.
+	// Left alone, go-redis ignores a call's deadline and gives up after a time of its own.
+	settings.ContextTimeoutEnabled = true
+	settings.ReadTimeout = cmp.Or(settings.ReadTimeout, env.JobTimeout)
 	s := store{redis.NewClient(settings), o.TTL}
 	if err := s.Ping(ctx).Err(); err != nil {
 		return nil, errors.Join(fmt.Errorf("url: cannot use the server at %s: %w", settings.Addr, err), s.Close())

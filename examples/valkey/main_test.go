@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"net"
 	"os"
@@ -41,6 +42,29 @@ func TestChunksExpireAndAFullServerSaysSo(t *testing.T) {
 	defer s.ConfigSet(ctx, "maxmemory", "0")
 	if _, err := s.Store(ctx, chunks); !errors.Is(err, sdk.ErrFull) {
 		t.Errorf("a store to a full server gave %v", err)
+	}
+}
+
+func TestACallEndsAtItsDeadline(t *testing.T) {
+	connector, err := open(t.Context(), sdk.Env{JobTimeout: time.Hour}, options{URL: serverURL(t)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := connector.(store)
+	defer s.Close()
+	if got := s.Options().WriteTimeout; got != time.Hour {
+		t.Errorf("a store may take %v, not the host's job timeout", got)
+	}
+	if err := s.Do(t.Context(), "client", "pause", 30_000, "write").Err(); err != nil {
+		t.Fatal(err)
+	}
+	defer s.ClientUnpause(t.Context())
+
+	// A store that outlived its deadline would succeed when the pause ends.
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	if _, err := s.Store(ctx, []sdk.Chunk{{Value: []byte("kv")}}); err == nil {
+		t.Error("the store waited for the server")
 	}
 }
 

@@ -40,7 +40,7 @@ type connector struct {
 }
 
 func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
-	s, warnings, err := o.resolve(thisMachine())
+	s, warnings, err := o.resolve(thisMachine(), env.MaxValueBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -127,6 +127,11 @@ func (c *connector) transfer(ctx context.Context, op string, chunks []sdk.Chunk)
 		all = append(all, codes...)
 	}
 	return all, nil
+}
+
+// largestBatch returns the most bytes that batches puts together.
+func largestBatch(maxValueBytes int) int {
+	return max(min(batchChunks*maxValueBytes, batchBytes), maxValueBytes)
 }
 
 // batches splits chunks in order. A repeated key starts a new batch, because

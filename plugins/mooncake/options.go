@@ -18,8 +18,9 @@ const (
 	localHostnameVariable    = "MOONCAKE_REQUESTER_LOCAL_HOSTNAME"
 	preferredSegmentVariable = "MOONCAKE_PREFERRED_SEGMENT"
 
-	peerToPeer     = "P2PHANDSHAKE"
-	maxConcurrency = 64
+	peerToPeer       = "P2PHANDSHAKE"
+	maxConcurrency   = 64
+	leastBufferBytes = 16 << 20
 )
 
 // options are what the operator wrote. Those that the config file can also set
@@ -32,7 +33,7 @@ type options struct {
 	DeviceName       string    `json:"device_name" doc:"RDMA devices, separated by commas (default: found by Mooncake)"`
 	LocalHostname    string    `json:"local_hostname" doc:"this machine's address for peers (default $MOONCAKE_REQUESTER_LOCAL_HOSTNAME, or the one that reaches the master)"`
 	SegmentSize      *sdk.Size `json:"global_segment_size" doc:"memory lent to the store; what it holds is lost when the connector stops (default 0)"`
-	BufferSize       *sdk.Size `json:"local_buffer_size" doc:"Mooncake's staging buffer, which loads and stores bypass (default 16MiB)"`
+	BufferSize       *sdk.Size `json:"local_buffer_size" doc:"the buffer through which Mooncake reads chunks from its disk (default: enough for the loads that run at once)"`
 	TenantID         string    `json:"tenant_id" doc:"the tenant, on a master that has several"`
 	PreferredSegment string    `json:"preferred_segment" doc:"the segment to try first when storing (default $MOONCAKE_PREFERRED_SEGMENT)"`
 	Replicas         int       `json:"replicas" doc:"copies to keep of each chunk, each in another segment"`
@@ -64,8 +65,12 @@ type hardware struct {
 }
 
 // resolve lays the options over the config file, the environment and the defaults.
-func (o options) resolve(m hardware) (s settings, warnings []string, err error) {
-	file := configFile{Protocol: "tcp", BufferSize: 16 << 20}
+func (o options) resolve(m hardware, maxValueBytes int) (s settings, warnings []string, err error) {
+	// Mooncake reads a batch from its disk into the local buffer, all at once. Twice
+	// that leaves room for its allocator's rounding and gaps.
+	staged := int64(o.Concurrency) * int64(largestBatch(maxValueBytes))
+	enough := max(2*staged, leastBufferBytes)
+	file := configFile{Protocol: "tcp", BufferSize: binarySize(enough)}
 	if path := cmp.Or(string(o.ConfigFile), os.Getenv(configFileVariable)); path != "" {
 		if file, warnings, err = readConfigFile(path); err != nil {
 			if o.ConfigFile == "" {
@@ -89,6 +94,10 @@ func (o options) resolve(m hardware) (s settings, warnings []string, err error) 
 	if strings.EqualFold(s.MetadataServer, peerToPeer) {
 		s.MetadataServer = peerToPeer
 	}
+	if 0 < s.BufferBytes && s.BufferBytes < staged {
+		warnings = append(warnings, fmt.Sprintf("local_buffer_size is %v, so chunks on the master's --root_fs_dir may not load; raise it to %v",
+			sdk.Size(s.BufferBytes), sdk.Size(enough)))
+	}
 	if s.Protocol == "tcp" && s.DeviceName != "" {
 		warnings = append(warnings, "device_name has no effect with protocol tcp; set protocol to rdma, or remove it")
 	}
@@ -111,7 +120,7 @@ func (s settings) validate(m hardware) error {
 		problems = append(problems, fmt.Errorf("master_server_address: %q is not an address; write one like 127.0.0.1:50051 or etcd://host:2379", s.Master))
 	}
 	if s.BufferBytes == 0 {
-		problems = append(problems, errors.New("local_buffer_size: must be above 0; 16MiB is enough"))
+		problems = append(problems, errors.New("local_buffer_size: must be above 0; leave it out to have it sized for the chunks"))
 	}
 	if s.Replicas < 1 {
 		problems = append(problems, fmt.Errorf("replicas: must be at least 1, not %d", s.Replicas))

@@ -25,7 +25,7 @@ func resolveWith(t *testing.T, file string, given map[string]any) (settings, []s
 	if err := sdk.DecodeOptions(given, &o, ""); err != nil {
 		return settings{}, nil, err
 	}
-	return o.resolve(hardware{memory: 64 << 30, memoryLimitedBy: "on this machine", hasRDMA: true})
+	return o.resolve(hardware{memory: 64 << 30, memoryLimitedBy: "on this machine", hasRDMA: true}, 4096)
 }
 
 func TestResolve(t *testing.T) {
@@ -80,6 +80,21 @@ func TestResolve(t *testing.T) {
 	}
 }
 
+func TestTheBufferHoldsEveryLoadThatRunsAtOnce(t *testing.T) {
+	t.Setenv(configFileVariable, "")
+	for value, want := range map[int]int64{4 << 10: 16 << 20, 1 << 20: 128 << 20, 20 << 20: 128 << 20, 80 << 20: 320 << 20} {
+		if s, warnings, err := defaults.resolve(hardware{}, value); s.BufferBytes != want || warnings != nil || err != nil {
+			t.Errorf("values of %d bytes: got %d, %q, %v; want %d", value, s.BufferBytes, warnings, err, want)
+		}
+	}
+	given := defaults
+	given.BufferSize = new(sdk.Size(16 << 20))
+	s, warnings, _ := given.resolve(hardware{}, 20<<20)
+	if s.BufferBytes != 16<<20 || len(warnings) != 1 || !strings.HasSuffix(warnings[0], "raise it to 128MiB") {
+		t.Errorf("a buffer that was set too small: got %d, %q", s.BufferBytes, warnings)
+	}
+}
+
 func TestResolveRefuses(t *testing.T) {
 	for _, c := range []struct {
 		file    string
@@ -111,7 +126,7 @@ func TestResolveRefuses(t *testing.T) {
 func TestRDMAWithoutADeviceFallsBackAloud(t *testing.T) {
 	o := defaults
 	o.Protocol, o.DeviceName = "rdma", "mlx5_0"
-	s, warnings, err := o.resolve(hardware{})
+	s, warnings, err := o.resolve(hardware{}, 4096)
 	if err != nil || s.Protocol != "tcp" || len(warnings) != 1 || !strings.Contains(warnings[0], "no RDMA device") {
 		t.Errorf("got %+v, %q, %v", s, warnings, err)
 	}

@@ -60,9 +60,9 @@ func (c *cluster) options() map[string]any {
 	return map[string]any{"master_server_address": c.address(), "python": filepath.Join(venv, "bin/python")}
 }
 
-func (c *cluster) startMaster() {
-	c.master = c.run("mooncake_master", "--rpc_address=127.0.0.1", fmt.Sprint("--rpc_port=", c.port),
-		"--metrics_host=127.0.0.1", fmt.Sprint("--metrics_port=", c.metricsPort))
+func (c *cluster) startMaster(flags ...string) {
+	c.master = c.run("mooncake_master", append(flags, "--rpc_address=127.0.0.1", fmt.Sprint("--rpc_port=", c.port),
+		"--metrics_host=127.0.0.1", fmt.Sprint("--metrics_port=", c.metricsPort))...)
 	eventually(c.t, "the master to listen", func() bool {
 		_, answered := c.get("get_all_segments")
 		return answered

@@ -37,11 +37,18 @@ func discovery() sdk.Discovery {
 
 func openConnector(t *testing.T, namespace string, options map[string]any) *connector {
 	t.Helper()
-	window, err := client.NewWindow(128 << 20)
+	return openForValues(t, namespace, options, windowBytes)
+}
+
+const windowBytes = 128 << 20
+
+func openForValues(t *testing.T, namespace string, options map[string]any, maxValueBytes int) *connector {
+	t.Helper()
+	window, err := client.NewWindow(windowBytes)
 	must(t, err)
 	c := &connector{t: t, window: window.Bytes(), log: &transcript{}}
 	c.Process, err = client.Start(t.Context(), sdk.Spec{Name: "mooncake", Options: options, JobTimeout: timeout}, sdk.Env{
-		Namespace: namespace, Window: c.window, WindowPath: window.Path(), MaxValueBytes: len(c.window),
+		Namespace: namespace, Window: c.window, WindowPath: window.Path(), MaxValueBytes: maxValueBytes,
 		Discovery: discovery(), Logger: hclog.New(&hclog.LoggerOptions{Output: c.log}),
 	})
 	must(t, err)
