@@ -98,6 +98,9 @@ func TestADroppedTenantIsReportedAsEvicted(t *testing.T) {
 type listener struct{ places sync.Map }
 
 func (l *listener) hear(notice sdk.Notice) {
+	if notice.Kind == sdk.Cleared {
+		l.places.Clear()
+	}
 	for _, key := range notice.Keys {
 		l.places.Store(notice.Source+key.String(), notice.Kind == sdk.Held)
 	}
@@ -110,4 +113,23 @@ func (l *listener) held() (n int) {
 		}
 	}
 	return n
+}
+
+func TestAHostLearnsThatAnotherErasedTheFilesFirst(t *testing.T) {
+	for name, erase := range map[string]func(*host){
+		"a tenant":  func(h *host) { h.dropTenant(alice) },
+		"the whole": func(h *host) { must(t, h.Connector.(sdk.Resetter).Reset(t.Context())) },
+	} {
+		dir := t.TempDir()
+		var heard listener
+		env := testEnv()
+		env.Notify = heard.hear
+		first, second := start(t, diskOnly(dir, 8)), startIn(t, env, diskOnly(dir, 8))
+		second.serve(of(alice, prompt("a", 3)))
+		erase(first)
+		erase(second)
+		want(t, name+": bytes", second.stat("disk", "bytes"), 0)
+		want(t, name+": tenants", second.stat("disk", "tenants"), 0)
+		want(t, name+": said to be held", heard.held(), 0)
+	}
 }

@@ -186,9 +186,7 @@ func (t *Tier) Delete(ctx context.Context, keys []sdk.Key) error {
 // Reset drops the namespace at once, by renaming its directory. It then waits
 // for the files to be removed, but leaves that to the background after timeout.
 func (t *Tier) Reset(ctx context.Context, timeout time.Duration) error {
-	if _, err := os.Stat(t.dir); isAbsent(err) {
-		t.index.reset()
-		t.reportReset()
+	if t.noticeReset() {
 		return nil
 	}
 	var renamed bool
@@ -210,6 +208,17 @@ func (t *Tier) Reset(ctx context.Context, timeout time.Duration) error {
 	case <-ctx.Done():
 	}
 	return nil
+}
+
+// noticeReset reports whether the namespace has no directory, and if so forgets its files.
+func (t *Tier) noticeReset() bool {
+	if _, err := os.Stat(t.dir); !isAbsent(err) {
+		return false
+	}
+	t.usedBytes.Store(0)
+	t.index.reset()
+	t.reportReset()
+	return true
 }
 
 // failed counts an error in reading or in writing.

@@ -12,7 +12,9 @@ func (t *Tier) expired(used time.Time) bool { return t.ttl > 0 && time.Since(use
 // Expire removes the files that nobody has used for the TTL, whichever host wrote them.
 // It surveys only the shards that may have some.
 func (t *Tier) Expire(ctx context.Context) {
-	if _, err := os.Stat(t.dir); err != nil {
+	// A host that knows of no file has no reason to make the directory.
+	known, _ := t.index.size()
+	if _, err := os.Stat(t.dir); err != nil && known == 0 {
 		return
 	}
 	err := t.eachShard(ctx, func(u *usage, shard int) {

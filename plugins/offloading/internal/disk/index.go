@@ -19,7 +19,8 @@ type index struct {
 	shares tenants.Shares
 
 	mu      sync.Mutex
-	entries map[sdk.Key]entry
+	entries [shards]map[sdk.Key]entry
+	count   int
 	usage   tenants.Usage
 	// A file that nobody has used since the tier was opened is inherited, and
 	// goes before any other. The rest are in order.
@@ -31,8 +32,11 @@ type index struct {
 
 func newIndex(policy string, shares tenants.Shares) *index {
 	x := &index{
-		opened: time.Now().UnixNano(), shares: shares, entries: map[sdk.Key]entry{},
+		opened: time.Now().UnixNano(), shares: shares,
 		order: evict.New(policy), inheritedBy: map[sdk.Tenant]*inheritance{},
+	}
+	for shard := range x.entries {
+		x.entries[shard] = map[sdk.Key]entry{}
 	}
 	if shares.Enforced {
 		x.order.TrackTenants()
@@ -50,6 +54,8 @@ type entry struct {
 	tenant sdk.Tenant
 }
 
+func (x *index) shard(key sdk.Key) map[sdk.Key]entry { return x.entries[shardOf(key)] }
+
 func (x *index) begin(chain []sdk.Chunk) *evict.Visit {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -59,18 +65,22 @@ func (x *index) begin(chain []sdk.Chunk) *evict.Visit {
 func (x *index) use(v *evict.Visit, chunk sdk.Chunk, bytes, stamp int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	known := x.entries[chunk.Key]
+	known := x.shard(chunk.Key)[chunk.Key]
 	chunk.Tenant = cmp.Or(chunk.Tenant, known.tenant)
 	x.set(chunk.Key, entry{bytes: bytes, stamp: max(stamp, known.stamp), tenant: chunk.Tenant})
 	x.order.Use(v, chunk)
 }
 
 func (x *index) set(key sdk.Key, e entry) {
-	if old := x.entries[key]; old.bytes != e.bytes || old.tenant != e.tenant {
+	old, known := x.shard(key)[key]
+	if !known {
+		x.count++
+	}
+	if old.bytes != e.bytes || old.tenant != e.tenant {
 		x.usage.Add(old.tenant, -old.bytes)
 		x.usage.Add(e.tenant, e.bytes)
 	}
-	x.entries[key] = e
+	x.shard(key)[key] = e
 }
 
 // label says whose a file is.
@@ -81,7 +91,7 @@ func (x *index) label(key sdk.Key, tenant sdk.Tenant) {
 }
 
 func (x *index) relabel(key sdk.Key, tenant sdk.Tenant) {
-	e, known := x.entries[key]
+	e, known := x.shard(key)[key]
 	if !known || tenant.IsZero() || tenant == e.tenant {
 		return
 	}
@@ -107,7 +117,7 @@ func (x *index) adopt(files ...found) {
 	defer x.mu.Unlock()
 	v := x.order.Bygone()
 	for _, file := range files {
-		if _, known := x.entries[file.key]; known {
+		if _, known := x.shard(file.key)[file.key]; known {
 			x.relabel(file.key, file.tenant)
 			continue
 		}
@@ -165,7 +175,7 @@ func (x *index) victimOf(tenant sdk.Tenant) (sdk.Key, bool) {
 func (x *index) oldestOf(files *inheritance) (sdk.Key, bool) {
 	for files != nil && len(*files) > 0 {
 		file := heap.Pop(files).(found)
-		if e := x.entries[file.key]; e.inherited && e.tenant == file.tenant {
+		if e := x.shard(file.key)[file.key]; e.inherited && e.tenant == file.tenant {
 			return file.key, true
 		}
 	}
@@ -187,10 +197,30 @@ func (x *index) forget(key sdk.Key) {
 	x.drop(key)
 }
 
+// keepOnly forgets a shard's files but for those given, and returns their keys.
+func (x *index) keepOnly(shard int, files []found) (gone []sdk.Key) {
+	there := make(map[sdk.Key]bool, len(files))
+	for _, file := range files {
+		there[file.key] = true
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for key := range x.entries[shard] {
+		if !there[key] {
+			x.drop(key)
+			gone = append(gone, key)
+		}
+	}
+	return gone
+}
+
 func (x *index) drop(key sdk.Key) entry {
-	e := x.entries[key]
+	e, known := x.shard(key)[key]
+	if known {
+		x.count--
+	}
 	x.usage.Add(e.tenant, -e.bytes)
-	delete(x.entries, key)
+	delete(x.shard(key), key)
 	x.order.Remove(key)
 	return e
 }
@@ -198,8 +228,10 @@ func (x *index) drop(key sdk.Key) entry {
 func (x *index) reset() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for key := range x.entries {
-		x.drop(key)
+	for _, shard := range &x.entries {
+		for key := range shard {
+			x.drop(key)
+		}
 	}
 	x.inherited = nil
 	clear(x.inheritedBy)
@@ -208,7 +240,7 @@ func (x *index) reset() {
 func (x *index) size() (chunks int, bytes int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return len(x.entries), x.usage.Total()
+	return x.count, x.usage.Total()
 }
 
 func (x *index) tenantStats() []sdk.Stat {

@@ -50,7 +50,7 @@ func (l layout) readLabel(key sdk.Key) (tenant sdk.Tenant, err error) {
 
 // DropTenant removes a tenant's files, whichever host wrote them.
 func (t *Tier) DropTenant(ctx context.Context, tenant sdk.Tenant) error {
-	if _, err := os.Stat(t.dir); isAbsent(err) {
+	if t.noticeReset() {
 		return nil
 	}
 	var failures error

@@ -42,6 +42,11 @@ func (t *Tier) survey(u *usage, shard int) {
 func (t *Tier) surveyDropping(u *usage, shard int, dropped sdk.Tenant) error {
 	t.oldestUse[shard] = time.Now()
 	files, err := t.recount(u, shard)
+	if err == nil {
+		for _, key := range t.index.keepOnly(shard, files) {
+			t.report(key) // Another host has removed it.
+		}
+	}
 	var kept []found
 	for _, file := range files {
 		used := time.Unix(0, file.stamp)
