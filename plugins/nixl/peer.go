@@ -91,7 +91,7 @@ func (p *peer) load(ctx context.Context, chunks []sdk.Chunk) (filled []bool) {
 	return filled
 }
 
-var errLeaseEnded = errors.New("the lease ended before the read; raise lease on that peer")
+var errLeaseEnded = errors.New("the lease ended before the read; if UCX's ports on that peer can be reached, raise its lease")
 
 func (p *peer) leaseAndRead(ctx context.Context, chunks []sdk.Chunk) ([]bool, error) {
 	// The owner starts its clock later, so the lease lasts at least as long as is reckoned here.
@@ -120,7 +120,7 @@ func (p *peer) leaseAndRead(ctx context.Context, chunks []sdk.Chunk) ([]bool, er
 	case !time.Now().Before(expiry):
 		return nil, errLeaseEnded // The owner may have put other values there.
 	case err != nil:
-		return nil, err
+		return nil, fmt.Errorf("it answers, but its memory cannot be read through UCX's own ports: %w", err)
 	}
 	return filled, nil
 }

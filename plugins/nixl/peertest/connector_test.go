@@ -149,11 +149,8 @@ func TestOnlyConfiguredPeersWithTheSecretAreRead(t *testing.T) {
 
 func TestPeersOnLoopbackListenNowhereElse(t *testing.T) {
 	// The namespace is the tests' own. UCX would use any interface that has an address.
-	script := "ip link add near type veth peer name far && ip address add 192.0.2.1/24 dev near && ip link set near up && ip link set far up"
-	if output, err := exec.Command("sh", "-c", script).CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	defer func() { must(t, exec.Command("ip", "link", "delete", "near").Run()) }()
+	shell(t, "ip link add near type veth peer name far && ip address add 192.0.2.1/24 dev near && ip link set near up && ip link set far up")
+	defer shell(t, "ip link delete near")
 	unshare, err := exec.LookPath("unshare")
 	must(t, err)
 	listeners := func(listen string) string {
@@ -169,9 +166,7 @@ func TestPeersOnLoopbackListenNowhereElse(t *testing.T) {
 		p, err := client.Start(t.Context(), spec, sdk.Env{Window: window.Bytes(), WindowPath: window.Path()})
 		must(t, err)
 		defer func() { must(t, p.Stop()) }()
-		output, err := exec.Command("ss", "-Hltn", "not src 127.0.0.1 and not src [::1]").Output()
-		must(t, err)
-		return string(output)
+		return shell(t, "ss -Hltn 'not src 127.0.0.1 and not src [::1]'")
 	}
 	expect(t, "other listeners", listeners("127.0.0.1:0"), "")
 	expect(t, "listeners of a host that others can reach", strings.Count(listeners("192.0.2.1:0"), "192.0.2.1:"), 2)

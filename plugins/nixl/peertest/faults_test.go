@@ -79,6 +79,25 @@ func TestLateReadLandsInNoSlot(t *testing.T) {
 	eventually(t, "the leases are released", func() bool { return owner.stat("leases") == 0 })
 }
 
+// A firewall that knows only of the listen port lets a lease through, and drops what goes to UCX.
+func TestPeerBehindAFirewallDelaysNoOther(t *testing.T) {
+	const ports = "30000-30015"
+	walled := start(t, 2, 1000, sdk.Spec{Env: map[string]string{"UCX_TCP_PORT_RANGE": ports}})
+	walled.store(walled.chunks)
+	healthy := startOwner(t, 2, 1000, nil)
+	reader := startReader(t, sdk.Spec{}, walled, healthy)
+	// The rule for local addresses comes first, until it is moved.
+	shell(t, "ip rule add pref 2 lookup local && ip rule delete pref 0 && ip rule add pref 1 sport "+ports+" blackhole")
+	defer shell(t, "ip rule delete pref 1 && ip rule add pref 0 lookup local && ip rule delete pref 2")
+
+	reader.Send(nil, &client.Call{Op: client.OpLoad, Chunks: reader.naming(walled.address())[:1], Done: func(client.Reply) {}})
+	eventually(t, "UCX is connecting", func() bool { return shell(t, "ss -Htn state syn-sent") != "" })
+	results, err := reader.Load(t.Context(), reader.naming(healthy.address())[1:])
+	must(t, err)
+	expect(t, "load from another peer", results[0].Outcome, sdk.Loaded)
+	expect(t, "reads that still wait for the firewall", reader.stat("open_reads"), 1)
+}
+
 func TestFrozenPeerIsAMissAndNoError(t *testing.T) {
 	owner := startOwner(t, manyChunks, chunkBytes, nil)
 	reader := startReader(t, sdk.Spec{LookupTimeout: 200 * time.Millisecond, JobTimeout: 6 * time.Second}, owner)

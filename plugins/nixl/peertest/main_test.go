@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -240,6 +241,16 @@ func (b *syncBuffer) String() string {
 func (h *host) awaitLog(text string) {
 	h.t.Helper()
 	eventually(h.t, "the log says "+text, func() bool { return strings.Contains(h.log.String(), text) })
+}
+
+// shell runs a script in the tests' own network, and returns its output.
+func shell(t *testing.T, script string) string {
+	t.Helper()
+	output, err := exec.Command("sh", "-c", script).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, output)
+	}
+	return string(output)
 }
 
 func must(t *testing.T, err error) {

@@ -145,6 +145,8 @@ func configureUCX(loopbackOnly bool) {
 		"UCX_DEBUG_SIGNO":   "0",
 		// The host's log is standard error.
 		"UCX_LOG_FILE": "stderr",
+		// It would connect under the agent's lock, so a peer behind a firewall would stop all others.
+		"UCX_TCP_CONN_NB": "y",
 	}
 	if loopbackOnly {
 		defaults["UCX_NET_DEVICES"] = "lo" // Otherwise it listens on every interface.
