@@ -91,7 +91,10 @@ func (p *peer) load(ctx context.Context, chunks []sdk.Chunk) (filled []bool) {
 	return filled
 }
 
-var errLeaseEnded = errors.New("the lease ended before the read; if UCX's ports on that peer can be reached, raise its lease")
+var (
+	errLeaseEnded = errors.New("the lease ended before the read; raise lease on that peer")
+	errStuck      = errors.New("a read of its memory does not end; it is frozen, or a firewall drops what goes to UCX's ports")
+)
 
 func (p *peer) leaseAndRead(ctx context.Context, chunks []sdk.Chunk) ([]bool, error) {
 	// The owner starts its clock later, so the lease lasts at least as long as is reckoned here.
@@ -120,7 +123,7 @@ func (p *peer) leaseAndRead(ctx context.Context, chunks []sdk.Chunk) ([]bool, er
 	case !time.Now().Before(expiry):
 		return nil, errLeaseEnded // The owner may have put other values there.
 	case err != nil:
-		return nil, fmt.Errorf("it answers, but its memory cannot be read through UCX's own ports: %w", err)
+		return nil, err
 	}
 	return filled, nil
 }
@@ -153,8 +156,13 @@ func (p *peer) tell(ctx context.Context, timeout time.Duration, path string, req
 	}
 }
 
-// try runs a call unless the circuit breaker is open, and reports whether it worked.
+// try runs a call unless the peer is being left alone, and reports whether it worked.
 func (p *peer) try(ctx context.Context, kind string, timeout time.Duration, call func(context.Context) error) bool {
+	// The circuit breaker would not notice this: lookups may work, and the host cancels each load before it fails.
+	if p.reader.stuck.Load() > 0 {
+		p.monitor.Record("load", errStuck)
+		return false
+	}
 	began := time.Now()
 	p.mu.Lock()
 	open := p.breaker.IsOpen(began)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -18,6 +19,8 @@ const (
 	bufferBytes = 2 << 20
 	// readsPerPeer bounds the buffers that a frozen peer can hold.
 	readsPerPeer = 16
+	// stuckAfter is how long a read may outlive its load before the peer is left alone.
+	stuckAfter = 2 * time.Second
 )
 
 // span is a part of a value: where the owner has it, and its share of a slot.
@@ -68,6 +71,8 @@ type reader struct {
 	// ownerName is that of the peer's latest process.
 	ownerName atomic.Pointer[string]
 	abandoned atomic.Int64
+	// stuck counts the open reads that were abandoned more than stuckAfter ago.
+	stuck atomic.Int64
 }
 
 func newReader(staging *staging) *reader {
@@ -114,7 +119,7 @@ func (r *reader) readBatch(ctx context.Context, owner agent.Identity, batch []sp
 	select {
 	case <-ctx.Done():
 		r.abandoned.Add(1)
-		go func() { r.finish(<-arrived) }()
+		go func() { r.finish(r.awaitAbandoned(arrived)) }()
 		return ctx.Err()
 	case a := <-arrived:
 		defer r.finish(a)
@@ -127,6 +132,17 @@ func (r *reader) readBatch(ctx context.Context, owner agent.Identity, batch []sp
 		}
 		return nil
 	}
+}
+
+func (r *reader) awaitAbandoned(arrived <-chan arrival) arrival {
+	select {
+	case a := <-arrived:
+		return a
+	case <-time.After(stuckAfter):
+	}
+	r.stuck.Add(1)
+	defer r.stuck.Add(-1)
+	return <-arrived
 }
 
 func (r *reader) finish(a arrival) {

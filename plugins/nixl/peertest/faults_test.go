@@ -80,7 +80,7 @@ func TestLateReadLandsInNoSlot(t *testing.T) {
 }
 
 // A firewall that knows only of the listen port lets a lease through, and drops what goes to UCX.
-func TestPeerBehindAFirewallDelaysNoOther(t *testing.T) {
+func TestPeerBehindAFirewallDelaysNoOtherAndIsLeftAlone(t *testing.T) {
 	const ports = "30000-30015"
 	walled := start(t, 2, 1000, sdk.Spec{Env: map[string]string{"UCX_TCP_PORT_RANGE": ports}})
 	walled.store(walled.chunks)
@@ -90,26 +90,34 @@ func TestPeerBehindAFirewallDelaysNoOther(t *testing.T) {
 	shell(t, "ip rule add pref 2 lookup local && ip rule delete pref 0 && ip rule add pref 1 sport "+ports+" blackhole")
 	defer shell(t, "ip rule delete pref 1 && ip rule add pref 0 lookup local && ip rule delete pref 2")
 
-	reader.Send(nil, &client.Call{Op: client.OpLoad, Chunks: reader.naming(walled.address())[:1], Done: func(client.Reply) {}})
+	call := &client.Call{Op: client.OpLoad, Chunks: reader.naming(walled.address())[:1], Done: func(client.Reply) {}}
+	reader.Send(nil, call)
 	eventually(t, "UCX is connecting", func() bool { return shell(t, "ss -Htn state syn-sent") != "" })
 	results, err := reader.Load(t.Context(), reader.naming(healthy.address())[1:])
 	must(t, err)
 	expect(t, "load from another peer", results[0].Outcome, sdk.Loaded)
 	expect(t, "reads that still wait for the firewall", reader.stat("open_reads"), 1)
+
+	reader.Cancel(call)
+	eventually(t, "its hits are no longer offered", func() bool { return reader.lookup(walled.address()) == "miss" })
+	reader.awaitLog("a firewall")
 }
 
 func TestFrozenPeerIsAMissAndNoError(t *testing.T) {
 	owner := startOwner(t, manyChunks, chunkBytes, nil)
-	reader := startReader(t, sdk.Spec{LookupTimeout: 200 * time.Millisecond, JobTimeout: 6 * time.Second}, owner)
+	spec := sdk.Spec{LookupTimeout: 200 * time.Millisecond, JobTimeout: 6 * time.Second}
+	reader := startReader(t, spec, owner)
 	_, ended := freezeInMidRead(t, reader, owner)
 	expect(t, "load", reader.describe(<-ended), "missing")
+	must(t, reader.Stop())
 
+	// This one has no open read to tell it.
+	reader = startReader(t, spec, owner)
 	eventually(t, "its circuit breaker is open", func() bool {
 		before := reader.stat("failures")
 		expect(t, "lookup", reader.lookup(owner.address()), "miss")
 		return reader.stat("failures") == before
 	})
-	must(t, reader.Stop())
 }
 
 func TestReadThatOutlivesItsLeaseIsNotUsed(t *testing.T) {
