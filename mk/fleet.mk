@@ -1,6 +1,8 @@
 # Real hosts with the programs that fleets put around them. FLEET_FLAGS goes to go test, as in -run Router.
 VLLM_ROUTER_VERSION := 0.1.17
 ROUTER_VENV := $(CACHE)/vllm-router-$(VLLM_ROUTER_VERSION)
+SGLANG_ROUTER_VERSION := 0.3.2
+SGLANG_ROUTER_VENV := $(CACHE)/sglang-router-$(SGLANG_ROUTER_VERSION)
 DYNAMO_VERSION := 1.6.1
 DYNAMO_VENV := $(CACHE)/dynamo-$(DYNAMO_VERSION)
 GUIDELLM_VERSION := 0.8.1
@@ -11,6 +13,11 @@ GUIDELLM_VENV := $(CACHE)/guidellm-$(GUIDELLM_VERSION)
 $(ROUTER_VENV)/installed:
 	python3 -m venv "$(ROUTER_VENV)"
 	"$(ROUTER_VENV)/bin/pip" install --quiet --disable-pip-version-check vllm-router==$(VLLM_ROUTER_VERSION)
+	touch "$@"
+
+$(SGLANG_ROUTER_VENV)/installed:
+	python3 -m venv "$(SGLANG_ROUTER_VENV)"
+	"$(SGLANG_ROUTER_VENV)/bin/pip" install --quiet --disable-pip-version-check sglang-router==$(SGLANG_ROUTER_VERSION)
 	touch "$@"
 
 $(DYNAMO_VENV)/installed:
@@ -25,8 +32,10 @@ $(GUIDELLM_VENV)/installed:
 	"$(GUIDELLM_VENV)/bin/pip" install --quiet --disable-pip-version-check --no-warn-conflicts guidellm==$(GUIDELLM_VERSION)
 	touch "$@"
 
-test-fleet: build $(ROUTER_VENV)/installed $(DYNAMO_VENV)/installed $(GUIDELLM_VENV)/installed mooncake-install build-nixl nixl-install
+test-fleet: $(ROUTER_VENV)/installed $(SGLANG_ROUTER_VENV)/installed $(DYNAMO_VENV)/installed $(GUIDELLM_VENV)/installed
+test-fleet: build mooncake-install build-nixl nixl-install
 	FLEET_KVHOST="$(CURDIR)/bin/kvhost" FLEET_ROUTER="$(ROUTER_VENV)/bin/vllm-router" \
+		FLEET_SGLANG_ROUTER="$(SGLANG_ROUTER_VENV)/bin/sglang-router" \
 		FLEET_DYNAMO="$(DYNAMO_VENV)/bin/python" FLEET_GUIDELLM="$(GUIDELLM_VENV)/bin/guidellm" \
 		FLEET_TOKENIZER="$(VLLM_MODEL)" HF_HUB_CACHE="$(VLLM_HUB)" HF_HUB_OFFLINE=1 \
 		FLEET_NIXL_CONNECTOR="$(CURDIR)/bin/kvhost-connector-nixl" FLEET_NIXL_LIBRARY="$(NIXL_DIR)" \

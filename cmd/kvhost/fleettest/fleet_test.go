@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -32,7 +33,7 @@ func startHost(t *testing.T, connector, settings object, flags ...string) *serve
 	address := "127.0.0.1:" + nextPort()
 	args := append([]string{"serve", "--config", path, "--listen", address, "--served-model-name", model}, flags...)
 	host := &server{start(t, kvhost, args...), "http://" + address}
-	host.awaitHealth()
+	host.awaitOK("/health")
 	return host
 }
 
@@ -66,29 +67,29 @@ func startMooncake(t *testing.T) (*process, object) {
 	})
 }
 
-// startRouter sends requests to the hosts in turn.
-func startRouter(t *testing.T, hosts ...*server) *server {
+// startRouter sends requests to the hosts in turn. Both routers take the same flags.
+func startRouter(t *testing.T, command []string, hosts ...*server) *server {
 	t.Helper()
 	args := []string{"--worker-urls"}
 	for _, host := range hosts {
 		args = append(args, host.url)
 	}
-	return runRouter(t, args...)
+	return runRouter(t, command, args...)
 }
 
 // startSplitRouter has one host compute each prompt, and the other generate.
 func startSplitRouter(t *testing.T, prefiller, decoder *server) *server {
 	t.Helper()
-	return runRouter(t, "--vllm-pd-disaggregation", "--prefill", prefiller.url, "--decode", decoder.url)
+	return runRouter(t, vllmRouter, "--vllm-pd-disaggregation", "--prefill", prefiller.url, "--decode", decoder.url)
 }
 
 // runRouter turns retries off, since they would hide a failed request.
-func runRouter(t *testing.T, args ...string) *server {
+func runRouter(t *testing.T, command []string, args ...string) *server {
 	t.Helper()
 	port := nextPort()
 	args = append(args, "--policy", "round_robin", "--disable-retries", "--worker-startup-check-interval", "1",
 		"--host", "127.0.0.1", "--port", port, "--prometheus-host", "127.0.0.1", "--prometheus-port", nextPort())
-	router := &server{start(t, vllmRouter, args...), "http://127.0.0.1:" + port}
-	router.awaitHealth()
+	router := &server{start(t, command[0], slices.Concat(command[1:], args)...), "http://127.0.0.1:" + port}
+	router.awaitOK("/readiness")
 	return router
 }

@@ -63,7 +63,7 @@ type indexer struct {
 func startIndexer(t *testing.T, host *eventsHost) indexer {
 	port := nextPort()
 	x := indexer{&server{start(t, dynamoPython, "-m", "dynamo.indexer", "--port", port, "--threads", "1"), "http://127.0.0.1:" + port}, host}
-	x.awaitHealth()
+	x.awaitOK("/health")
 	const subscribers = "kvhost_kv_events_subscribers"
 	before := host.metric(subscribers)
 	x.fetch("/register", object{

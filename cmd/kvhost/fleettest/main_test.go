@@ -13,7 +13,8 @@ import (
 // The programs that mk/fleet.mk installs.
 var (
 	kvhost        = os.Getenv("FLEET_KVHOST")
-	vllmRouter    = os.Getenv("FLEET_ROUTER")
+	vllmRouter    = []string{os.Getenv("FLEET_ROUTER")}
+	sglangRouter  = []string{os.Getenv("FLEET_SGLANG_ROUTER"), "launch"}
 	nixlConnector = os.Getenv("FLEET_NIXL_CONNECTOR")
 	nixlLibrary   = os.Getenv("FLEET_NIXL_LIBRARY")
 	mooncakeVenv  = os.Getenv("MOONCAKE_VENV")

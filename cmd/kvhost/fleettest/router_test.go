@@ -2,7 +2,60 @@
 
 package fleettest
 
-import "testing"
+import (
+	"encoding/json"
+	"maps"
+	"strings"
+	"testing"
+)
+
+// Each router adds fields of its own, and other ones to a chat.
+func TestEveryKindOfRequestPassesEveryRouter(t *testing.T) {
+	t.Parallel()
+	store := sharedDirectory(t)
+	first, second, cold := startHost(t, store, nil), startHost(t, store, nil), startColdHost(t, nil)
+	for name, router := range map[string]*server{
+		"vllm-router":        startRouter(t, vllmRouter, first, second),
+		"vllm-router, split": startSplitRouter(t, first, second),
+		"sglang-router":      startRouter(t, sglangRouter, first, second),
+	} {
+		for _, stream := range []bool{false, true} {
+			for path, request := range map[string]object{
+				"/v1/completions":      {"prompt": newPrompt(chunkTokens)},
+				"/v1/chat/completions": {"messages": []object{{"role": "user", "content": newPrompt(chunkTokens)}}},
+			} {
+				maps.Copy(request, object{"model": model, "max_tokens": 16, "temperature": 0, "stream": stream})
+				if got, want := generated(t, router, path, request), generated(t, cold, path, request); got != want || want == "" {
+					t.Errorf("%s, %s, stream %v: got %q, want %q", name, path, stream, got, want)
+				}
+			}
+		}
+	}
+}
+
+// generated returns the text of an answer, or of all the events of a stream.
+func generated(t *testing.T, s *server, path string, request object) string {
+	t.Helper()
+	body, err := s.call(path, request)
+	must(t, err)
+	var text strings.Builder
+	for _, event := range strings.Split(string(body), "data: ") {
+		if !strings.HasPrefix(event, "{") {
+			continue
+		}
+		var answer struct {
+			Choices []struct {
+				Text           string
+				Message, Delta struct{ Content string }
+			}
+		}
+		must(t, json.Unmarshal([]byte(event), &answer))
+		for _, choice := range answer.Choices {
+			text.WriteString(choice.Text + choice.Message.Content + choice.Delta.Content)
+		}
+	}
+	return text.String()
+}
 
 func TestReplicasBehindARouterShareAStore(t *testing.T) {
 	stores := map[string]func(*testing.T) object{
@@ -17,7 +70,7 @@ func TestReplicasBehindARouterShareAStore(t *testing.T) {
 			t.Parallel()
 			store := newStore(t)
 			replicas := []*server{startHost(t, store, nil), startHost(t, store, nil)}
-			router := startRouter(t, replicas...)
+			router := startRouter(t, vllmRouter, replicas...)
 			cold := startColdHost(t, nil)
 
 			// Each turn of a conversation goes to the replica that did not see the last one.

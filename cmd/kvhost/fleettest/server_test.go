@@ -57,10 +57,10 @@ func (s *server) fetch(path string, body object, answer any) {
 	}
 }
 
-func (s *server) awaitHealth() {
+func (s *server) awaitOK(path string) {
 	s.t.Helper()
-	s.await(s.url+" to be healthy", func() bool {
-		_, err := s.call("/health", nil)
+	s.await(s.url+path, func() bool {
+		_, err := s.call(path, nil)
 		return err == nil
 	})
 }
