@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -18,6 +17,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 const trained = "SmolLM2-135M-Instruct-Q8_0"
@@ -238,7 +239,7 @@ func flipBits(t *testing.T, dir string, first int) {
 }
 
 func TestLlamaResumesThroughMooncake(t *testing.T) {
-	if interfaces, _ := net.Interfaces(); len(interfaces) != 1 {
+	if !testkit.NetworkIsIsolated() {
 		t.Fatal("Mooncake listens on every interface; run make test-llama, which isolates it")
 	}
 	venv := installed(t, "MOONCAKE_VENV")

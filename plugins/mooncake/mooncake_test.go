@@ -12,7 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/kvhost/kvhost/plugins/mooncake/internal/freeze"
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -169,7 +169,7 @@ func TestAbandonedLookupStillNoticesALostMaster(t *testing.T) {
 	s, _ := c.connection.state()
 	// A connection that nobody maintains stays down once it has noticed.
 	l := &connection{up: s, lost: make(chan struct{}, 1)}
-	thaw := freeze.Child(t, s.PID())
+	thaw := testkit.Freeze(t, s.PID())
 	_, _ = l.call(cancelOnceSent(t, s), request{Op: "exists", Keys: c.names(c.cued(cueLostMaster))})
 	thaw()
 	select {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/plugins/faulty"
 	"github.com/kvhost/kvhost/plugins/offloading"
 	"github.com/kvhost/kvhost/sdk"
@@ -155,14 +156,7 @@ func expect[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(longTimeout); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
+var eventually = testkit.Eventually
 
 // inBackground starts f, and returns a channel for its result.
 func inBackground[T any](f func() T) <-chan T {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -183,11 +184,4 @@ func want[T comparable](t testing.TB, what string, got, wanted T) {
 	}
 }
 
-func eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
+var eventually = testkit.Eventually

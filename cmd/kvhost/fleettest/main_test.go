@@ -4,10 +4,10 @@ package fleettest
 
 import (
 	"fmt"
-	"net"
 	"os"
-	"slices"
 	"testing"
+
+	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 // The programs that mk/fleet.mk installs.
@@ -24,12 +24,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// Some of those programs listen on every interface.
-	links, err := net.Interfaces()
-	exposed := slices.ContainsFunc(links, func(link net.Interface) bool {
-		return link.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp
-	})
-	if kvhost == "" || exposed || err != nil {
+	if kvhost == "" || !testkit.NetworkIsIsolated() {
 		fmt.Fprintln(os.Stderr, "Run `make test-fleet`: these tests need outside programs and a network of their own.")
 		os.Exit(1)
 	}

@@ -9,11 +9,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
@@ -77,7 +77,7 @@ func (c *cluster) startHolder() {
 func (c *cluster) run(program string, args ...string) *supervise.Child {
 	cmd := exec.Command(filepath.Join(venv, "bin", program), args...)
 	cmd.Env = append(cmd.Environ(), "GLOG_minloglevel=1", "MC_LOG_LEVEL=WARNING")
-	output := &transcript{}
+	output := &testkit.Log{}
 	cmd.Stdout, cmd.Stderr = output, output
 	return spawn(c.t, cmd, output)
 }
@@ -116,7 +116,7 @@ func (c *cluster) awaitSegments(n int) {
 }
 
 // spawn runs cmd until the test ends, and shows the end of its log if the test fails.
-func spawn(t *testing.T, cmd *exec.Cmd, log *transcript) *supervise.Child {
+func spawn(t *testing.T, cmd *exec.Cmd, log *testkit.Log) *supervise.Child {
 	t.Helper()
 	child, err := supervise.Spawn(cmd)
 	must(t, err)
@@ -134,34 +134,7 @@ func kill(child *supervise.Child) {
 	<-child.Done()
 }
 
-// transcript is output that can be read while it is being written.
-type transcript struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (t *transcript) Write(p []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.Write(p)
-}
-
-func (t *transcript) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.String()
-}
-
-func (t *transcript) has(text string) bool { return strings.Contains(t.String(), text) }
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(timeout); !holds(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
+var eventually = testkit.Eventually
 
 func must(t *testing.T, err error) {
 	t.Helper()

@@ -17,7 +17,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/kvhost/kvhost/plugins/mooncake/internal/freeze"
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/conformance"
@@ -28,7 +28,7 @@ type connector struct {
 	*client.Process
 	t      *testing.T
 	window []byte
-	log    *transcript
+	log    *testkit.Log
 }
 
 func discovery() sdk.Discovery {
@@ -46,7 +46,7 @@ func openForValues(t *testing.T, namespace string, options map[string]any, maxVa
 	t.Helper()
 	window, err := client.NewWindow(windowBytes)
 	must(t, err)
-	c := &connector{t: t, window: window.Bytes(), log: &transcript{}}
+	c := &connector{t: t, window: window.Bytes(), log: &testkit.Log{}}
 	c.Process, err = client.Start(t.Context(), sdk.Spec{Name: "mooncake", Options: options, JobTimeout: timeout}, sdk.Env{
 		Namespace: namespace, Window: c.window, WindowPath: window.Path(), MaxValueBytes: maxValueBytes,
 		Discovery: discovery(), Logger: hclog.New(&hclog.LoggerOptions{Output: c.log}),
@@ -140,12 +140,12 @@ func TestDeleteAndResetPassLeasesButNotNamespaces(t *testing.T) {
 func TestStoreThatIsDownAtStart(t *testing.T) {
 	cluster := plannedCluster(t)
 	c := openConnector(t, "", cluster.options())
-	eventually(t, "a warning", func() bool { return c.log.has("Mooncake is down") })
+	eventually(t, "a warning", func() bool { return c.log.Has("Mooncake is down") })
 	if _, err := c.Lookup(t.Context(), c.fresh(1, 1)); !errors.Is(err, sdk.ErrUnavailable) {
 		t.Errorf("lookup gave %v", err)
 	}
 	cluster.startMaster()
-	eventually(t, "the probe's warning", func() bool { return c.log.has("no segment holder has room") })
+	eventually(t, "the probe's warning", func() bool { return c.log.Has("no segment holder has room") })
 	cluster.startHolder()
 	c.awaitRoundTrip()
 }
@@ -186,8 +186,8 @@ func TestLoadFromFrozenHoldersNeverWritesLate(t *testing.T) {
 	chunks := c.fresh(8, 4096)
 	must(t, c.roundTrip(chunks))
 
-	thawFirst := freeze.Child(t, cluster.holders[0].PID())
-	thawSecond := freeze.Child(t, cluster.holders[1].PID())
+	thawFirst := testkit.Freeze(t, cluster.holders[0].PID())
+	thawSecond := testkit.Freeze(t, cluster.holders[1].PID())
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
 	if _, err := c.Load(ctx, chunks); err == nil {

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
@@ -68,7 +69,7 @@ type host struct {
 	child       *supervise.Child
 	trace       *os.File
 	sent        []prompt
-	stdout, log transcript
+	stdout, log testkit.Log
 }
 
 func startHost(t *testing.T, connector spec) *host {

@@ -63,7 +63,7 @@ func TestKilledMaster(t *testing.T) {
 	r := survives(t, func(c *cluster, h *host, askForOld func()) {
 		kill(c.master)
 		askForOld()
-		eventually(t, "a warning", func() bool { return h.log.has("Mooncake is down") })
+		eventually(t, "a warning", func() bool { return h.log.Has("Mooncake is down") })
 		c.startMaster()
 		c.awaitSegments(2)
 	})
@@ -76,7 +76,7 @@ func TestKilledSidecar(t *testing.T) {
 	r := survives(t, func(_ *cluster, h *host, askForOld func()) {
 		must(t, syscall.Kill(h.sidecarPID(), syscall.SIGKILL))
 		askForOld()
-		eventually(t, "a warning", func() bool { return h.log.has("restarting") })
+		eventually(t, "a warning", func() bool { return h.log.Has("restarting") })
 	})
 	if r.Restarts != 1 {
 		t.Errorf("%d restarts, want the sidecar's alone", r.Restarts)

@@ -8,18 +8,17 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/plugins/nixl"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
@@ -41,9 +40,7 @@ const (
 
 // The test binary is also the connector, so that the race detector covers it.
 func TestMain(m *testing.M) {
-	// Loopback alone has addresses, one for IPv4 and one for IPv6.
-	addresses, err := net.InterfaceAddrs()
-	if library == "" || bin == "" || err != nil || len(addresses) > 2 {
+	if library == "" || bin == "" || !testkit.NetworkIsIsolated() {
 		fmt.Fprintln(os.Stderr, "Run `make test-nixl`: these tests need NIXL, built programs and a network of their own.")
 		os.Exit(1)
 	}
@@ -65,7 +62,7 @@ type host struct {
 	t       *testing.T
 	chunks  []sdk.Chunk
 	payload int
-	log     *syncBuffer
+	log     *testkit.Log
 }
 
 // start opens a connector, with slots for chunks that have payload bytes of KV each.
@@ -74,7 +71,7 @@ func start(t *testing.T, chunks, payload int, spec sdk.Spec) *host {
 	length, _ := client.SlotFor(payload)
 	window, err := client.NewWindow(chunks * length)
 	must(t, err)
-	h := &host{t: t, payload: payload, log: &syncBuffer{}}
+	h := &host{t: t, payload: payload, log: &testkit.Log{}}
 	for i := range chunks {
 		h.chunks = append(h.chunks, sdk.Chunk{Key: sdk.Key{byte(i), byte(i >> 8)}, Position: sdk.Chunks(i), Value: window.Bytes()[i*length:][:length]})
 	}
@@ -221,26 +218,9 @@ func (h *host) freeze() {
 
 func (h *host) thaw() { must(h.t, syscall.Kill(h.PID(), syscall.SIGCONT)) }
 
-type syncBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *syncBuffer) Write(text []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(text)
-}
-
-func (b *syncBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
-
 func (h *host) awaitLog(text string) {
 	h.t.Helper()
-	eventually(h.t, "the log says "+text, func() bool { return strings.Contains(h.log.String(), text) })
+	eventually(h.t, "the log says "+text, func() bool { return h.log.Has(text) })
 }
 
 // shell runs a script in the tests' own network, and returns its output.
@@ -267,11 +247,4 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(longTimeout); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
+var eventually = testkit.Eventually

@@ -10,7 +10,6 @@ import (
 	"log"
 	"maps"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -23,6 +22,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
@@ -32,9 +32,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// Loopback alone has addresses, one for IPv4 and one for IPv6.
-	addresses, err := net.InterfaceAddrs()
-	if weed == "" || kvhost == "" || err != nil || len(addresses) > 2 {
+	if weed == "" || kvhost == "" || !testkit.NetworkIsIsolated() {
 		fmt.Fprintln(os.Stderr, "Run `make test-s3`: these tests need SeaweedFS, a kvhost binary and a network of their own.")
 		os.Exit(1)
 	}

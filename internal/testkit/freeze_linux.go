@@ -1,5 +1,4 @@
-// Package freeze stops processes for tests.
-package freeze
+package testkit
 
 import (
 	"errors"
@@ -8,10 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Child stops a child of this process, and returns once all its threads have stopped.
+// Freeze stops a child of this process, and returns once all its threads have stopped.
 // SIGSTOP alone is not enough: it wakes one thread to stop the others, and on a busy
 // machine they may answer a whole request before that one gets to run.
-func Child(t *testing.T, pid int) (thaw func()) {
+func Freeze(t *testing.T, pid int) (thaw func()) {
 	t.Helper()
 	signal := func(signal unix.Signal) {
 		if err := unix.Kill(pid, signal); err != nil {
