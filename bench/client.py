@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPResponse
+from typing import Any
 
 # SmolLM2's "\n\nIn short, the". Random ids alone may be answered with half a character,
 # which llama-server cannot send.
@@ -56,6 +57,12 @@ def healthy(url: str) -> bool:
     except urllib.error.URLError:
         return False
     return True
+
+
+def status(url: str) -> dict[str, Any]:
+    with web.open(url + "/status") as response:
+        result: dict[str, Any] = json.load(response)
+    return result
 
 
 def post(url: str, body: Mapping[str, object]) -> HTTPResponse:

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import plot
-from client import complete, serving, tokens, web
+from client import complete, serving, status, tokens
 
 Json = dict[str, Any]
 
@@ -45,12 +45,6 @@ class Result:
     texts: list[str] = field(default_factory=list)
 
 
-def status(url: str) -> Json:
-    with web.open(url + "/status") as response:
-        result: Json = json.load(response)
-    return result
-
-
 @dataclass
 class Host:
     command: list[str]
@@ -63,7 +57,10 @@ class Host:
         if faults is not None:
             disk = {"options": {"memory": 0, "disk": {"path": self.directory, "size": "4GiB"}}}
             flags = ["--connector=faulty", "--set=connector.options=" + json.dumps(faults | {"connector": disk})]
-            flags += ["--set=scheduler.load_policy=" + policy, "--set=connector.stop_timeout=" + ("1s" if faults else "1m")]
+            flags += [
+                "--set=scheduler.load_policy=" + policy,
+                "--set=connector.stop_timeout=" + ("1s" if faults else "1m"),
+            ]
         result = Result()
         with serving([*self.command, "--listen=127.0.0.1:PORT", *flags]) as url:
             for seed in range(PROMPTS):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from client import post, serving, web
+from client import post, serving, status
 
 CHATS, TURNS, IN_FLIGHT = 24, 6, 4
 SYSTEM_TOKENS, QUESTION_TOKENS = 1000, 400
@@ -33,10 +33,9 @@ def chat(url: str, seed: int) -> None:
 def hit_share(hosts: list[str]) -> str:
     hit = total = 0
     for url in hosts:
-        with web.open(url + "/status") as answer:
-            status = json.load(answer)
-        hit += status["local_hit_tokens"] + status["external_hit_tokens"]
-        total += status["prompt_tokens"]
+        counts = status(url)
+        hit += counts["local_hit_tokens"] + counts["external_hit_tokens"]
+        total += counts["prompt_tokens"]
     return f"{100 * hit / total:.1f}%"
 
 
@@ -54,7 +53,12 @@ def measure(kvhost: str, router: str, directories: list[str], routing: str) -> s
             flags = ["--policy", routing, "--worker-urls", *hosts]
             if routing == "split":
                 flags = ["--vllm-pd-disaggregation", "--prefill", hosts[0], "--decode", hosts[1]]
-            flags += ["--host=127.0.0.1", "--port=PORT", "--prometheus-host=127.0.0.1", "--worker-startup-check-interval=1"]
+            flags += [
+                "--host=127.0.0.1",
+                "--port=PORT",
+                "--prometheus-host=127.0.0.1",
+                "--worker-startup-check-interval=1",
+            ]
             url = stack.enter_context(serving([router, *flags]))
         with ThreadPoolExecutor(IN_FLIGHT) as clients:
             list(clients.map(chat, [url] * CHATS, range(CHATS)))

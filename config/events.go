@@ -15,7 +15,8 @@ type KVEvents struct {
 	// Publisher is "zmq" or "null".
 	Publisher string
 	// Endpoint is where events go out. ReplayEndpoint, if not empty, is bound for replays.
-	Endpoint, ReplayEndpoint Endpoint
+	// Both are as ZeroMQ writes them: tcp://HOST:PORT or ipc://PATH.
+	Endpoint, ReplayEndpoint string
 	Topic                    string
 	// BufferSteps is how many batches can be replayed.
 	BufferSteps int
@@ -33,8 +34,8 @@ func (e KVEvents) Enabled() bool { return e.Enable && e.Publisher != "null" }
 type kvEventsSettings struct {
 	Enable         bool       `json:"enable_kv_cache_events"`
 	Publisher      string     `json:"publisher" oneof:"zmq null"`
-	Endpoint       Endpoint   `json:"endpoint"`
-	ReplayEndpoint Endpoint   `json:"replay_endpoint"`
+	Endpoint       string     `json:"endpoint"`
+	ReplayEndpoint string     `json:"replay_endpoint"`
 	Topic          string     `json:"topic"`
 	BufferSteps    int        `json:"buffer_steps"`
 	HighWaterMark  int        `json:"hwm"`
@@ -54,30 +55,6 @@ func (e KVEvents) printable() any {
 	return kvEventsSettings(e)
 }
 
-// Endpoint is an address as ZeroMQ writes it: tcp://HOST:PORT or ipc://PATH.
-type Endpoint string
-
-// Address returns the arguments for net.Listen or net.Dial. The host * becomes that of
-// serverAddress, so that events are exposed no more widely than the API.
-func (e Endpoint) Address(serverAddress string) (network, address string) {
-	if path, isIPC := strings.CutPrefix(string(e), "ipc://"); isIPC {
-		return "unix", path
-	}
-	address = strings.TrimPrefix(string(e), "tcp://")
-	if port, isWildcard := strings.CutPrefix(address, "*:"); isWildcard {
-		host, _, _ := net.SplitHostPort(serverAddress)
-		address = net.JoinHostPort(host, port)
-	}
-	return "tcp", address
-}
-
-// Binds reports whether a publisher listens here. Otherwise, as in vLLM, it connects.
-func (e Endpoint) Binds() bool {
-	network, address := e.Address("0.0.0.0:0")
-	host, _, _ := net.SplitHostPort(address)
-	return network == "unix" || net.ParseIP(host).IsUnspecified()
-}
-
 func (v *validator) kvEvents(e KVEvents) {
 	const maxBatches = 1 << 24
 	v.endpoint("kv_events.endpoint", e.Endpoint)
@@ -92,13 +69,13 @@ func (v *validator) kvEvents(e KVEvents) {
 	inRange(v, "kv_events.tier_blocks", e.TierBlocks, 0, maxBlocks)
 }
 
-func (v *validator) endpoint(key string, e Endpoint) {
-	scheme, address, _ := strings.Cut(string(e), "://")
+func (v *validator) endpoint(key, endpoint string) {
+	scheme, address, _ := strings.Cut(endpoint, "://")
 	host, port, _ := net.SplitHostPort(address)
 	number, err := strconv.ParseUint(port, 10, 16)
 	isTCP := scheme == "tcp" && host != "" && err == nil && number > 0
 	isIPC := scheme == "ipc" && address != ""
 	if !isTCP && !isIPC {
-		v.fail(key, "%q is not an endpoint; write tcp://*:PORT, tcp://HOST:PORT or ipc://PATH, with a port from 1 to 65535", e)
+		v.fail(key, "%q is not an endpoint; write tcp://*:PORT, tcp://HOST:PORT or ipc://PATH, with a port from 1 to 65535", endpoint)
 	}
 }

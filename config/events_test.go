@@ -29,23 +29,3 @@ func TestVLLMsEventsConfig(t *testing.T) {
 		refused(t, eventsFlag(`{"endpoint": "`+endpoint+`"}`), "--kv-events-config: kv_events.endpoint")
 	}
 }
-
-func TestAWildcardIsNoWiderThanTheServer(t *testing.T) {
-	for _, c := range []struct {
-		endpoint     Endpoint
-		server, want string
-		binds        bool
-	}{
-		{"tcp://*:5557", "127.0.0.1:8000", "127.0.0.1:5557", true},
-		{"tcp://*:5557", "[::1]:8000", "[::1]:5557", true},
-		{"tcp://*:5557", ":8000", ":5557", true},
-		{"tcp://0.0.0.0:5557", "127.0.0.1:8000", "0.0.0.0:5557", true},
-		{"tcp://[::]:5557", "127.0.0.1:8000", "[::]:5557", true},
-		{"tcp://127.0.0.1:5557", "0.0.0.0:8000", "127.0.0.1:5557", false},
-		{"ipc:///run/events", "127.0.0.1:8000", "/run/events", true},
-	} {
-		_, address := c.endpoint.Address(c.server)
-		equal(t, string(c.endpoint), address, c.want)
-		equal(t, string(c.endpoint)+" binds", c.endpoint.Binds(), c.binds)
-	}
-}

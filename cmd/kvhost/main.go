@@ -89,7 +89,7 @@ func markFailures(command *cobra.Command) {
 	}
 }
 
-// inputError is one that the user mends by changing a flag or a file.
+// inputError is one that the user fixes by changing a flag or a file.
 type inputError struct{ error }
 
 func (e inputError) Unwrap() error { return e.error }

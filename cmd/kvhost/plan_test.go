@@ -50,7 +50,7 @@ func runForJSON(t *testing.T, input string, into any, args ...string) {
 	}
 }
 
-// The local pool hits blocks that are shorter than the miniature's.
+// The local pool hits blocks that are shorter than the scaled-down model's.
 func TestNoReplayPassesTheBound(t *testing.T) {
 	const request = `{"timestamp": %d, "input_length": %d, "output_length": 1, "hash_ids": [0, 1, 2, 3, 4, 5, 6, 7, 8]}` + "\n"
 	var trace string

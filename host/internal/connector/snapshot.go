@@ -134,7 +134,7 @@ func (s *Session) logPayoffs(before, now []transfer.Estimate) {
 }
 
 // Snapshot returns what was last published. It asks the connector for fresh statistics,
-// and makes do with the last once the question is older than wait. Any goroutine may call it.
+// and makes do with the last once that call is older than wait. Any goroutine may call it.
 func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	o := &s.observer
 	plugin := s.runningPlugin()

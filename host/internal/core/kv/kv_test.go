@@ -70,11 +70,11 @@ func TestNamesCoverAllThatChangesTheBytes(t *testing.T) {
 		in := input{Config: pinnedConfig(), tokens: tokens(16)}
 		change(&in)
 		s := kv.NewLayout(in.Config).NewSequence(in.tokens, in.scope)
-		key, fingerprint := s.Key(0, 16), s.BlockHash(0, 3)
-		if keys[key] != "" || blockHashes[fingerprint] != "" {
-			t.Errorf("changing %s gives the key of %q or the fingerprint of %q", name, keys[key], blockHashes[fingerprint])
+		key, blockHash := s.Key(0, 16), s.BlockHash(0, 3)
+		if keys[key] != "" || blockHashes[blockHash] != "" {
+			t.Errorf("changing %s gives the key of %q or the block hash of %q", name, keys[key], blockHashes[blockHash])
 		}
-		keys[key], blockHashes[fingerprint] = name, name
+		keys[key], blockHashes[blockHash] = name, name
 	}
 }
 

@@ -100,7 +100,7 @@ type peerKey struct {
 
 func peerKeyOf(chunk sdk.Chunk) peerKey { return peerKey{chunk.Key, chunk.Peer} }
 
-// pendingKey is one generation of the question for a key. Once all its waiters have
+// pendingKey is one generation of the lookup of a key. Once all its waiters have
 // left, the next to ask starts another, which the old answer cannot reach.
 type pendingKey struct {
 	chunk   sdk.Chunk

@@ -79,7 +79,7 @@ func historyBytes(tierBlocks sdk.Blocks, blockTokens sdk.Tokens) int {
 
 func (p *Publisher) start(serverAddress string) error {
 	events := socket{Publisher: p, kind: "PUB", serve: p.feed}
-	if endpoint := p.settings.Endpoint; !endpoint.Binds() {
+	if endpoint := p.settings.Endpoint; !binds(endpoint) {
 		p.running.Go(func() { events.connect(endpoint) })
 	} else if err := events.bind(endpoint, serverAddress); err != nil {
 		return fmt.Errorf("kv_events.endpoint: %w", err)

@@ -42,8 +42,8 @@ func newSettings(t *testing.T) config.KVEvents {
 	settings := config.Default().KVEvents
 	settings.Topic = topic
 	settings.TierBlocks = 0
-	settings.Endpoint = config.Endpoint("ipc://" + filepath.Join(dir, "events"))
-	settings.ReplayEndpoint = config.Endpoint("ipc://" + filepath.Join(dir, "replay"))
+	settings.Endpoint = "ipc://" + filepath.Join(dir, "events")
+	settings.ReplayEndpoint = "ipc://" + filepath.Join(dir, "replay")
 	return settings
 }
 
@@ -54,8 +54,8 @@ func open(t *testing.T, settings config.KVEvents) *Publisher {
 	return p
 }
 
-func dial(t *testing.T, endpoint config.Endpoint) net.Conn {
-	conn, err := net.Dial(endpoint.Address(""))
+func dial(t *testing.T, endpoint string) net.Conn {
+	conn, err := net.Dial(resolve(endpoint, ""))
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
@@ -201,7 +201,7 @@ func TestItConnectsAgainAndSaysGoodbye(t *testing.T) {
 	must(t, err)
 	defer listener.Close()
 	settings := newSettings(t)
-	settings.Endpoint = config.Endpoint("tcp://" + listener.Addr().String())
+	settings.Endpoint = "tcp://" + listener.Addr().String()
 	p, err := Open(settings, "", 16, hclog.NewNullLogger())
 	must(t, err)
 
@@ -250,7 +250,7 @@ func TestABadPeerIsHungUpOn(t *testing.T) {
 
 func TestOnlyAnAbandonedSocketIsTakenOver(t *testing.T) {
 	settings := newSettings(t)
-	_, path := settings.ReplayEndpoint.Address("")
+	_, path := resolve(settings.ReplayEndpoint, "")
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 	must(t, err)
 	if _, err := Open(settings, "", 16, hclog.NewNullLogger()); err == nil || !strings.Contains(err.Error(), "kv_events.replay_endpoint") {

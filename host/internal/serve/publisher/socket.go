@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/serve/publisher/zmtp"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
@@ -33,8 +32,8 @@ type socket struct {
 	serve func(*zmtp.Conn) error
 }
 
-func (s socket) bind(endpoint config.Endpoint, serverAddress string) error {
-	network, address := endpoint.Address(serverAddress)
+func (s socket) bind(endpoint, serverAddress string) error {
+	network, address := resolve(endpoint, serverAddress)
 	if network == "unix" {
 		removeAbandoned(address)
 	}
@@ -86,8 +85,8 @@ func (s socket) accept(listener net.Listener) {
 }
 
 // connect keeps one connection to a subscriber that binds, as llm-d's may.
-func (s socket) connect(endpoint config.Endpoint) {
-	network, address := endpoint.Address("")
+func (s socket) connect(endpoint string) {
+	network, address := resolve(endpoint, "")
 	dialer := net.Dialer{Timeout: 10 * time.Second}
 	for backoff := retries; s.ctx.Err() == nil; s.pause(backoff.Next()) {
 		conn, err := dialer.DialContext(s.ctx, network, address)
