@@ -40,13 +40,16 @@ const (
 	readWriteLock = 2
 )
 
+// agentConfig has the layout of the C API's.
 type agentConfig struct {
-	progressThread, listenThread bool
-	listenPort, threadSync       int32
-	workers                      uint32
-	progressDelayMicros          uint64
-	listenDelayMicros            uint64
-	telemetry                    bool
+	progressThread      bool
+	_                   bool  // Whether to run NIXL's own listener,
+	_                   int32 // and its port.
+	threadSync          int32
+	workers             uint32
+	progressDelayMicros uint64
+	_                   uint64 // The listener's delay.
+	_                   bool   // Telemetry.
 }
 
 type library struct {
