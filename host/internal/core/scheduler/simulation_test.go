@@ -103,6 +103,7 @@ type simulation struct {
 	trouble float64
 	// outage fails every call.
 	outage bool
+	paused bool
 }
 
 // simulate runs two hosts in turn on one store, so that the second has much to load.
@@ -133,9 +134,7 @@ func (s *simulation) run(history []*scheduler.Request) error {
 			handOff := pick(random, scheduler.NoHandOff, scheduler.NoHandOff, scheduler.Prefiller, scheduler.Decoder)
 			s.addAs(handOff, prompt, sdk.Tokens(1+random.IntN(pick(random, 3, 24))), kv.Scope{Adapter: pick(random, "", "", "", "", "", "lora")})
 		}
-		if len(s.requests) > 0 && s.chance(0.1) {
-			s.scheduler.Abort(pick(random, s.requests...))
-		}
+		s.interrupt()
 		if err := s.step(); err != nil {
 			return err
 		}
@@ -144,6 +143,30 @@ func (s *simulation) run(history []*scheduler.Request) error {
 		}
 	}
 	return errors.New("the run does not end")
+}
+
+// interrupt plays what comes between steps: clients that leave, stop strings, resets and reloads.
+func (s *simulation) interrupt() {
+	if len(s.requests) > 0 && s.chance(0.1) {
+		s.scheduler.Abort(pick(s.random, s.requests...))
+	}
+	if len(s.requests) > 0 && s.chance(0.1) {
+		if r := pick(s.random, s.requests...); r.State == scheduler.Running && len(r.Output()) > 0 {
+			s.scheduler.Finish(r)
+		}
+	}
+	if s.chance(0.02) {
+		s.scheduler.Reset()
+	}
+	switch {
+	case !s.paused && s.chance(0.02):
+		s.paused = true
+		s.tracker.Pause()
+	case s.paused && s.tracker.Idle():
+		s.paused = false
+		s.tracker.Replaced(lookupTimeout, jobTimeout)
+		s.tracker.Resume()
+	}
 }
 
 func (s *simulation) chance(weight float64) bool { return s.random.Float64() < s.trouble*weight }
