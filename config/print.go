@@ -68,7 +68,8 @@ func escapeControls(text []byte) []byte {
 
 // restyle drops JSON's braces and needless quotes, and puts names first.
 func restyle(node *yaml.Node) {
-	node.Style, node.Value = 0, escapeReferences(node.Value)
+	node.Style = 0
+	node.Value = escapeReferences(node.Value)
 	for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
 		if node.Content[i].Value == "name" {
 			node.Content = slices.Concat(node.Content[i:i+2], node.Content[:i], node.Content[i+2:])

@@ -31,10 +31,12 @@ func onDiskByDefault(given map[string]any) (map[string]any, error) {
 		return given, nil // The connector says what is wrong with it.
 	}
 	// The page cache would only hold again what the engine's tier does.
-	options, disk := map[string]any{}, map[string]any{"direct": true}
+	options := map[string]any{}
+	disk := map[string]any{"direct": true}
 	maps.Copy(options, given)
 	maps.Copy(disk, givenDisk)
-	options["memory"], options["disk"] = 0, disk
+	options["memory"] = 0
+	options["disk"] = disk
 	if disk["path"] != nil {
 		return options, nil
 	}

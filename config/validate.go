@@ -50,7 +50,8 @@ func inRange[T ~int | ~int64 | ~float64](v *validator, key string, value, least,
 
 // validate checks ranges, and how the settings relate.
 func validate(s settings) []problem {
-	v, c := &validator{}, s.config()
+	v := &validator{}
+	c := s.config()
 	v.name("model.name", c.Model.Name)
 	v.name("cache.namespace", c.Cache.Namespace)
 	sized := v.cache(c.Cache)

@@ -19,7 +19,8 @@ func (l *loader) vllmLayers(given string, blockTokens sdk.Tokens) []layer {
 	if given = strings.TrimSpace(strings.TrimPrefix(given, "\uFEFF")); given == "" {
 		return nil
 	}
-	text, dir := []byte(given), l.workDir
+	text := []byte(given)
+	dir := l.workDir
 	if !strings.HasPrefix(given, "{") {
 		path := absolute(l.workDir, strings.TrimPrefix(given, "@"))
 		var err error

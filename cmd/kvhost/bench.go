@@ -110,7 +110,8 @@ func (f *benchFlags) run(cmd *cobra.Command, a *app) error {
 
 func runBeforeLoads(ctx context.Context, command string, output io.Writer) error {
 	shell := exec.CommandContext(ctx, "sh", "-c", command)
-	shell.Stdout, shell.Stderr = output, output
+	shell.Stdout = output
+	shell.Stderr = output
 	child, err := supervise.Spawn(shell)
 	if err == nil {
 		err = child.Wait()

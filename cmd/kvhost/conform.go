@@ -82,8 +82,12 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 		junit = file
 	}
 
-	suite, out := f.suite, cmd.OutOrStdout()
-	suite.Spec, suite.Dir, suite.Discovery, suite.Logger = loaded.Connector.Spec, loaded.Connector.Dir, found, a.logger
+	suite := f.suite
+	out := cmd.OutOrStdout()
+	suite.Spec = loaded.Connector.Spec
+	suite.Dir = loaded.Connector.Dir
+	suite.Discovery = found
+	suite.Logger = a.logger
 	suite.ChunkSize = cmp.Or(suite.ChunkSize, largestChunk(loaded))
 	suite.Progress = func(result conformance.Result) {
 		if !f.asJSON {
@@ -129,7 +133,8 @@ func conform(ctx context.Context, suite conformance.Config, connector config.Con
 	if withReplay && errors.Is(err, conformance.ErrNoCases) {
 		// The replay must know what the connector declares.
 		opening := suite
-		opening.Filter, opening.Progress = "^start/handshake$", nil
+		opening.Filter = "^start/handshake$"
+		opening.Progress = nil
 		if report, err = conformance.Run(ctx, opening); report.OK() {
 			report.Results = nil
 		} else {

@@ -58,7 +58,8 @@ func writeJUnit(w io.Writer, report conformance.Report) error {
 		default:
 			c.Output = result.Note
 		}
-		suite.Cases, seconds = append(suite.Cases, c), seconds+result.Seconds
+		suite.Cases = append(suite.Cases, c)
+		seconds += result.Seconds
 	}
 	suite.Time = fmt.Sprintf("%.3f", seconds)
 	text, err := xml.MarshalIndent(suite, "", "  ")

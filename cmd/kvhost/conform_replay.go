@@ -42,8 +42,10 @@ func replayTrace() string {
 func replayThrough(ctx context.Context, suite conformance.Config, connector config.Connector, report conformance.Report) conformance.Result {
 	began := time.Now()
 	result := conformance.Result{Name: replayCase, Rule: replayRule, Status: conformance.Passed}
-	connector.Role, connector.Window = sdk.Both, 0
-	connector.LookupTimeout, connector.JobTimeout = suite.Timeout, suite.Timeout
+	connector.Role = sdk.Both
+	connector.Window = 0
+	connector.LookupTimeout = suite.Timeout
+	connector.JobTimeout = suite.Timeout
 	if expected, got := compareReplays(ctx, suite, connector, report); expected != "" {
 		sent := fmt.Sprintf("a replay of %d prompts, %d times over, on a hybrid model", replayPrompts, replayRounds)
 		result.Status = conformance.Failed

@@ -66,9 +66,12 @@ func listConnectors(ctx context.Context, names []string, found sdk.Discovery) []
 	var described sync.WaitGroup
 	for i, name := range names {
 		described.Go(func() {
-			l, spec := &listings[i], sdk.Spec{Name: name, StartTimeout: describeTimeout}
+			l := &listings[i]
+			spec := sdk.Spec{Name: name, StartTimeout: describeTimeout}
 			if strings.Contains(name, "/") {
-				spec.Name, spec.Path, l.Path = "", sdk.Path(name), name
+				spec.Name = ""
+				spec.Path = sdk.Path(name)
+				l.Path = name
 			} else if installed[name] != nil && found.Builtin[name] == nil {
 				l.Path = installed[name][0]
 			}

@@ -75,7 +75,8 @@ touched.`,
 // parse checks the flags, and completes f.options from them.
 func (f *planFlags) parse(rateGiven bool) error {
 	const mostSizes, mostGPUs, mostBytesPerToken = 64, 1024, sdk.Size(1 << 30)
-	o, problems := &f.options, []error{f.workload.validate()}
+	o := &f.options
+	problems := []error{f.workload.validate()}
 	fail := func(format string, args ...any) { problems = append(problems, fmt.Errorf(format, args...)) }
 	if f.bytesPerToken != "" {
 		if err := o.BytesPerToken.UnmarshalText([]byte(f.bytesPerToken)); err != nil {

@@ -45,7 +45,8 @@ func (w *workloadFlags) open(cmd *cobra.Command, a *app, args []string) (closeTr
 			a.logger.Warn("--tokens-per-id is ignored without a TRACE")
 		}
 	case args[0] == "-":
-		w.Trace, w.TraceName = cmd.InOrStdin(), "standard input"
+		w.Trace = cmd.InOrStdin()
+		w.TraceName = "standard input"
 	case isDirectory(args[0]):
 		w.TraceName = args[0]
 		w.TraceDir = args[0]
@@ -54,7 +55,8 @@ func (w *workloadFlags) open(cmd *cobra.Command, a *app, args []string) (closeTr
 		if err != nil {
 			return nil, inputError{err}
 		}
-		w.Trace, w.TraceName = file, args[0]
+		w.Trace = file
+		w.TraceName = args[0]
 		return func() { _ = file.Close() }, nil
 	}
 	return func() {}, nil
