@@ -155,8 +155,10 @@ def qwen35(m: Model) -> None:
 
 # The replies of the scripted model, each after the last byte of a prompt: gpt-oss's, and Qwen3.5's.
 CALL = "<function=weather><parameter=days>3</parameter></function>"
+# A token can occur only once in a script, so the first channel's header is one token.
+ANALYSIS = "<|channel|>analysis<|message|>"
 SCRIPTS = [
-    ["<0x74>", "<|channel|>", "final", "<|message|>", "Hello", "<|return|>"],
+    ["<0x74>", ANALYSIS, "Well", "<|end|>", "<|start|>", "<|channel|>", "final", "<|message|>", "Hello", "<|return|>"],
     ["<0x0A>", "Hmm", "</think>", "<tool_call>", CALL, "</tool_call>", "<|im_end|>"],
 ]
 
@@ -167,7 +169,7 @@ def write_scripted(path: Path) -> None:
     user_defined = "<think> </think> </tool_call> <tool_response> </tool_response> <table>"
     tokens = BYTES | dict.fromkeys(control.split(), gguf.TokenType.CONTROL)
     tokens |= dict.fromkeys(user_defined.split(), gguf.TokenType.USER_DEFINED)
-    tokens |= dict.fromkeys(["final", "Hello", "Hmm", CALL], gguf.TokenType.NORMAL)
+    tokens |= dict.fromkeys(["final", "Hello", "Hmm", "Well", ANALYSIS, CALL], gguf.TokenType.NORMAL)
     model = Model(path, "llama", seed=0, tokens=tokens)
     llama(model)
     model.writer.add_add_space_prefix(False)

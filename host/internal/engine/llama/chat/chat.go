@@ -33,7 +33,7 @@ type Template struct {
 	// seam is a random word that marks where the prompt is to be cut.
 	seam string
 	// guard and replyGuard put it inside each marker; the second is for an assistant's text.
-	guard, replyGuard *strings.Replacer
+	guard, replyGuard guard
 }
 
 // New never fails, since a model without a usable template still completes text.
@@ -95,10 +95,7 @@ func (t *Template) render(chat engine.Chat) (string, error) {
 		if _, ours := variables[name]; ours {
 			return "", fmt.Errorf("the server sets the template's variable %q", name)
 		}
-		if text, isText := value.(string); isText {
-			value = t.guard.Replace(text)
-		}
-		variables[name] = jinja.FromGoValue(value)
+		variables[name] = t.scalar(value)
 	}
 	if !chat.UsesTools() {
 		return t.plain.run(variables)

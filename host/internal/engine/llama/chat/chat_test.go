@@ -95,6 +95,22 @@ func TestUserDefinedTokensAreGuardedIfTheyGiveStructure(t *testing.T) {
 	}
 }
 
+// Qwen3.5's template writes <parameter=NAME>, and Nemotron's <KEY> and </KEY> for each key of a schema.
+func TestATemplatesBracketsCompleteNoMarker(t *testing.T) {
+	template := templateOf("{% for key in tools[0].function.parameters %}<{{ key }}></{{ key }}><name={{ key }}>{% endfor %}")
+	for _, key := range []string{"s", "|turn|", "a<|turn|", "|turn|>a"} {
+		parts, err := template.Render(engine.Chat{Tools: []engine.Tool{{Parameters: `{"` + key + `": 1}`}}})
+		if want := "<" + key + "></" + key + "><name=" + key + ">"; err != nil || strings.Join(parts, "") != want {
+			t.Errorf("got %q, %v; want %q", parts, err, want)
+		}
+		for _, marker := range []string{"<s>", "</s>", "<|turn|>"} {
+			if strings.Contains(strings.Join(parts, " "), marker) {
+				t.Errorf("the key %q makes %s in %q", key, marker, parts)
+			}
+		}
+	}
+}
+
 func TestToolsReachTheTemplateInOrderAndAsText(t *testing.T) {
 	template := New(Model{Template: "plain", ToolTemplate: "{{ tools | tojson }}{{ messages | tojson }}", Control: []string{"<s>"}})
 	got, err := template.Render(engine.Chat{

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/ardanlabs/jinja"
+
 	"github.com/kvhost/kvhost/host/internal/engine/markup"
 )
 
@@ -28,13 +30,25 @@ func IsReplyMarker(text string) bool {
 	return slices.Contains([]string{markup.ThinkStart, markup.ThinkEnd, markup.CallStart, markup.CallEnd}, text)
 }
 
-// newGuard returns a replacer that puts the seam after the first character of each marker.
-func newGuard(markers []string, seam string) *strings.Replacer {
+// guard puts a seam after the first character of each marker.
+type guard struct{ markers *strings.Replacer }
+
+func newGuard(markers []string, seam string) guard {
 	var pairs []string
 	for _, text := range markers {
 		if _, first := utf8.DecodeRuneInString(text); first < len(text) {
 			pairs = append(pairs, text, text[:first]+seam+text[first:])
 		}
 	}
-	return strings.NewReplacer(pairs...)
+	return guard{strings.NewReplacer(pairs...)}
 }
+
+// text guards a client's text. Templates put some between angle brackets, as in
+// <parameter=NAME>, so a marker counts even if it needs those to be whole.
+func (g guard) text(text string) jinja.Value {
+	bracketed := g.markers.Replace("<" + text + ">")
+	return jinja.NewString(bracketed[1 : len(bracketed)-1])
+}
+
+// role guards a role, of which a template may make a marker on purpose, such as <user>.
+func (g guard) role(role string) jinja.Value { return jinja.NewString(g.markers.Replace(role)) }

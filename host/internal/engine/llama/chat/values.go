@@ -21,10 +21,10 @@ func (t *Template) message(m engine.Message) (jinja.Value, error) {
 	case "developer": // Some templates drop this role without a word, and some mean another thing by it.
 		m.Role = "system"
 	}
-	message := object(field{"role", guarded(t.guard, m.Role)}, field{"content", guarded(guard, m.Content)})
+	message := object(field{"role", t.guard.role(m.Role)}, field{"content", guard.text(m.Content)})
 	for _, optional := range [][2]string{{"name", m.Name}, {"reasoning_content", m.Reasoning}, {"tool_call_id", m.ToolCallID}} {
 		if key, text := optional[0], optional[1]; text != "" {
-			message.AsDict().Set(key, guarded(t.guard, text))
+			message.AsDict().Set(key, t.guard.text(text))
 		}
 	}
 	if len(m.ToolCalls) == 0 {
@@ -37,22 +37,25 @@ func (t *Template) message(m engine.Message) (jinja.Value, error) {
 
 func (t *Template) toolCall(call engine.ToolCall) (jinja.Value, error) {
 	arguments, err := t.fromJSON(call.Arguments)
-	function := object(field{"name", guarded(t.guard, call.Name)}, field{"arguments", arguments})
-	return object(field{"type", jinja.NewString("function")}, field{"function", function}, field{"id", guarded(t.guard, call.ID)}), err
+	function := object(field{"name", t.guard.text(call.Name)}, field{"arguments", arguments})
+	return object(field{"type", jinja.NewString("function")}, field{"function", function}, field{"id", t.guard.text(call.ID)}), err
 }
 
 func (t *Template) tool(tool engine.Tool) (jinja.Value, error) {
 	parameters, err := t.fromJSON(tool.Parameters)
 	function := object(
-		field{"name", guarded(t.guard, tool.Name)},
-		field{"description", guarded(t.guard, tool.Description)},
+		field{"name", t.guard.text(tool.Name)},
+		field{"description", t.guard.text(tool.Description)},
 		field{"parameters", parameters},
 	)
 	return object(field{"type", jinja.NewString("function")}, field{"function", function}), err
 }
 
-func guarded(guard *strings.Replacer, text string) jinja.Value {
-	return jinja.NewString(guard.Replace(text))
+func (t *Template) scalar(value any) jinja.Value {
+	if text, isText := value.(string); isText {
+		return t.guard.text(text)
+	}
+	return jinja.FromGoValue(value)
 }
 
 type field struct {
@@ -105,10 +108,7 @@ func (t *Template) decode(d *json.Decoder) (value jinja.Value) {
 			value.AsList().Append(t.decode(d))
 		}
 	default:
-		if text, isText := token.(string); isText {
-			return guarded(t.guard, text)
-		}
-		return jinja.FromGoValue(token)
+		return t.scalar(token)
 	}
 	_, _ = d.Token() // The closing bracket.
 	return value
