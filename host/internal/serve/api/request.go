@@ -3,7 +3,6 @@ package api
 import (
 	"encoding/json"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 
 	"github.com/kvhost/kvhost/host/internal/engine"
@@ -73,13 +72,6 @@ func (s *Server) readCompletion(api api, f *fields) (c completion) {
 	options.finish(unsupportedInStreamOptions)
 	readTransfer(f.object("kv_transfer_params"), &c.Request)
 	return c
-}
-
-func (s *Server) checkModel(name string) error {
-	if served := s.config.Model.Name; name != "" && name != served {
-		return refuse(http.StatusNotFound, "model_not_found", "there is no model %.200q; this server has %q", name, served)
-	}
-	return nil
 }
 
 // readCount returns nil if the key is absent.

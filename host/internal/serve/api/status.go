@@ -2,39 +2,12 @@ package api
 
 import (
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 )
-
-type object = map[string]any
-
-// modelPrefix is followed by a model's name, which may hold slashes.
-const modelPrefix = "/v1/models/"
-
-func (s *Server) models(w http.ResponseWriter, _ *http.Request) error {
-	writeJSON(w, http.StatusOK, object{"object": "list", "data": []object{s.modelCard()}})
-	return nil
-}
-
-func (s *Server) model(w http.ResponseWriter, r *http.Request) error {
-	if err := s.checkModel(strings.TrimPrefix(r.URL.Path, modelPrefix)); err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, s.modelCard())
-	return nil
-}
-
-func (s *Server) modelCard() object {
-	return object{
-		"id": s.config.Model.Name, "object": "model", "created": s.started.Unix(), "owned_by": "kvhost",
-		"max_model_len": s.config.Scheduler.MaxModelLen, "engine": s.tokenizer.Describe().Name,
-	}
-}
 
 func (s *Server) unhealthy(status enginecore.Status) error {
 	switch {
@@ -53,31 +26,6 @@ func (s *Server) health(w http.ResponseWriter, _ *http.Request) error {
 		return err
 	}
 	writeJSON(w, http.StatusOK, object{"status": "ok"})
-	return nil
-}
-
-func (s *Server) reset(w http.ResponseWriter, r *http.Request) error {
-	external := false
-	for key, values := range r.URL.Query() {
-		set, err := strconv.ParseBool(values[0])
-		switch {
-		case key != "reset_external" && key != "reset_running_requests": // They always are.
-			return unsupported(key, "leave it out")
-		case err != nil:
-			return badParam(key, "must be true or false")
-		}
-		external = external || set && key == "reset_external"
-	}
-	// Ignoring a body that asks for reset_external would report a false success.
-	if r.ContentLength != 0 {
-		if body, err := s.readBody(w, r); err != nil || len(body) > 0 && !sameJSON(body, "{}") {
-			return refuse(http.StatusBadRequest, "invalid_value", "this route takes no body; use ?reset_external=true")
-		}
-	}
-	if err := s.core.Reset(r.Context(), external); err != nil {
-		return refuse(http.StatusServiceUnavailable, "reset_failed", "%v", err)
-	}
-	writeJSON(w, http.StatusOK, object{"success": true})
 	return nil
 }
 
