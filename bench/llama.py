@@ -2,6 +2,7 @@
 
 Both get the same token ids and threads, and are timed by the client. A shared machine's
 speed drifts by more than the servers differ, so they take turns, and turns at going first.
+A ratio is the median of those within each pair of turns, and is above 1 where kvhost is faster.
 """
 
 import argparse
@@ -15,12 +16,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from statistics import mean
+from statistics import mean, median
 from typing import TypeVar
 
 from client import Timing, complete, serving, tokens
 
-LONG, LONG_REPLY = 1792, 24
+LONG, LONG_REPLY = 1792, 12
 # Each round adds a few tokens to these, so that prompts end all over a block.
 SHORT = [20, 45, 100, 250]
 TURNS, SYSTEM, QUESTION, REPLY = 3, 300, 120, 16
@@ -64,9 +65,9 @@ def in_turn(number: int, ask: Callable[[str], T], urls: tuple[str, str]) -> tupl
 
 
 def row(measure: str, pairs: list[tuple[float, float]], peer: str = "") -> None:
-    ours, beside = (mean(times) for times in zip(*pairs, strict=True))
+    ours, beside = (median(times) for times in zip(*pairs, strict=True))
     ratios = [other / our for our, other in pairs]
-    ratio = f"{beside / ours:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    ratio = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
     print(f"| {measure} | {ours:.3f} s | {beside:.3f} s{peer} | {ratio} |", flush=True)
 
 
@@ -82,7 +83,7 @@ def long(servers: Servers, rounds: int) -> None:
             with servers.both(directory) as urls:
                 cold.append(in_turn(number, ask, urls))
             with serving(servers.ours(directory)) as url:
-                restarted.append((ask(url), cold[-1][0]))
+                restarted.append((ask(url, output=2), cold[-1][0]))
     row(f"{LONG:,} tokens, greedy: first token after a restart", first_tokens(restarted), ", kvhost cold")
     row(f"{LONG:,} tokens, greedy: first token, cold", first_tokens(cold))
     row(f"{LONG:,} tokens, greedy: each later token", [(ours.per_token, theirs.per_token) for ours, theirs in cold])
@@ -90,13 +91,15 @@ def long(servers: Servers, rounds: int) -> None:
 
 def short(servers: Servers, rounds: int) -> None:
     for name, temperature in SAMPLING.items():
-        pairs: list[tuple[Timing, Timing]] = []
+        pairs: dict[int, list[tuple[Timing, Timing]]] = {length: [] for length in SHORT}
         with tempfile.TemporaryDirectory() as directory, servers.both(directory) as urls:
-            for number, (round_, length) in enumerate(product(range(rounds), SHORT)):
+            # These are quick, and so noisier.
+            for number, (round_, length) in enumerate(product(range(2 * rounds), SHORT)):
                 prompt = tokens(number, length + 5 * round_ % 16)
                 ask = partial(complete, prompt=prompt, output=2, temperature=temperature)
-                pairs.append(in_turn(number + round_, ask, urls))
-        row(f"{SHORT[0]} to {SHORT[-1] + 15} tokens, {name}: first token, cold", first_tokens(pairs))
+                pairs[length].append(in_turn(number + round_, ask, urls))
+        for length in SHORT:
+            row(f"{length} to {length + 15} tokens, {name}: first token, cold", first_tokens(pairs[length]))
 
 
 def chat_prompt(chat: int, turn: int) -> list[int]:
@@ -128,7 +131,7 @@ def chats(servers: Servers, rounds: int) -> None:
 
 
 def concurrent(servers: Servers, rounds: int) -> None:
-    """In each round, new chats take all their turns at the same time."""
+    """In each round, new chats take their turns at once. The ratio of the times is that of throughput."""
 
     def converse(url: str, chat: int) -> float:
         return mean(complete(url, chat_prompt(chat, turn), REPLY).first_token for turn in range(TURNS))
@@ -141,7 +144,7 @@ def concurrent(servers: Servers, rounds: int) -> None:
 
     with tempfile.TemporaryDirectory() as directory, servers.both(directory) as urls:
         pairs = [in_turn(number, partial(together, first=number * AT_ONCE), urls) for number in range(rounds)]
-    for i, measure in enumerate(["all their turns", "first token"]):
+    for i, measure in enumerate(["all their turns (throughput)", "mean first token"]):
         row(f"{AT_ONCE} chats at once, greedy: {measure}", [(ours[i], theirs[i]) for ours, theirs in pairs])
 
 
@@ -150,12 +153,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for program in "kvhost", "llama_server", "model":
         parser.add_argument(program)
-    parser.add_argument("--rounds", type=int, default=8, help="how often each measurement is made")
+    parser.add_argument("--rounds", type=int, default=5, help="how often each measurement is made")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    print("| Mean time | kvhost | llama-server | Ratio (range) |\n|---|---|---|---|")
+    print("| Median time | kvhost | llama-server | Ratio (range) |\n|---|---|---|---|")
     for name in args.only:
         parts[name](Servers(args.kvhost, args.llama_server, args.model), args.rounds)
 
