@@ -82,6 +82,7 @@ func TestLargeBodiesShareABudget(t *testing.T) {
 		"text":   {"/v1/completions", `{"prompt": "` + strings.Repeat("x", size) + `"}`},
 		"chat":   {"/v1/chat/completions", `{"messages": [{"role": "user", "content": "` + strings.Repeat("x", size) + `"}]}`},
 		"values": {"/v1/chat/completions", `{"messages": [` + strings.Repeat("0,", size/2) + `0]}`},
+		"binary": {"/v1/chat/completions", `{"messages": [{"role": "user", "content": "` + strings.Repeat("\xff", size) + `"}]}`},
 		"tools":  {"/v1/chat/completions", `{"messages": [{"role": "user", "content": "x"}], "tools": [` + strings.Repeat("{},", size/3) + `{}]}`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -113,6 +114,54 @@ func TestLargeBodiesShareABudget(t *testing.T) {
 			s.until("the budget is free", func() bool { return s.metric("kvhost_request_body_bytes") == 0 })
 		})
 	}
+}
+
+func TestBodiesThatAllFitTheBudgetAreNotAllParsedAtOnce(t *testing.T) {
+	skipUnderRace(t)
+	s := startServe(t, "--connector=none")
+	body := `{"messages": [{"role": "user", "content": "x"}], "tools": [` + strings.Repeat("{},", 190_000) + `{}]}`
+	var clients []*rawClient
+	for range 48 {
+		client, err := s.dial()
+		s.must(err)
+		defer client.Close()
+		s.must(client.begin("/v1/chat/completions", len(body)+1, body))
+		clients = append(clients, client)
+	}
+	// They all end together.
+	for _, client := range clients {
+		_, err := io.WriteString(client, " ")
+		s.must(err)
+	}
+	for _, client := range clients {
+		if response, err := client.answer(); err != nil || response.StatusCode != http.StatusBadRequest { //nolint:bodyclose // answer does.
+			t.Fatalf("got %v, %v", response, err)
+		}
+	}
+	t.Logf("the peak was %d MiB", s.peakMiB())
+	if s.peakMiB() >= 600 {
+		t.Fail()
+	}
+}
+
+func TestClientsThatLeaveTheirTokensUnreadKeepNobodyOut(t *testing.T) {
+	t.Parallel()
+	s := startServe(t, "--connector=none")
+	// Each answer is more than a connection's buffers usually hold.
+	body := `{"prompt": "` + strings.Repeat("\xff", 1_000_000) + `"}`
+	var clients []*rawClient
+	for range 3 {
+		client, err := s.dial()
+		s.must(err)
+		defer client.Close()
+		s.must(client.begin("/tokenize", len(body), body))
+		_, err = client.answers.Peek(1)
+		s.must(err)
+		clients = append(clients, client)
+	}
+	// Had the last waited for the first one's turn, that answer would have timed out by now.
+	_, err := clients[0].answer() //nolint:bodyclose // answer does.
+	s.must(err)
 }
 
 func TestStalledUploadsKeepNobodyOut(t *testing.T) {

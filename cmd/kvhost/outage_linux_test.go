@@ -243,7 +243,7 @@ func TestBuiltInConnectorsOutliveTheProgramsFile(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "kvhost")
 	s.must(exec.CommandContext(t.Context(), "cp", original, program).Run())
 	s = startProgram(t, program, nil, "--config", configFile(t, underMulti("name: offloading")))
-	for _, change := range []func(){
+	for i, change := range []func(){
 		func() { s.must(os.Remove(program)) },
 		func() { writeFile(t, program, "half of an upgrade") },
 	} {
@@ -252,6 +252,7 @@ func TestBuiltInConnectorsOutliveTheProgramsFile(t *testing.T) {
 		s.must(syscall.Kill(killed, syscall.SIGKILL))
 		s.until("it is back", func() bool { pid := s.pluginPID(); return pid != 0 && pid != killed })
 		s.awaitHealthy(true)
+		s.awaitLogged("the process is running again", i+1)
 	}
 }
 

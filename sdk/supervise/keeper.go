@@ -117,9 +117,7 @@ func (k *Keeper[P]) keep(ctx context.Context, start func(context.Context) (P, er
 				logger.Warn("restart failed; trying again until it works", "error", err)
 			}
 		}
-		if k.failure != nil || k.done == nil {
-			logger.Warn("the process is running again")
-		}
+		logger.Warn("the process is running again")
 		k.mu.Lock()
 		k.failure = nil
 		k.current, k.done = p, p.Done()

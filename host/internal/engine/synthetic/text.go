@@ -1,6 +1,8 @@
 package synthetic
 
 import (
+	"slices"
+
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/engine"
 )
@@ -22,7 +24,7 @@ func (Tokenizer) Describe() engine.Description {
 
 // Encode implements [engine.Tokenizer].
 func (Tokenizer) Encode(text string) ([]kv.Token, error) {
-	return appendBytes(make([]kv.Token, 0, len(text)), text), nil
+	return appendBytes(nil, text), nil
 }
 
 // EncodeChat implements [engine.Tokenizer]. A chat that goes on from a reply has
@@ -52,6 +54,7 @@ func (Tokenizer) Piece(token kv.Token) (text string, ends bool) {
 }
 
 func appendBytes(tokens []kv.Token, text string) []kv.Token {
+	tokens = slices.Grow(tokens, len(text))
 	for _, b := range []byte(text) {
 		tokens = append(tokens, kv.Token(b))
 	}

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -18,8 +20,10 @@ import (
 const (
 	// leastBodyBudget is for all bodies together. It grows to hold two of server.max_body.
 	leastBodyBudget = 64 << 20
-	// Parsing takes several times a body's size, so large ones take turns.
-	largeBody = 1 << 20
+	// Parsing takes up to 50 times a body's size. So large bodies are parsed one at a time,
+	// and beside them only so many bytes of medium ones. Small ones never wait.
+	mediumBody, largeBody = 32 << 10, 1 << 20
+	mediumBytesAtOnce     = 2 << 20
 	// A body is read in pieces that double, so one that has sent little holds little.
 	firstPiece, lastPiece = 1 << 10, 32 << 10
 	// stalledAfter is the silence after which an upload is the first to lose its room.
@@ -33,9 +37,9 @@ const (
 // is any, and otherwise the largest. So neither can keep an ordinary request out.
 type bodyBudget struct {
 	maxBody, limit int
-	// largeTurn holds a token while a large body is parsed.
-	largeTurn chan struct{}
-	uploading atomic.Int64
+	// A body holds one of these while it is parsed, unless it is small.
+	largeTurn, mediumTurns *semaphore.Weighted
+	uploading              atomic.Int64
 
 	mu   sync.Mutex
 	used int
@@ -54,13 +58,16 @@ type body struct {
 
 	arrived time.Time
 	data    []byte
-	hasTurn bool
+	// What it holds of largeTurn, and of mediumTurns.
+	hasLargeTurn bool
+	mediumTurn   int64
 }
 
 func newBodyBudget(maxBody sdk.Size) *bodyBudget {
 	return &bodyBudget{
 		maxBody: int(maxBody), limit: max(leastBodyBudget, 2*int(maxBody)),
-		largeTurn: make(chan struct{}, 1), droppable: map[*body]struct{}{},
+		largeTurn: semaphore.NewWeighted(1), mediumTurns: semaphore.NewWeighted(mediumBytesAtOnce),
+		droppable: map[*body]struct{}{},
 	}
 }
 
@@ -172,12 +179,9 @@ func (b *body) drop() {
 // assemble waits for the body's turn to be parsed, and then fills in its data.
 func (b *body) assemble(ctx context.Context, size int) error {
 	bb := b.budget
-	if size > largeBody && b.add(nil, time.Time{}) {
-		select {
-		case bb.largeTurn <- struct{}{}:
-			b.hasTurn = true
-		case <-ctx.Done():
-			return ctx.Err()
+	if wanted := b.add(nil, time.Time{}); wanted {
+		if err := b.awaitTurn(ctx, size); err != nil {
+			return err
 		}
 	}
 	bb.mu.Lock()
@@ -193,14 +197,40 @@ func (b *body) assemble(ctx context.Context, size int) error {
 	return nil
 }
 
+func (b *body) awaitTurn(ctx context.Context, size int) error {
+	switch {
+	case size > largeBody:
+		if err := b.budget.largeTurn.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		b.hasLargeTurn = true
+	case size > mediumBody:
+		if err := b.budget.mediumTurns.Acquire(ctx, int64(size)); err != nil {
+			return err
+		}
+		b.mediumTurn = int64(size)
+	}
+	return nil
+}
+
+// parsed lets other medium bodies be parsed while this one's client reads its answer. A
+// large body keeps its turn, since its answer may be large too.
+func (b *body) parsed() {
+	b.data = nil
+	if b.mediumTurn > 0 {
+		b.budget.mediumTurns.Release(b.mediumTurn)
+		b.mediumTurn = 0
+	}
+}
+
 // release gives back the body's room and its turn. It may be called again.
 func (b *body) release() {
-	b.data = nil
-	if b.hasTurn {
-		b.hasTurn = false
+	b.parsed()
+	if b.hasLargeTurn {
+		b.hasLargeTurn = false
 		go func() {
 			runtime.GC() // Or the next would be parsed on top of this one's garbage.
-			<-b.budget.largeTurn
+			b.budget.largeTurn.Release(1)
 		}()
 	}
 	b.budget.mu.Lock()

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"reflect"
 	"strconv"
@@ -67,6 +68,9 @@ func (s *Server) applyConfig(o ReloadOptions) (replaced bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	if err := checkKeysStay(*s.reloads.keys.Load(), next.Server); err != nil {
+		return false, err
+	}
 	changed := !sameConnector(s.reloads.connector, next.Connector) || s.core.ConnectorOutdated()
 	replaced = next.Connector.Enabled() && (changed || o.Force)
 	if replaced {
@@ -77,6 +81,18 @@ func (s *Server) applyConfig(o ReloadOptions) (replaced bool, err error) {
 	s.reloads.connector = next.Connector
 	s.reloads.keys.Store(&next.Server)
 	return replaced, nil
+}
+
+// checkKeysStay keeps a file that is read while it is being written from opening the server to all.
+func checkKeysStay(now, next config.Server) error {
+	const problem = "%s is now empty; give it a value, or restart the server to run without one"
+	switch {
+	case now.APIKey != "" && next.APIKey == "":
+		return fmt.Errorf(problem, "server.api_key")
+	case now.AdminKey != "" && next.AdminKey == "":
+		return fmt.Errorf(problem, "server.admin_key")
+	}
+	return nil
 }
 
 func sameConnector(a, b config.Connector) bool {

@@ -23,6 +23,7 @@ func (s *Server) tokenize(w http.ResponseWriter, _ *http.Request, b *body) error
 	if err != nil {
 		return err
 	}
+	b.parsed()
 	writeJSON(w, http.StatusOK, object{"count": len(request.Prompt), "max_model_len": s.config.Scheduler.MaxModelLen, "tokens": request.Prompt})
 	return nil
 }
@@ -40,6 +41,7 @@ func (s *Server) detokenize(w http.ResponseWriter, _ *http.Request, b *body) err
 	if err != nil {
 		return err
 	}
+	b.parsed()
 	writeJSON(w, http.StatusOK, object{"prompt": spell(s.tokenizer, tokens)})
 	return nil
 }
