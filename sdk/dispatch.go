@@ -68,39 +68,56 @@ func (s *session) dispatch(ctx context.Context, call *pb.Call, reply *pb.Reply) 
 			keys[i] = chunks[i].Key
 		}
 		return s.connector.Delete(ctx, keys)
+	}
+	return s.dispatchOptional(ctx, call.Op, tenant, reply)
+}
+
+func (s *session) dispatchOptional(ctx context.Context, op pb.Op, tenant Tenant, reply *pb.Reply) error {
+	switch op {
+	case pb.Op_OP_RESET:
+		if resetter, ok := s.connector.(Resetter); ok {
+			return resetter.Reset(ctx)
+		}
 	case pb.Op_OP_DROP_TENANT:
 		if dropper, ok := s.connector.(TenantDropper); ok && !tenant.IsZero() {
 			return dropper.DropTenant(ctx, tenant)
 		}
+	case pb.Op_OP_FLUSH:
+		if flusher, ok := s.connector.(Flusher); ok {
+			return flusher.Flush(ctx)
+		}
+	case pb.Op_OP_STATS:
+		if answersStats(s.connector) {
+			return s.report(ctx, reply)
+		}
 	}
-	return s.dispatchExtra(ctx, call.Op, reply)
+	return fmt.Errorf("this connector does not answer %v", op)
 }
 
-func (s *session) dispatchExtra(ctx context.Context, op pb.Op, reply *pb.Reply) error {
-	if resetter, ok := s.connector.(Resetter); ok && op == pb.Op_OP_RESET {
-		return resetter.Reset(ctx)
-	}
-	if flusher, ok := s.connector.(Flusher); ok && op == pb.Op_OP_FLUSH {
-		return flusher.Flush(ctx)
-	}
-	monitored, hasHealth := s.connector.(HealthReporter)
-	if hasHealth && op == pb.Op_OP_STATS {
-		defer func() { reply.Health = encodeHealth(monitored.Health()) }()
-	}
-	if reporter, ok := s.connector.(StatsReporter); ok && op == pb.Op_OP_STATS {
+// answersStats counts health too, which travels in the same reply.
+func answersStats(c Connector) bool {
+	_, hasStats := c.(StatsReporter)
+	_, hasHealth := c.(HealthReporter)
+	return hasStats || hasHealth
+}
+
+func (s *session) report(ctx context.Context, reply *pb.Reply) error {
+	if reporter, ok := s.connector.(StatsReporter); ok {
 		stats, err := reporter.Stats(ctx)
+		if err != nil {
+			return err
+		}
 		for _, stat := range stats {
 			reply.Stats = append(reply.Stats, &pb.Stat{
 				Source: validText(stat.Source), Name: validText(stat.Name), Value: stat.Value, Gauge: stat.Gauge,
 				Tenant: wire.EncodeTenant(stat.Tenant),
 			})
 		}
-		return err
 	}
-	if hasHealth && op == pb.Op_OP_STATS {
-		return nil
+	if reporter, ok := s.connector.(HealthReporter); ok {
+		reply.Health = encodeHealth(reporter.Health())
 	}
-	return fmt.Errorf("this connector does not answer %v", op)
+	return nil
 }
 
 func (s *session) hint(chains []*pb.Chain) error {

@@ -125,11 +125,16 @@ func declare(c Connector) (*pb.Opened, error) {
 		traits = declarer.Traits()
 	}
 	opened := &pb.Opened{
-		Concurrency:    defaultConcurrency,
-		OrderedBatches: true,
-		Notices:        traits.Notices,
-		DeclinesStores: traits.DeclinesStores, Persistent: traits.Persistent, Shared: traits.Shared,
-		ReadsPeers: traits.ReadsPeers, PeerAddress: validText(traits.PeerAddress),
+		Concurrency:      defaultConcurrency,
+		OrderedBatches:   true,
+		ExplainsFailures: true,
+		CanStats:         answersStats(c),
+		DeclinesStores:   traits.DeclinesStores,
+		Persistent:       traits.Persistent,
+		Shared:           traits.Shared,
+		Notices:          traits.Notices,
+		ReadsPeers:       traits.ReadsPeers,
+		PeerAddress:      validText(traits.PeerAddress),
 	}
 	if traits.Concurrency > 0 {
 		opened.Concurrency = uint32(traits.Concurrency)
@@ -138,10 +143,6 @@ func declare(c Connector) (*pb.Opened, error) {
 	_, opened.CanReset = c.(Resetter)
 	_, opened.CanDropTenant = c.(TenantDropper)
 	_, opened.CanFlush = c.(Flusher)
-	_, hasStats := c.(StatsReporter)
-	_, hasHealth := c.(HealthReporter)
-	opened.CanStats = hasStats || hasHealth
-	opened.ExplainsFailures = true
 	for _, child := range traits.Children {
 		text, err := json.Marshal(child)
 		if err != nil {
