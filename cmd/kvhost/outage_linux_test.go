@@ -170,13 +170,13 @@ func TestWhatStillFailsAtTheStart(t *testing.T) {
 		"required":           {"serve", spec + ", required: true", "not mounted"},
 		"required child":     {"serve", underMulti(spec + ", required: true"), "not mounted"},
 		"required multi":     {"serve", underMulti(spec) + ", required: true", `"multi/mount": its store is down`},
-		"required s3":        {"serve", noS3 + ", required: true", "its store is down"},
+		"required s3":        {"serve", noS3 + ", required: true", "does not answer"},
 		"bad option":         {"serve", strings.Replace(spec, "token", "tken", 1), "tken"},
 		"bad child":          {"serve", underMulti(spec + "}, {name: offloading, options: {memry: 1}"), "memry"},
 		"bad wrapped option": {"serve", "name: faulty, options: {connector: {options: {memry: 1}}}", "memry"},
 		"check":              {"check", spec, "not mounted"},
 		"check under multi":  {"check", underMulti(spec), "not mounted"},
-		"check s3":           {"check", noS3, "its store is down"},
+		"check s3":           {"check", noS3, "does not answer"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

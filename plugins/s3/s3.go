@@ -33,8 +33,6 @@ type store struct {
 	folder string
 	// Object stores charge for each request.
 	heads, gets, puts atomic.Int64
-	// outage is set from a start without the server until that first answers.
-	outage atomic.Pointer[sdk.Health]
 }
 
 func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
@@ -46,7 +44,7 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	debug.SetGCPercent(800)
 	s := &store{client: client, bucket: o.Bucket, folder: folderOf(o.Prefix, env.Namespace)}
 	s.Connector = sdk.KeyByKey(s, o.Parallel)
-	if err := s.checkBucket(ctx, env.Logger); err != nil {
+	if err := s.checkBucket(ctx); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -68,7 +66,7 @@ func (s *store) Traits() sdk.Traits {
 func (s *store) Has(ctx context.Context, key sdk.Key) (bool, error) {
 	s.heads.Add(1)
 	_, err := s.client.StatObject(ctx, s.bucket, s.object(key), minio.StatObjectOptions{})
-	return err == nil, s.noteAnswer(unlessAbsent(err))
+	return err == nil, unlessAbsent(err)
 }
 
 func (s *store) Get(ctx context.Context, key sdk.Key, value io.Writer) (bool, error) {
@@ -87,7 +85,7 @@ func (s *store) Put(ctx context.Context, key sdk.Key, value *io.SectionReader) e
 	// The host's seal already covers the bytes, and SHA-256 would cost more than sending them.
 	unhashed := minio.PutObjectOptions{DisableContentSha256: true}
 	_, err := s.client.PutObject(ctx, s.bucket, s.object(key), value, value.Size(), "", "", unhashed)
-	return s.noteAnswer(classify(err))
+	return classify(err)
 }
 
 func (s *store) Remove(ctx context.Context, key sdk.Key) error {
