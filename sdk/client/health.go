@@ -102,15 +102,3 @@ func (p *Process) checkStores(ctx context.Context) error {
 	}
 	return errors.Join(problems...)
 }
-
-// maskReply hides secret options in all of a reply's texts.
-func (p *Process) maskReply(reply *pb.Reply) {
-	secrets := p.plugin.Secrets
-	secrets.MaskError(reply.Error)
-	for i, reason := range reply.Reasons {
-		reply.Reasons[i] = secrets.Mask(reason)
-	}
-	for _, h := range reply.Health {
-		secrets.MaskError(h.LastError)
-	}
-}

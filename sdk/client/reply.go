@@ -30,7 +30,7 @@ func (p *Process) receive() error {
 			p.acceptNotice(notice)
 		}
 		for _, reply := range message.GetReplies().GetReplies() {
-			p.maskReply(reply)
+			p.plugin.Secrets.MaskReply(reply)
 			p.accept(reply)
 		}
 	}

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/url"
@@ -22,7 +23,7 @@ const (
 )
 
 // Secrets masks the values of a plugin's secret options in what it says. It finds
-// them as they are, quoted or escaped for a URL, but not otherwise encoded.
+// them as they are, quoted, escaped for a URL or in base64, but not otherwise encoded.
 type Secrets struct {
 	mu sync.Mutex
 	// spellings are sorted longest first, since one may hold another.
@@ -112,9 +113,26 @@ func spell(secret string) []string {
 			spellings = append(spellings, quoted[1:len(quoted)-1])
 		}
 		spellings = append(spellings, part, url.QueryEscape(part))
+		if len(part) >= shortestTelltale {
+			spellings = append(spellings, inBase64(part)...)
+		}
 	}
 	slices.Sort(spellings)
 	return slices.Compact(spellings)
+}
+
+// inBase64 returns what a secret becomes inside a longer text, as in HTTP's basic
+// authentication. That depends on its offset within a group of three bytes. The
+// characters at each end are left out, since they also hold bits of its neighbours.
+func inBase64(secret string) []string {
+	var spellings []string
+	for offset := range 3 {
+		encoded := base64.RawStdEncoding.EncodeToString(append(make([]byte, offset), secret...))
+		first := (offset*8 + 5) / 6
+		end := (offset + len(secret)) * 8 / 6
+		spellings = append(spellings, encoded[first:end])
+	}
+	return spellings
 }
 
 // Mask returns text without the secrets.
@@ -141,6 +159,17 @@ func (s *Secrets) Mask(text string) string {
 func (s *Secrets) MaskError(e *pb.Error) {
 	if e != nil {
 		e.Message = s.Mask(e.Message)
+	}
+}
+
+// MaskReply masks a reply's error, reasons and health in place.
+func (s *Secrets) MaskReply(reply *pb.Reply) {
+	s.MaskError(reply.Error)
+	for i, reason := range reply.Reasons {
+		reply.Reasons[i] = s.Mask(reason)
+	}
+	for _, health := range reply.Health {
+		s.MaskError(health.LastError)
 	}
 }
 
