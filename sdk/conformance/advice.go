@@ -21,6 +21,9 @@ var caseAdvice = map[string]advice{
 	"options/secret":   {"an error or a log line prints all the options", "name the key, and leave the value out"},
 	"options/log":      {"a log line or an error prints the options, a URL or a client's settings", "leave secret values out, at every log level; the host's mask misses one that is encoded"},
 	"reset/many":       {"only the first page of a listing is deleted", "follow the continuation token or cursor to the end"},
+	"tenants/many":     {"only the first page of a listing is deleted", "follow the continuation token or cursor to the end"},
+	"tenants/scope":    {"chunks are found by their label alone", "match the namespace too"},
+	"persistence/stop": {"closing removes the store's files or keys, or opening starts from nothing", "leave the values in place; or do not declare persistent"},
 	"reset/scope":      {"keys are matched by a prefix or a pattern made of the raw namespace", "start each key with a hash of the namespace, of a fixed length"},
 }
 
@@ -52,7 +55,7 @@ var ruleAdvice = map[string]advice{
 	"C25": {"the end of the stream is treated as an error, or closing fails or hangs", "end the open calls, close the store and exit with status 0"},
 	"C26": {"calls of an ordered batch go to the usual workers, or are not flushed", "run them on one worker and flush after each; or do not declare ordered_batches"},
 	"C27": {"lookups and loads name their sources differently", "name a source only for a hit, in the words that a load uses"},
-	"C28": {"an index is read only at the start, a miss is remembered, or names differ from process to process", "ask the store itself about a key that is not known; or do not declare shared"},
+	"C28": {"an index is read only at the start, a miss is remembered, opening empties the store, or names differ from process to process", "ask the store itself about a key that is not known; or do not declare shared"},
 	"C29": {"a file, a response body, a connection or a permit is not released on some path", "release it on every path, misses and cancellations included"},
 	"C30": {"a tenant's label is not kept with its chunks, or is missed in a tier or in background work", "keep the whole label for as long as the chunk, and drop by it everywhere"},
 	"C31": {"every tenant is reported", "report gauges for the 32 largest"},

@@ -32,6 +32,22 @@ var bugsInExplanations = []bug{
 	{"is down and does not say why", "failures/health", "C34", func(r *reference) {
 		r.after(stats, func(j *job) { j.reply.Health[0].Down = true })
 	}},
+	{"quotes its password in a reason", "options/log", "C5", func(r *reference) {
+		r.handlers[load] = func(j *job) {
+			for _, it := range j.items {
+				r.load(&job{items: []item{it}, reply: j.reply})
+				j.reply.Reasons = append(j.reply.Reasons, "")
+				if j.reply.Error != nil {
+					j.reply.Error = nil
+					j.answer(pb.Outcome_OUTCOME_FAILED)
+					j.reply.Reasons[len(j.reply.Reasons)-1] = "reading from " + r.open.OptionsJson
+				}
+			}
+		}
+	}},
+	{"quotes its password in its health", "options/log", "C5", func(r *reference) {
+		r.after(stats, func(j *job) { j.reply.Health[0].LastError = &pb.Error{Message: "dialling " + r.open.OptionsJson} })
+	}},
 	{"reports a store twice", "failures/health", "C34", func(r *reference) {
 		r.after(stats, func(j *job) { j.reply.Health = append(j.reply.Health, j.reply.Health...) })
 	}},

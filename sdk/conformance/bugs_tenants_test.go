@@ -1,7 +1,10 @@
 package conformance_test
 
 import (
+	"bytes"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/kvhost/kvhost/sdk/internal/pb"
@@ -57,6 +60,25 @@ var bugsWithTenants = []bug{
 		r.handlers[dropTenant] = func(j *job) {
 			r.dropLabelled(func(label []byte) bool { return seen[string(label)] && slices.Equal(label, j.Tenant) })
 		}
+	}},
+	{"drops a tenant's first 1,000 keys", "tenants/many", "C30", func(r *reference) {
+		r.handlers[dropTenant] = func(j *job) {
+			listed := 0
+			r.dropLabelled(func(label []byte) bool {
+				listed++
+				return listed <= 1000 && slices.Equal(label, j.Tenant)
+			})
+		}
+	}},
+	{"drops a tenant in every namespace", "tenants/scope", "C30", func(r *reference) {
+		r.after(dropTenant, func(j *job) {
+			files, _ := filepath.Glob(filepath.Join(filepath.Dir(r.file), "*"))
+			for _, file := range files {
+				if saved, _ := os.ReadFile(file); r.file != "" && bytes.Contains(saved, j.Tenant) {
+					_ = os.Remove(file)
+				}
+			}
+		})
 	}},
 	{"reports every tenant", "tenants/figures", "C31", func(r *reference) {
 		stores := map[string]int64{}

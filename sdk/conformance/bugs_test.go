@@ -77,6 +77,20 @@ const (
 	frozenBug  = "freezes in a load"
 )
 
+// stopsAfter200 has room for 200 keys in a request to its store, and makes up the outcomes of the rest.
+func stopsAfter200(op pb.Op, outcome pb.Outcome) func(*reference) {
+	return func(r *reference) {
+		r.after(op, func(j *job) {
+			for i := 200; i < len(j.reply.Outcomes); i++ {
+				j.reply.Outcomes[i] = outcome
+				if op == store {
+					r.drop(j.items[i].key)
+				}
+			}
+		})
+	}
+}
+
 // stalls reports whether only a deadline gets past the bug.
 func (b bug) stalls() bool {
 	return b.name == hangingBug || b.name == pendingBug || b.name == frozenBug
@@ -181,6 +195,9 @@ var bugs = []bug{
 			}
 		})
 	}},
+	{"looks up a call's first 200 keys", "jobs/large", "C13", stopsAfter200(lookup, pb.Outcome_OUTCOME_MISS)},
+	{"loads a call's first 200 keys", "jobs/large", "C13", stopsAfter200(load, pb.Outcome_OUTCOME_MISSING)},
+	{"stores a call's first 200 keys", "jobs/large", "C13", stopsAfter200(store, pb.Outcome_OUTCOME_STORED)},
 	{"refuses a long call", "jobs/large", "C13", func(r *reference) {
 		r.after(lookup, func(j *job) {
 			if len(j.items) > 1000 {
@@ -276,6 +293,9 @@ var bugs = []bug{
 		})
 	}},
 	{"reports a level as a count", "stats/figures", "C23", func(r *reference) { r.after(stats, func(j *job) { j.reply.Stats[1].Gauge = false }) }},
+	{"removes its file when it stops", "persistence/stop", "C24", func(r *reference) {
+		r.onClose = func() error { _ = os.Remove(r.file); return nil }
+	}},
 	{"saves only when it stops", "persistence/sigkill", "C24", func(r *reference) {
 		r.handlers[flush] = func(*job) {}
 		r.onClose = func() error { r.flush(&job{reply: &pb.Reply{}}); return nil }

@@ -80,10 +80,13 @@ const (
 // that goes on after its reply shows once twice that time has passed: a load has
 // written over the filler, or a store has kept the filler as its value.
 func (t *trial) cancelInFlight(next func() *call, check func(*call)) {
-	const points, mostRounds = 8, 4 * 8
+	// A write that comes before the suite has read the reply goes unseen. On a busy
+	// machine that is common, so each point is tried several times.
+	const points, mostRounds, longest = 8, 4 * 8, 10 * time.Second
+	t.session() // Its start is not timed.
 	usual := t.Timeout
 	start := time.Now()
-	for round := 0; round <= points || round <= mostRounds && time.Since(start) < brief; round++ {
+	for round := 0; round <= points || round <= mostRounds && time.Since(start) < longest; round++ {
 		c := next()
 		t.send(t.batch(c))
 		began := time.Now()

@@ -17,8 +17,7 @@ func failureReasons(t *trial) {
 	load := t.load(chunks[0], t.rivals(chunks[1:2], 3000)[0], chunks[2])
 	reasons, outcomes := load.reply.Reasons, load.reply.Outcomes
 	if len(reasons) != 0 && len(reasons) != len(outcomes) {
-		t.fail(load, fmt.Sprintf("no reasons, or %d", len(outcomes)), fmt.Sprint(len(reasons)))
-		return
+		t.fail(load, fmt.Sprintf("no reasons, or %d", len(outcomes)), len(reasons))
 	}
 	for i, reason := range reasons {
 		if reason != "" && outcomes[i] != failed {

@@ -17,8 +17,9 @@ const (
 	// fittingValue is past the 4 and 5 MiB at which clients split values, and well
 	// within the room that every connector under test has.
 	fittingValue = 6 << 20
-	// realisticValue is a chunk of 256 tokens at 128 KiB a token, as for Llama 3 8B.
-	realisticValue = 32 << 20
+	// realisticValue is a chunk of 256 tokens at 128 KiB a token, as for Llama 3 8B, and a
+	// page for its seal. That page is the short last part of a value that a client splits.
+	realisticValue = 32<<20 + seal.PageBytes
 )
 
 // largeValues opens the connector anew for each length, as a host with such chunks would.
@@ -69,21 +70,56 @@ func (t *trial) tryValue(length int) (refusal string) {
 // brief is how long a case goes on with work whose amount it is free to choose.
 const brief = 2 * time.Second
 
+// expectNoKeySkipped stores, looks up and loads chunks in one call each. The connector
+// need not have room for them all, so short calls tell a key that was evicted from
+// one that a long call never reached.
+func (t *trial) expectNoKeySkipped(chunks []*chunk) {
+	store := newCall(opStore, chunks...)
+	t.do(store)
+	claimed := t.kept(store)
+	t.flush()
+	if len(claimed) == 0 {
+		return
+	}
+	lookup := t.lookup(claimed...)
+	var missed []*chunk
+	for i, outcome := range lookup.reply.Outcomes {
+		if outcome == miss {
+			missed = append(missed, claimed[i])
+		}
+	}
+	gone := t.expectWholeOrAbsent(claimed...)
+	for _, absent := range [][]*chunk{missed, gone} {
+		if len(absent) > 0 {
+			t.step = fmt.Sprintf("after a lookup or a load of %d keys did not find it", len(claimed))
+			t.expectAbsent(absent[len(absent)-1])
+			t.step = ""
+		}
+	}
+	if len(gone) == 0 {
+		return
+	}
+	t.offer(split(opStore, gone, keysPerCall)...)
+	t.flush()
+	if len(t.expectWholeOrAbsent(claimed...)) == 0 {
+		t.fail(store, fmt.Sprintf("the %d keys that were %v to load", len(claimed), stored),
+			fmt.Sprintf("%d were missing, although there was room for them when they came in short calls", len(gone)))
+	}
+}
+
 // largeCalls checks the results of calls as large as the connector can answer
 // briefly. The very largest it must take too, but they are cancelled if they last.
 func largeCalls(t *trial) {
-	const growth = 4
+	const growth, longestRound = 4, 16 * time.Second
+	t.session() // A slow start says nothing about the speed of calls.
 	for keys := largestCall / growth / growth / growth; keys <= largestCall; keys *= growth {
 		began := time.Now()
-		// The connector need not have room for them all.
 		chunks := t.equalChunks(keys, 48)
-		t.offer(newCall(opStore, chunks...))
-		t.flush()
-		t.expectWholeOrAbsent(chunks...)
+		t.expectNoKeySkipped(chunks)
 		t.succeed(newCall(opDelete, chunks...))
 		t.expectAbsent(chunks[0], chunks[keys-1])
 		clear(t.stored)
-		if keys < largestCall && growth*time.Since(began) > 3*brief {
+		if keys < largestCall && growth*time.Since(began) > longestRound {
 			t.result.Note = fmt.Sprintf("at its speed, results were checked in calls of up to %d keys", keys)
 			break
 		}

@@ -137,6 +137,15 @@ func persistence(t *trial) {
 	t.expectWholeOrAbsent(interrupted...)
 }
 
+func persistenceOverAStop(t *trial) {
+	t.skipUnless(t.traits().Persistent, "it did not declare persistent")
+	chunks := t.smallChunks(4)
+	t.keep(chunks...)
+	t.discard()
+	t.step = "after the connector was stopped and opened again"
+	t.expectPresent(chunks...)
+}
+
 func cleanExit(t *trial) {
 	chunks := t.smallChunks(16)
 	t.send(t.batch(slices.Concat(split(opLookup, chunks, 2), split(opLoad, chunks, 2), split(opDelete, chunks, 2))...))

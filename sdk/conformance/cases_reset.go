@@ -29,20 +29,31 @@ func resetEmpties(t *trial) {
 	t.roundTrip(t.rivals(unflushed, smallPayload)...)
 }
 
-// resetMany stores more keys than one page of a listing holds: 1,000 in S3 and, if
-// the connector is quick, the 5,000 of Azure.
 func resetMany(t *trial) {
-	const fewest, most, perRound = 1100, 5500, 550
 	t.needReset()
+	all := t.storePages(sdk.Tenant{})
+	t.succeed(newCall(opReset))
+	t.step = fmt.Sprintf("after %d keys were stored and reset", len(all))
+	t.expectAllMissed(all)
+}
+
+// storePages stores more keys than one page of a listing holds: 1,000 in S3 and, if
+// the connector is quick, the 5,000 of Azure.
+func (t *trial) storePages(tenant sdk.Tenant) []*chunk {
+	const fewest, most, perRound = 1100, 5500, 550
+	t.session() // Its start is not timed.
 	var all []*chunk
 	for began := time.Now(); len(all) < fewest || len(all) < most && time.Since(began) < brief; {
-		fresh := t.equalChunks(perRound, 48)
+		fresh := labelled(tenant, t.equalChunks(perRound, 48))
 		t.offer(split(opStore, fresh, keysPerCall)...)
 		all = append(all, fresh...)
 	}
 	t.flush()
-	t.succeed(newCall(opReset))
-	t.step = fmt.Sprintf("after %d keys were stored and reset", len(all))
+	return all
+}
+
+// expectAllMissed looks up all that the case has stored, which then needs no deleting.
+func (t *trial) expectAllMissed(all []*chunk) {
 	lookups := split(opLookup, all, keysPerCall)
 	t.succeed(lookups...)
 	for _, c := range lookups {
@@ -104,26 +115,36 @@ func (t *trial) inAnotherProcess(f func()) {
 func sharedLive(t *trial) {
 	t.needOwnProcess()
 	t.skipUnless(t.traits().Shared, "it did not declare shared")
-	chunks := t.smallChunks(4)
-	t.expectAbsent(chunks...)
-	reader := t.current
+	early := t.smallChunks(4)
+	late := t.smallChunks(4)
+	t.keep(early...)
+	t.expectAbsent(late...)
+	first := t.current
 	t.inAnotherProcess(func() {
 		refusal := t.open(t.Spec, t.report.Namespace).Error
 		t.skipUnless(refusal == nil, fmt.Sprintf("a second process does not open with the same options: %.200q", refusal.GetMessage()))
-		t.keep(chunks...)
+		t.expectShared(early)
+		t.keep(late...)
 
-		// The writer stays alive too, since the store may be its memory.
-		writer := t.current
-		t.current = reader
-		defer func() { t.current = writer }()
-		t.step = fmt.Sprintf("up to %v after another process stored and flushed the keys", t.Timeout)
-		for deadline := time.Now().Add(t.Timeout); time.Now().Before(deadline); t.pause(20 * time.Millisecond) {
-			if !slices.Contains(t.lookup(chunks...).reply.Outcomes, miss) {
-				break
-			}
-		}
-		t.expectPresent(chunks...)
-		t.current = writer
-		t.succeed(newCall(opDelete, chunks...))
+		// The second stays alive too, since the store may be its memory.
+		second := t.current
+		t.current = first
+		defer func() { t.current = second }()
+		t.expectShared(late)
+		t.current = second
+		t.succeed(newCall(opDelete, late...))
 	})
+}
+
+// expectShared waits for chunks that another process has stored.
+func (t *trial) expectShared(chunks []*chunk) {
+	t.step = fmt.Sprintf("up to %v after another process stored and flushed the keys", t.Timeout)
+	chunks = slices.DeleteFunc(slices.Clone(chunks), func(c *chunk) bool { return c.declined })
+	for deadline := time.Now().Add(t.Timeout); time.Now().Before(deadline); t.pause(20 * time.Millisecond) {
+		if !slices.Contains(t.lookup(chunks...).reply.Outcomes, miss) {
+			break
+		}
+	}
+	t.expectPresent(chunks...)
+	t.step = ""
 }

@@ -16,38 +16,48 @@ func (t *trial) usage() usage {
 	return u
 }
 
-// everyPath makes n calls of each kind, among them the misses and cancellations on
-// which a release is easily forgotten. It leaves the store as it was.
+// everyPath makes n calls of each required kind, among them the misses and cancellations
+// on which a release is easily forgotten. It leaves the store as it was.
 func (t *trial) everyPath(n int) {
 	chunks := t.smallChunks(n)
 	reads := func() []*call { return slices.Concat(split(opLookup, chunks, 1), split(opLoad, chunks, 1)) }
 	t.offer(split(opStore, chunks, 1)...)
 	t.succeed(reads()...)
+
+	// Once the first load has ended, some are under way and the rest are queued.
 	cancelled := split(opLoad, chunks, 1)
 	t.send(t.batch(cancelled...))
+	t.await(cancelled[0])
 	t.cancel(cancelled...)
+
 	t.succeed(split(opDelete, chunks, 1)...)
 	t.succeed(reads()...)
 	clear(t.stored)
+
+	// A server flushes and asks for statistics for as long as it runs.
+	t.flush()
+	if t.traits().CanStats {
+		t.succeed(newCall(opStats))
+	}
 }
 
 // resourceLeaks repeats rounds of calls. A pool grows and then levels off, so only a
-// count that rises in step with the calls, round after round, is a leak. A resource
+// count that reaches twenty new highs, with no rest of three rounds, is a leak. A resource
 // inside the process, such as a pool's permits, shows when calls begin to fail.
 func resourceLeaks(t *trial) {
-	const perRound, rounds, risingRounds = 32, 40, 20
+	const perRound, rounds, leakingHighs, levelRounds = 32, 40, 20, 3
 	t.needOwnProcess()
 	counts := []struct {
-		name  string
-		of    func(usage) int
-		rises int
+		name string
+		of   func(usage) int
+		// highs counts the new highs since it was last level, and highRound is the latest.
+		highest, highs, highRound int
 	}{
 		{name: "child processes", of: func(u usage) int { return u.processes - 1 }},
 		{name: "open files and sockets", of: func(u usage) int { return u.files }},
 		{name: "threads", of: func(u usage) int { return u.threads }},
 	}
 	first := t.usage()
-	last := first
 	began := time.Now()
 	for round, suspect := 1, true; suspect || round <= rounds && time.Since(began) < brief; round++ {
 		t.step = fmt.Sprintf("after %d calls of each kind", (round-1)*perRound)
@@ -56,19 +66,22 @@ func resourceLeaks(t *trial) {
 		suspect = false
 		for i := range counts {
 			count := &counts[i]
-			if count.of(now)-count.of(last) < perRound/4 {
-				count.rises = 0
+			if count.of(now) > max(count.highest, count.of(first)) {
+				count.highest = count.of(now)
+				count.highRound = round
+				count.highs++
+			}
+			if round-count.highRound >= levelRounds {
+				count.highs = 0
 				continue
 			}
 			suspect = true
-			count.rises++
-			if count.rises == risingRounds {
+			if count.highs == leakingHighs {
 				t.step = ""
 				t.fail(fmt.Sprintf("%d calls of each kind, which left the store empty", round*perRound),
 					"the number of "+count.name+" to level off", fmt.Sprintf("a steady rise from %d to %d", count.of(first), count.of(now)))
 			}
 		}
-		last = now
 	}
 }
 

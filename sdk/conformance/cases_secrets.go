@@ -8,8 +8,8 @@ import (
 	"github.com/kvhost/kvhost/sdk/internal/pb"
 )
 
-// The cases about secret options. Each process's log and errors are searched for
-// them as they are masked, so a leak never reaches the report.
+// The cases about secret options. Each process's log, errors and reasons are searched
+// for them as they are masked, so a leak never reaches the report.
 
 // plantedSecret is no valid host name, in case a secret option is an address.
 const plantedSecret = "do-not-print-me!"
@@ -53,15 +53,29 @@ func secretInLog(t *trial) {
 	t.extraEnv = []string{"KVHOST_PLUGIN_LOG_LEVEL=trace"}
 	t.discard()
 	t.mixedTraffic()
+	t.provokeTexts()
 
 	// A store may well refuse a made-up secret, at once or at each call.
 	if t.open(planted, t.report.Namespace).Error == nil {
-		chunks := t.smallChunks(2)
-		for _, op := range []pb.Op{opStore, opLookup, opLoad, opDelete} {
-			t.do(newCall(op, chunks...))
-		}
+		t.provokeTexts()
 	}
 	t.expectNoLeak(0, "Open with values for the secret options, and calls, at the log level trace")
+}
+
+// provokeTexts makes the calls that give a connector something to say, however they
+// end: each required one, a load that fails, and the one that reports health.
+func (t *trial) provokeTexts() {
+	chunks := t.smallChunks(2)
+	t.do(newCall(opStore, chunks...))
+	if t.traits().CanFlush {
+		t.do(newCall(opFlush))
+	}
+	t.do(newCall(opLookup, chunks...))
+	t.load(chunks[0], t.rivals(chunks[1:], smallPayload/2)[0])
+	if t.traits().CanStats {
+		t.do(newCall(opStats))
+	}
+	t.cleanUp()
 }
 
 // hasOption reports whether a dotted name is set. One in a section that is left out

@@ -18,7 +18,10 @@ func (t *trial) needTenants() {
 func (t *trial) newTenant() sdk.Tenant { return sdk.Tenant(t.smallChunks(1)[0].key[:]) }
 
 func (t *trial) chunksOf(tenant sdk.Tenant, n int) []*chunk {
-	chunks := t.smallChunks(n)
+	return labelled(tenant, t.smallChunks(n))
+}
+
+func labelled(tenant sdk.Tenant, chunks []*chunk) []*chunk {
 	for _, c := range chunks {
 		c.tenant = tenant
 	}
@@ -56,6 +59,31 @@ func tenantDropped(t *trial) {
 
 	t.dropTenant(tenant)
 	t.roundTrip(flushed...)
+}
+
+func tenantWithManyKeys(t *trial) {
+	t.needTenants()
+	tenant := t.newTenant()
+	t.dropTenant(tenant) // If it cannot, skip before the work.
+	all := t.storePages(tenant)
+	t.dropTenant(tenant)
+	t.step = fmt.Sprintf("after a tenant with %d keys was dropped", len(all))
+	t.expectAllMissed(all)
+}
+
+// tenantScope drops a tenant in a namespace other than the one that holds its chunks.
+func tenantScope(t *trial) {
+	t.needTenants()
+	t.skipUnless(t.traits().Persistent, "it did not declare persistent")
+	tenant := t.newTenant()
+	chunks := t.chunksOf(tenant, 4)
+	t.keep(chunks...)
+
+	t.reopen(sdk.Both, t.report.Namespace+"-other")
+	t.dropTenant(tenant)
+	t.reopen(sdk.Both, t.report.Namespace)
+	t.step = "after its tenant was dropped in another namespace"
+	t.expectPresent(chunks...)
 }
 
 // tenantDroppedLater has the next process drop what the last one stored.

@@ -104,9 +104,10 @@ func TestDecliningConnectorPassesWithoutExtraSkips(t *testing.T) {
 	t.Parallel()
 	report := run(t, conformance.Config{Spec: sdk.Spec{Options: map[string]any{"threshold": 2}}, Pressure: 2 << 20})
 	expectSkipped(t, report, "reset/empties", "reset/many", "flush/waits", "stats/figures", "lookup/sources", "peers/named",
-		"tenants/drop", "tenants/figures",
+		"tenants/drop", "tenants/many", "tenants/figures",
 		"notices/changes", "notices/reset", "notices/evictions", "failures/health",
-		"reset/scope", "shared/live", "persistence/sigkill", "tenants/restart", "options/secret", "options/log")
+		"reset/scope", "shared/live", "persistence/sigkill", "persistence/stop", "tenants/restart", "tenants/scope",
+		"options/secret", "options/log")
 }
 
 func TestConnectorThatKeepsNothingIsNotCalledRight(t *testing.T) {

@@ -17,14 +17,13 @@ import (
 // This file sends calls, and holds every reply to the rules that bind them all.
 
 const (
-	opLookup = pb.Op_OP_LOOKUP
-	opLoad   = pb.Op_OP_LOAD
-	opStore  = pb.Op_OP_STORE
-	opDelete = pb.Op_OP_DELETE
-	opReset  = pb.Op_OP_RESET
-	opFlush  = pb.Op_OP_FLUSH
-	opStats  = pb.Op_OP_STATS
-
+	opLookup     = pb.Op_OP_LOOKUP
+	opLoad       = pb.Op_OP_LOAD
+	opStore      = pb.Op_OP_STORE
+	opDelete     = pb.Op_OP_DELETE
+	opReset      = pb.Op_OP_RESET
+	opFlush      = pb.Op_OP_FLUSH
+	opStats      = pb.Op_OP_STATS
 	opDropTenant = pb.Op_OP_DROP_TENANT
 
 	hit      = pb.Outcome_OUTCOME_HIT
@@ -232,7 +231,7 @@ func (t *trial) accept(message *pb.ConnectorMessage) {
 		t.acceptNotice(notice)
 	}
 	for _, reply := range message.GetReplies().GetReplies() {
-		s.plugin.Secrets.MaskError(reply.Error)
+		s.plugin.Secrets.MaskReply(reply)
 		if reply.Id == 0 || reply.Id > uint64(len(s.sent)) {
 			t.breach("C6", fmt.Sprintf("calls with the ids 1 to %d", len(s.sent)), "replies to those alone", fmt.Sprintf("a reply to call %d: {%.200v}", reply.Id, reply))
 		}

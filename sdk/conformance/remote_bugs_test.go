@@ -1,12 +1,15 @@
 package conformance_test
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"net/url"
 	"os"
 	"os/exec"
@@ -109,6 +112,12 @@ var remoteBugs = []remoteBug{
 	{shortReadBug, "roundtrip/sizes", "C10", "only the first 6553", readsAtMost(64 << 10)},
 	{"loads only the first 5 MiB", "roundtrip/large", "C10", "only the first 52428", readsAtMost(5 << 20)},
 	{"loads only the first 16 MiB", "roundtrip/large", "C10", "only the first 167772", readsAtMost(16 << 20)},
+	{"loads only whole parts of 8 MiB", "roundtrip/large", "C10", "only the first 335544", func(r *remote) {
+		const part = 8 << 20
+		r.read = func(file io.Reader, slot []byte) error {
+			return readAll(file, slot[:cmp.Or(len(slot)/part*part, len(slot))])
+		}
+	}},
 	{"stores only the first 8 MiB", "roundtrip/large", "C10", "unexpected EOF", func(r *remote) {
 		r.write = func(key sdk.Key, slot []byte) error { return r.replace(key, slot[:min(8<<20, len(slot))]) }
 	}},
@@ -120,8 +129,8 @@ var remoteBugs = []remoteBug{
 			return r.replace(key, slot)
 		}
 	}},
-	{"goes on with a cancelled load", "cancel/loads", "C19", "a write at offset", abandons(20 * time.Millisecond)},
-	{"goes on with a cancelled store", "cancel/stores", "C9", "the bytes that were stored", abandons(20 * time.Millisecond)},
+	{"goes on with a cancelled load", "cancel/loads", "C19", "a write at offset", abandons(50 * time.Millisecond)},
+	{"goes on with a cancelled store", "cancel/stores", "C9", "the bytes that were stored", abandons(50 * time.Millisecond)},
 	{"ignores cancellation", "cancel/grace", "C9", "would have killed", func(r *remote) {
 		r.Latency = 10 * time.Millisecond
 		r.roundTrip = func(context.Context) error { return r.wait(context.Background()) }
@@ -157,6 +166,10 @@ var remoteBugs = []remoteBug{
 		}
 	}},
 	{"puts its process id in names", "shared/live", "C28", "OUTCOME_MISS", func(r *remote) { r.folder += fmt.Sprint(os.Getpid()) }},
+	{"empties its folder when it opens", "shared/live", "C28", "OUTCOME_MISS", func(r *remote) { _ = os.RemoveAll(r.folder) }},
+	{"logs a header for basic authentication", "options/log", "C5", "(secret)", func(r *remote) {
+		r.env.Logger.Debug("request", "Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte("user:"+r.Token)))
+	}},
 	{secretBug, "options/log", "C5", "Token:(secret)", func(r *remote) { r.env.Logger.Warn(fmt.Sprintf("opening %+v", r.remoteOptions)) }},
 	{"logs its token for debugging", "options/log", "C5", "?token=(secret)", func(r *remote) {
 		r.roundTrip = func(ctx context.Context) error {
@@ -170,10 +183,29 @@ var remoteBugs = []remoteBug{
 		}
 	}},
 	{"leaves a file open after a miss", "resources/leaks", "C29", "open files", onMiss(func(r *remote) error {
-		file, err := os.Open(r.Dir)
-		r.hold(file)
-		return err
+		r.leakFile()
+		return nil
 	})},
+	{"leaves a file open now and then", "resources/leaks", "C29", "open files", func(r *remote) {
+		var requests atomic.Int64
+		r.roundTrip = func(ctx context.Context) error {
+			if requests.Add(1)%50 == 0 {
+				r.leakFile()
+			}
+			return r.wait(ctx)
+		}
+	}},
+	{"leaves a file open when it is cancelled", "resources/leaks", "C29", "open files", func(r *remote) {
+		r.transfer = func(ctx context.Context, work func(context.Context) error) error {
+			// Loads of one batch end at different times, so some are under way at any moment.
+			select {
+			case <-time.After(rand.N(20 * time.Millisecond)):
+			case <-ctx.Done():
+				r.leakFile()
+			}
+			return work(ctx)
+		}
+	}},
 	{"leaves a thread after a miss", "resources/leaks", "C29", "threads", onMiss(func(*remote) error {
 		started := make(chan struct{})
 		go func() {

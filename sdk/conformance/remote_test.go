@@ -73,6 +73,11 @@ func (r *remote) hold(leaked any) {
 	r.held = append(r.held, leaked)
 }
 
+func (r *remote) leakFile() {
+	file, _ := os.Open(r.Dir)
+	r.hold(file)
+}
+
 func (r *remote) wait(ctx context.Context) error {
 	select {
 	case <-time.After(r.Latency):

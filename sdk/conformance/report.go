@@ -18,18 +18,17 @@ type Report struct {
 
 // Declared is what the connector said of itself when it opened.
 type Declared struct {
-	CanReset       bool `json:"can_reset"`
-	CanFlush       bool `json:"can_flush"`
-	CanStats       bool `json:"can_stats"`
-	DeclinesStores bool `json:"declines_stores"`
-	Persistent     bool `json:"persistent"`
-	Shared         bool `json:"shared"`
-	OrderedBatches bool `json:"ordered_batches"`
-	LookupSources  bool `json:"lookup_sources"`
-	CanDropTenant  bool `json:"can_drop_tenant"`
-	Notices        bool `json:"notices"`
-	ReadsPeers     bool `json:"reads_peers"`
-
+	CanReset         bool   `json:"can_reset"`
+	CanFlush         bool   `json:"can_flush"`
+	CanStats         bool   `json:"can_stats"`
+	DeclinesStores   bool   `json:"declines_stores"`
+	Persistent       bool   `json:"persistent"`
+	Shared           bool   `json:"shared"`
+	OrderedBatches   bool   `json:"ordered_batches"`
+	LookupSources    bool   `json:"lookup_sources"`
+	CanDropTenant    bool   `json:"can_drop_tenant"`
+	Notices          bool   `json:"notices"`
+	ReadsPeers       bool   `json:"reads_peers"`
 	ExplainsFailures bool   `json:"explains_failures"`
 	PeerAddress      string `json:"peer_address,omitempty"`
 }
