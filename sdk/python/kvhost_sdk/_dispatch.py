@@ -130,7 +130,9 @@ class Dispatcher:
                 connector.flush(ctx)
             case pb.OP_STATS if overrides(connector, "stats") or overrides(connector, "health"):
                 for stat in connector.stats(ctx) if overrides(connector, "stats") else []:
-                    reply.stats.add(source=stat.source, name=stat.name, value=stat.value, gauge=stat.gauge, tenant=stat.tenant)
+                    reply.stats.add(
+                        source=stat.source, name=stat.name, value=stat.value, gauge=stat.gauge, tenant=stat.tenant
+                    )
                 if overrides(connector, "health"):
                     reply.health.extend(map(_encode_health, connector.health()))
             case _:
