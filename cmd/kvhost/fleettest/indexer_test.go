@@ -150,9 +150,7 @@ func TestTheIndexerFollowsAPromptThroughEveryTier(t *testing.T) {
 
 	// A new process knows what is on disk only once it has been asked for it.
 	prompt = host.storeNew()
-	var status struct{ Connector struct{ PID int } }
-	host.fetch("/status", nil, &status)
-	must(t, syscall.Kill(status.Connector.PID, syscall.SIGKILL))
+	must(t, syscall.Kill(host.connectorPID(), syscall.SIGKILL))
 	host.await("the connector's restart", func() bool {
 		return host.metric("kvhost_connector_restarts_total") == 1 && host.metric("kvhost_connector_up") == 1
 	})

@@ -29,17 +29,6 @@ func strictSettings(model string) object {
 	return settings
 }
 
-// connectorPID returns the process of a host's connector.
-func connectorPID(t *testing.T, host *server) int {
-	t.Helper()
-	var status struct{ Connector struct{ PID int } }
-	host.fetch("/status", nil, &status)
-	if status.Connector.PID <= 0 {
-		t.Fatal("/status names no process of the connector")
-	}
-	return status.Connector.PID
-}
-
 func TestHandOffOverNIXL(t *testing.T) {
 	for model := range handOffModels {
 		t.Run(model, func(t *testing.T) {
@@ -52,7 +41,7 @@ func TestHandOffOverNIXL(t *testing.T) {
 			}
 
 			// The prefiller's connector is killed under traffic, and the host starts another.
-			peer := connectorPID(t, prefiller)
+			peer := prefiller.connectorPID()
 			before := prefiller.metric("kvhost_handoffs_total")
 			killed := make(chan error, 1)
 			go func() {

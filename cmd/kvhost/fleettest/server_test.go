@@ -79,6 +79,17 @@ func (s *server) metric(name string, labels ...string) (sum float64) {
 	return sum
 }
 
+// connectorPID returns the process of a host's connector.
+func (s *server) connectorPID() int {
+	s.t.Helper()
+	var status struct{ Connector struct{ PID int } }
+	s.fetch("/status", nil, &status)
+	if status.Connector.PID <= 0 {
+		s.t.Fatal("/status names no process of the connector")
+	}
+	return status.Connector.PID
+}
+
 // completion is an answer. One wrong byte of KV would change its text.
 type completion struct {
 	text                       string
