@@ -140,8 +140,10 @@ def test_every_file_is_damaged(server: Server) -> None:
 
 
 def test_a_slow_store_is_not_waited_for_once_it_has_been_measured(tmp_path: Path) -> None:
+    # Even a busy machine computes one layer in far less time than the load's deadline.
+    quick = ["--load-format=dummy", '--hf-overrides={"num_hidden_layers":1}']
     store = disk(tmp_path / "kv")
-    with Server(tmp_path, kvhost(store)) as first:
+    with Server(tmp_path, kvhost(store), quick) as first:
         cold = [first.complete(prompt(seed)) for seed in range(3)]
         first.reset()
 
@@ -151,7 +153,7 @@ def test_a_slow_store_is_not_waited_for_once_it_has_been_measured(tmp_path: Path
         "job_timeout": "10s",
         "stop_timeout": "1s",
     }
-    with Server(tmp_path, kvhost(slow, scheduler={"load_policy": "auto"})) as server:
+    with Server(tmp_path, kvhost(slow, scheduler={"load_policy": "auto"}), quick) as server:
         # This one waits for its load until the deadline, and is then computed. That measures both sides.
         assert server.complete(prompt(0)) == cold[0]
         wait_until(lambda: server.metric("vllm:kvhost_prefill_tokens_per_second"), "vLLM's speed")
