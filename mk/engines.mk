@@ -11,7 +11,6 @@ install-beside-vllm = "$(VLLM_ENV)/bin/uv" pip install --quiet --python "$(VLLM_
 lmcache-env = LMCACHE_TRACK_USAGE=false DO_NOT_TRACK=1
 # SGLang compiles its hash of pages on first use, and keeps it there.
 sglang-env = TORCH_EXTENSIONS_DIR="$(SGLANG_PACKAGES)/extensions"
-pytest = $(vllm-python) -m pytest -p no:cacheprovider $(or $(TESTS),$(1)) $(PYTEST_FLAGS)
 
 .PHONY: lmcache-install sglang-install test-lmcache test-sglang scaffold test-engines test-scaffold-under-sglang bench-lmcache
 

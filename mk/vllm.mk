@@ -15,8 +15,10 @@ vllm-env = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(test
 # Tests have a /dev/shm of their own, since each process that is forked or killed leaves a file there.
 vllm-python = $(vllm-env) HF_ENDPOINT=http://127.0.0.1:17999 VLLM_LOGGING_LEVEL=WARNING MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
 	mk/without-network unshare --mount sh -c 'mount -t tmpfs tmpfs /dev/shm && exec "$$@"' - "$(VLLM_ENV)/bin/python"
+pytest = $(vllm-python) -m pytest -p no:cacheprovider $(or $(TESTS),$(1)) $(PYTEST_FLAGS)
 
-.PHONY: wheel vllm-environment vllm-install vllm-released serve-vllm test-vllm bench-vllm bench-vllm-faults bench-vllm-speed
+.PHONY: wheel vllm-environment vllm-install vllm-released serve-vllm test-vllm vllm-serve-tests vllm-other-tests
+.PHONY: bench-vllm bench-vllm-faults bench-vllm-speed
 
 $(WHEEL_VENV)/installed:
 	python3 -m venv "$(WHEEL_VENV)"
@@ -57,8 +59,20 @@ serve-vllm: vllm-install
 		--config integrations/vllm/cpu/serve.yaml $(ARGS) & \
 	server=$$!; trap 'kill $$server; wait $$server; exit' HUP INT TERM; wait $$server
 
+# vLLM has one thread, so two halves run at once, each in its own namespaces. TESTS names files to run instead.
+test-vllm vllm-serve-tests vllm-other-tests: PYTEST_FLAGS ?= -rsfP --show-capture=stdout
 test-vllm: vllm-install vllm-released mooncake-install
-	$(vllm-python) -m pytest -rsP --show-capture=stdout $(or $(TESTS),integrations/vllm/tests) $(PYTEST_FLAGS)
+ifdef TESTS
+	$(call pytest,$(TESTS))
+else
+	$(MAKE) --jobs=2 --output-sync vllm-serve-tests vllm-other-tests
+endif
+
+vllm-serve-tests:
+	$(call pytest,integrations/vllm/tests/test_serve.py)
+
+vllm-other-tests:
+	$(call pytest,integrations/vllm/tests --ignore integrations/vllm/tests/test_serve.py)
 
 bench: bench-vllm
 

@@ -1,4 +1,4 @@
-"""Changes one setting of a real `vllm serve` at a time: either the keys differ, or the KV of a probe agrees."""
+"""Changes settings of a real `vllm serve`: either the keys differ, or the KV of a probe agrees."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ PROBE = prompt(0)
 LAYERS, WIDTH = 30, 2 * 3 * 64
 # The relative error of a layer's KV that counts as rounding. bfloat16 has eight bits, and errors add up by layer.
 ROUNDING = 0.05
+# None changes the keys, so one server can try them all. A start is most of a test's time.
+NEUTRAL = "--max-num-batched-tokens=96 --kv-cache-memory-bytes=120000000 --seed=7 --distributed-executor-backend=mp"
 
 
 @dataclass
@@ -46,22 +48,19 @@ def baseline(tmp_path_factory: pytest.TempPathFactory) -> Baseline:
 
 
 @pytest.mark.parametrize(
-    ("setting", "shares"),
+    ("settings", "shares"),
     [
-        ("--max-num-batched-tokens=96", True),
-        ("--kv-cache-memory-bytes=120000000", True),
-        ("--seed=7", True),
-        ("--distributed-executor-backend=mp", True),
+        (NEUTRAL, True),
         ("--block-size=64", False),
         ('--hf-overrides={"rms_norm_eps":0.5}', False),
         ("--load-format=dummy", False),
     ],
 )
-def test_keys_differ_or_kv_agrees(tmp_path: Path, baseline: Baseline, setting: str, shares: bool) -> None:
-    with Server(tmp_path, baseline.tier, [setting]) as server:
+def test_keys_differ_or_kv_agrees(tmp_path: Path, baseline: Baseline, settings: str, shares: bool) -> None:
+    with Server(tmp_path, baseline.tier, settings.split()) as server:
         kv = computed_kv(server)
         hit = server.complete(PROBE).cached_tokens > 0
-    print(f"{setting}: {'hit' if hit else 'miss'}, KV differs by {error(kv, baseline):.3g}")
+    print(f"{settings}: {'hit' if hit else 'miss'}, KV differs by {error(kv, baseline):.3g}")
     assert hit == shares
     # Each of the others shows that the comparison can fail.
     assert (error(kv, baseline) < ROUNDING) == shares
