@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 // served is a running `kvhost serve`.
@@ -213,7 +215,7 @@ func TestAResetNamesTheTierThatFailed(t *testing.T) {
 	t.Parallel()
 	s := startServe(t, "--connector=multi", "--set=connector.job_timeout=1s",
 		"--set=connector.options.connectors=[{name: offloading, id: frozen, stop_timeout: 100ms}]")
-	s.must(syscall.Kill(descendants(s.pluginPID())[0], syscall.SIGSTOP))
+	testkit.Freeze(t, descendants(s.pluginPID())[0])
 	if text := s.expect(http.StatusServiceUnavailable, resetExternal, "{}"); !bytes.Contains(text, []byte(`\"frozen\"`)) {
 		t.Errorf("got %s", text)
 	}
@@ -222,7 +224,7 @@ func TestAResetNamesTheTierThatFailed(t *testing.T) {
 func TestAFrozenConnectorLeavesTheServerHealthy(t *testing.T) {
 	t.Parallel()
 	s := startServe(t, "--set=connector.lookup_timeout=3s", "--set=connector.job_timeout=1s", "--set=server.stall_timeout=2s")
-	s.must(syscall.Kill(s.pluginPID(), syscall.SIGSTOP))
+	testkit.Freeze(t, s.pluginPID())
 	ended := make(chan int, 1)
 	go func() {
 		status, _, _ := s.call(t.Context(), "/v1/completions", threeChunks(""))

@@ -1,13 +1,17 @@
 package testkit
 
 import (
-	"errors"
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
 )
 
-// Freeze stops a child of this process, and returns once all its threads have stopped.
+// Freeze stops a process, and returns once all its threads have stopped.
 // SIGSTOP alone is not enough: it wakes one thread to stop the others, and on a busy
 // machine they may answer a whole request before that one gets to run.
 func Freeze(t *testing.T, pid int) (thaw func()) {
@@ -18,12 +22,12 @@ func Freeze(t *testing.T, pid int) (thaw func()) {
 		}
 	}
 	signal(unix.SIGSTOP)
-	var err error = unix.EINTR
-	for errors.Is(err, unix.EINTR) {
-		err = unix.Waitid(unix.P_PID, pid, nil, unix.WSTOPPED, nil)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	Eventually(t, "the process has stopped", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+		return !slices.ContainsFunc(threads, func(path string) bool {
+			status, err := os.ReadFile(path)
+			return err == nil && !bytes.Contains(status, []byte("State:\tT"))
+		})
+	})
 	return func() { signal(unix.SIGCONT) }
 }

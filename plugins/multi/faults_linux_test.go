@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -142,7 +143,7 @@ func TestAFrozenChildIsReplaced(t *testing.T) {
 	a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks[0])
 	h.start(a.spec("a", "lookup_timeout", "100ms", "job_timeout", "100ms"), b.spec("b"))
 	frozen := a.pid()
-	h.must(syscall.Kill(frozen, syscall.SIGSTOP))
+	testkit.Freeze(t, frozen)
 
 	eventually(t, "a lookup goes on without it", func() bool { return h.lookup() == "hit miss" })
 	eventually(t, "it is killed", func() bool { return isGone(frozen) })

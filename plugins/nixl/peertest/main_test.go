@@ -3,7 +3,6 @@
 package peertest
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -203,18 +202,7 @@ func (h *host) kill() {
 	<-h.Done()
 }
 
-// freeze returns once every thread has stopped.
-func (h *host) freeze() {
-	must(h.t, syscall.Kill(h.PID(), syscall.SIGSTOP))
-	eventually(h.t, "it has stopped", func() bool {
-		threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", h.PID()))
-		must(h.t, err)
-		return !slices.ContainsFunc(threads, func(thread os.DirEntry) bool {
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/stat", h.PID(), thread.Name()))
-			return !bytes.Contains(status, []byte(") T "))
-		})
-	})
-}
+func (h *host) freeze() { testkit.Freeze(h.t, h.PID()) }
 
 func (h *host) thaw() { must(h.t, syscall.Kill(h.PID(), syscall.SIGCONT)) }
 
