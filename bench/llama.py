@@ -38,11 +38,12 @@ class Servers:
     kvhost: str
     llama_server: str
     model: str
+    settings: list[str]
 
     def ours(self, directory: str) -> list[str]:
         disk = json.dumps({"path": directory, "size": "4GiB"})
-        flags = ["--listen=127.0.0.1:PORT", "--set=connector.options.disk=" + disk]
-        return [self.kvhost, "serve", *self.shared(), *flags]
+        flags = ["--set=" + setting for setting in ("connector.options.disk=" + disk, *self.settings)]
+        return [self.kvhost, "serve", *self.shared(), "--listen=127.0.0.1:PORT", *flags]
 
     def theirs(self) -> list[str]:
         flags = ["--host", "127.0.0.1", "--port", "PORT", "--flash-attn", "on"]
@@ -155,12 +156,13 @@ def main() -> None:
         parser.add_argument(program)
     parser.add_argument("--rounds", type=int, default=5, help="how often each measurement is made")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for kvhost")
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
     print("| Median time | kvhost | llama-server | Ratio (range) |\n|---|---|---|---|")
     for name in args.only:
-        parts[name](Servers(args.kvhost, args.llama_server, args.model), args.rounds)
+        parts[name](Servers(args.kvhost, args.llama_server, args.model, args.set), args.rounds)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,19 @@ func TestLlamaHitsShortChatsAndTheirRepliesAfterARestart(t *testing.T) {
 	}
 }
 
+func TestLlamaRepeatsWithOneTokenIfBlocksAreThatSmall(t *testing.T) {
+	for _, model := range []string{"dense", "window"} {
+		t.Run(model, func(t *testing.T) {
+			t.Parallel()
+			args, prompt := []string{onDisk(t.TempDir()), "--set=cache.block_tokens=1"}, randomPrompt(0, 400)
+			s := startModel(t, model, args...)
+			want := s.continues(prompt, 0, nil)
+			s.stop()
+			startModel(t, model, args...).continues(prompt, len(prompt)-1, want)
+		})
+	}
+}
+
 // progress returns how many steps a server has taken, and how many requests have ended.
 func (s *served) progress() (steps, ended int) {
 	var status struct{ Steps, Finished, Aborted int }
