@@ -1,7 +1,6 @@
 package evict
 
 import (
-	"cmp"
 	"math"
 	"math/bits"
 
@@ -20,34 +19,30 @@ type adaptive struct {
 	queues  [classes]queue
 	// chosen stands until it is empty or the candidates change.
 	chosen *run
-	// reached is the time of the latest request that has stored.
-	reached int64
+	host   hostQueue
 }
 
 // A class is what was known about a chunk when it was last used.
 type class struct {
-	known   bool // An earlier request had it too. This is the class's family.
-	uses    int  // on a log scale; in a conversation, the turn
-	novelty int  // on a log scale, how many of its request's chunks were new
+	// family is 0 for a new chunk. For one that an earlier request had too, it is
+	// 1 more than the pace of its conversation.
+	family  int
+	uses    int // on a log scale; in a conversation, the turn
+	novelty int // on a log scale, how many of its request's chunks were new
 }
 
 const (
+	paceLevels    = 8
 	useLevels     = 8
 	noveltyLevels = 7
 	familyClasses = useLevels * noveltyLevels
-	classes       = 2 * familyClasses
+	classes       = (1 + paceLevels) * familyClasses
 
 	// A chunk with more uses than this is taken for a shared prompt, not a turn.
 	sharedUses = 40
 )
 
-func (c class) index() int {
-	i := c.uses*noveltyLevels + c.novelty
-	if c.known {
-		i += familyClasses
-	}
-	return i
-}
+func (c class) index() int { return c.family*familyClasses + c.uses*noveltyLevels + c.novelty }
 
 func level(n, levels int) int { return min(bits.Len(uint(n)), levels-1) }
 
@@ -62,28 +57,47 @@ func (a *adaptive) begin(v *Visit, chain []sdk.Chunk, held int) {
 	// a prompt that unrelated requests share.
 	fresh, turn := 0, 0
 	for _, chunk := range chain {
-		switch uses := a.history.records[recent.ID(chunk.Key)].uses; {
-		case uses == 0:
+		r := a.history.records[recent.ID(chunk.Key)]
+		switch {
+		case r.uses == 0:
 			fresh++
-		case uses > sharedUses || chunk.Position == chain[0].Position:
-			turn = 0
-		default:
-			turn = uses
+		case chunk.Position != chain[0].Position:
+			v.previous = r.cohort.visit
+			turn = r.uses
 		}
 	}
+	if turn > sharedUses {
+		turn = 0
+	}
+	v.pace = pace(v)
 	// The chunks of one request come back together, so they are weaker evidence
 	// than as many separate ones.
 	weight := 1 / math.Sqrt(float64(len(chain)))
 	for _, chunk := range chain {
 		id := recent.ID(chunk.Key)
 		uses := a.history.records[id].uses
-		c := class{known: uses > 0, novelty: level(fresh, noveltyLevels)}
-		if !c.known {
+		c := class{novelty: level(fresh, noveltyLevels)}
+		if uses > 0 {
+			c.family = 1 + min(int(v.pace), paceLevels-1)
+		} else {
 			uses = turn
 		}
 		c.uses = level(uses, useLevels)
 		a.history.note(id, uses+1, c.index(), weight)
 	}
+}
+
+// pace blends the pause before a request, on a log scale, with those of its earlier turns.
+// An agent that runs quick tools comes back sooner than one that waits for its user.
+func pace(v *Visit) float64 {
+	if v.previous == nil {
+		return 0
+	}
+	pause := math.Log2(float64(1 + v.time - v.previous.time))
+	if v.previous.pace == 0 {
+		return pause
+	}
+	return (2*pause + v.previous.pace) / 3
 }
 
 func (a *adaptive) place(v *Visit, n *node) *queue {
@@ -94,13 +108,16 @@ func (a *adaptive) place(v *Visit, n *node) *queue {
 	if len(v.runs) > 0 {
 		return v.deepest().run.queue
 	}
-	return &a.queues[class{known: n.run != nil, novelty: 1}.index()]
+	c := class{novelty: 1}
+	if n.run != nil {
+		c.family = 1
+	}
+	return &a.queues[c.index()]
 }
 
 func (a *adaptive) stored(v *Visit, key sdk.Key) *Visit {
 	if !v.computing {
-		v.computing = true
-		a.reached = max(a.reached, v.time)
+		a.host.start(v)
 		a.chosen = nil
 	}
 	// A conversation's next turn may have joined the queue before this one was computed.
@@ -110,35 +127,24 @@ func (a *adaptive) stored(v *Visit, key sdk.Key) *Visit {
 	return v
 }
 
-// overtakes is how many later requests may get ahead of one that still waits.
-const overtakes = 4
-
-// waiting reports whether a run's request is probably still in the host's queue. Hosts
-// serve in about the order of arrival, so one that was aborted, or had nothing to store,
-// stops waiting once later ones store. Only a store evicts, so nothing can leak.
-func (a *adaptive) waiting(r *run) bool {
-	return !r.visit.computing && r.visit.time > a.reached-overtakes
-}
-
 func (a *adaptive) choose() *run {
 	if a.chosen == nil || a.chosen.tail == nil {
 		a.chosen = a.leastWorth()
 	}
+	if a.chosen == nil {
+		a.chosen = a.neededLast()
+	}
 	return a.chosen
 }
 
-// leastWorth returns the run that is worth least of those that no request waits for.
-// If requests wait for them all, it returns that of the last in the host's queue.
+// leastWorth returns the run that is worth least of those that no request waits for, or nil.
 func (a *adaptive) leastWorth() *run {
-	var chosen, last *run
+	var chosen *run
 	var least float64
 	for class := range a.queues {
 		q := &a.queues[class]
 		if q.nodes == 0 {
 			continue
-		}
-		if last == nil || q.newest.visit.time > last.visit.time {
-			last = q.newest
 		}
 		// Worth mostly falls with age, but rises while a class is not yet due.
 		for _, r := range a.ends(q) {
@@ -152,7 +158,22 @@ func (a *adaptive) leastWorth() *run {
 			}
 		}
 	}
-	return cmp.Or(chosen, last)
+	return chosen
+}
+
+// neededLast returns the run whose next use is furthest, given that requests wait for them all.
+func (a *adaptive) neededLast() *run {
+	var chosen *run
+	var furthest int64
+	for class := range a.queues {
+		for r := a.queues[class].oldest; r != nil; r = r.newer {
+			if next := a.host.nextUse(r.visit); chosen == nil || next > furthest {
+				chosen = r
+				furthest = next
+			}
+		}
+	}
+	return chosen
 }
 
 // worth leans towards chunks that have come back before, as ARC does. Estimates are
@@ -169,14 +190,14 @@ func (a *adaptive) worth(class int, r *run) float64 {
 // ends returns a queue's oldest and newest runs that no request waits for, or nils.
 func (a *adaptive) ends(q *queue) [2]*run {
 	oldest := q.oldest
-	for oldest != nil && a.waiting(oldest) {
+	for oldest != nil && a.host.waits(oldest.visit) {
 		oldest = oldest.newer
 	}
 	if oldest == nil {
 		return [2]*run{}
 	}
 	newest := q.newest
-	for a.waiting(newest) {
+	for a.host.waits(newest.visit) {
 		newest = newest.older
 	}
 	return [2]*run{oldest, newest}

@@ -87,6 +87,9 @@ func (c *curves) update(horizon int64) {
 	var all evidence
 	var families [classes / familyClasses]evidence
 	for class := range c.cells {
+		if !c.seen(class) {
+			continue
+		}
 		for b := range ageBuckets {
 			cell := &c.cells[class][b]
 			cell.settle(c.now)
@@ -104,13 +107,17 @@ func (c *curves) update(horizon int64) {
 		family := families[f].refine(&overall, familyTrust)
 		unseen := family.worthByAge()
 		for class := f * familyClasses; class < (f+1)*familyClasses; class++ {
-			if c.worth[class] = unseen; c.cells[class][0].exposure > 0 {
+			c.worth[class] = unseen
+			if c.seen(class) {
 				own := c.cells[class].refine(&family, classTrust)
 				c.worth[class] = own.worthByAge()
 			}
 		}
 	}
 }
+
+// seen reports whether a class has ever had a key. Most have not.
+func (c *curves) seen(class int) bool { return c.cells[class][0].since > 0 }
 
 // refine scales the parent curve to the evidence as a whole, and then bends it
 // at the ages that have enough of their own.

@@ -57,7 +57,12 @@ type Visit struct {
 	runs []*run
 	// computing is set by the request's first store, which follows its loads.
 	computing bool
-	twin      *Visit
+	// previous is the last request to have had the deepest of the known chunks: in a
+	// conversation, the turn before. It is dropped when history forgets this request.
+	previous *Visit
+	// pace is the log of the usual pause between the conversation's turns; 0 if unknown.
+	pace float64
+	twin *Visit
 }
 
 // Begin starts a request, which uses the chunks of its chain that are held.

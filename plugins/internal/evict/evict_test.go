@@ -74,7 +74,7 @@ func TestAWaitingRequestKeepsItsHitsUntilOthersPassIt(t *testing.T) {
 	// Each of these stores one chunk, into a cache that has room for one.
 	var queue []*Visit
 	const ahead = 20
-	for i := range ahead + 2*overtakes {
+	for i := range ahead + 4*leastOvertakes {
 		if i == ahead {
 			order.Begin(hit) // It is aborted, and so never loads.
 		}
@@ -88,6 +88,52 @@ func TestAWaitingRequestKeepsItsHitsUntilOthersPassIt(t *testing.T) {
 	}
 	if order.nodes[hit[0].Key] != nil {
 		t.Error("the hit is still kept")
+	}
+}
+
+// held returns a chain of that many chunks, which a finished request has stored.
+func held(order *Order, w *workload, chunks int) []sdk.Chunk {
+	chain := chainOf(w.fresh(chunks))
+	v := order.Begin(chain)
+	for _, chunk := range chain {
+		order.Use(v, chunk)
+	}
+	return chain
+}
+
+func TestAWaitingRequestMayBeOvertakenAsFarAsOthersAre(t *testing.T) {
+	const places = 30
+	for _, hostReorders := range []bool{false, true} {
+		order, w := New("adaptive"), &workload{}
+		slow := order.Begin(nil)
+		for range places {
+			order.Use(order.Begin(nil), chainOf(w.fresh(1))[0])
+			order.Evict()
+		}
+		if hostReorders {
+			order.Use(slow, chainOf(w.fresh(1))[0])
+			order.Evict()
+		}
+		hit := held(order, w, 1)
+		order.Begin(hit)
+		for range places / 2 {
+			order.Use(order.Begin(nil), chainOf(w.fresh(1))[0])
+			order.Evict()
+		}
+		if kept := order.nodes[hit[0].Key] != nil; kept != hostReorders {
+			t.Errorf("the host reorders: %v; the hit is kept: %v", hostReorders, kept)
+		}
+	}
+}
+
+func TestOfWaitingRequestsTheChunksNeededLastGoFirst(t *testing.T) {
+	order, w := New("adaptive"), &workload{}
+	first, second := held(order, w, 3), held(order, w, 3)
+	order.Begin(first)
+	order.Begin(second)
+	order.Begin(first) // It is the last in the queue, but its chunks are needed first.
+	if key, _ := order.Evict(); key != second[2].Key {
+		t.Error("the victim is not the end of the conversation that is needed last")
 	}
 }
 

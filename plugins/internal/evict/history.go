@@ -73,6 +73,7 @@ func (h *history) forgetOldest() {
 		}
 	}
 	h.listed -= len(c.ids)
+	c.visit.previous = nil
 	h.cohorts[0], h.cohorts = nil, h.cohorts[1:]
 	for b := range h.passed {
 		h.passed[b] = max(h.passed[b]-1, 0)

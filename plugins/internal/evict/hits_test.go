@@ -40,6 +40,33 @@ func TestAdaptiveKeepsUpOnGeneratedWorkloads(t *testing.T) {
 	}
 }
 
+// All the agents have as many turns, so only their pace tells them apart.
+func TestAdaptiveKeepsQuickAgentsBeforeSlowOnes(t *testing.T) {
+	w, random := &workload{}, rand.New(rand.NewPCG(1, 2))
+	type agent struct {
+		prompt       []uint64
+		pause, turns int
+	}
+	due := map[int]agent{}
+	for i := range generatedRequests {
+		a, ok := due[i]
+		if !ok {
+			a = agent{prompt: w.fresh(20), pause: []int{12, 100}[random.IntN(2)]}
+		}
+		w.request(a.prompt)
+		next := i + a.pause + random.IntN(a.pause/2)
+		for due[next].prompt != nil {
+			next++
+		}
+		if a.turns++; a.turns < 12 {
+			due[next] = a
+		}
+	}
+	if hits := w.hits("adaptive", 160); hits < 30 {
+		t.Errorf("adaptive hit %.1f%%, want 30%% or more", hits)
+	}
+}
+
 func TestARCResistsScans(t *testing.T) {
 	w := generate("scans")
 	if lru, arc := w.hits("lru", 2048), w.hits("arc", 2048); arc < lru+10 {
