@@ -54,4 +54,4 @@ bench: bench-lmcache
 
 bench-lmcache: ENGINE_PACKAGES = :$(LMCACHE_PACKAGES)
 bench-lmcache: vllm-install lmcache-install
-	$(lmcache-env) $(vllm-python) integrations/lmcache/tests/bench_fs.py "$(DISK)" $(ARGS)
+	LMCACHE_LOG_LEVEL=WARNING $(lmcache-env) $(vllm-python) integrations/lmcache/tests/bench_fs.py "$(DISK)" $(ARGS)
