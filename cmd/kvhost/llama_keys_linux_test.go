@@ -37,17 +37,18 @@ func maxModelLen(tokens int) string { return fmt.Sprint("--set=scheduler.max_mod
 func TestLlamaKeysCoverWhatChangesTheBytes(t *testing.T) {
 	t.Parallel()
 	disk, prompt := onDisk(t.TempDir()), randomPrompt(1, 300)
+	hit := lastBlock(len(prompt))
 	for _, run := range []struct {
 		model, setting string
 		cached         int
 	}{
 		{"dense", "llama.kv_type=f16", 0},
-		{"dense", "cache.blocks=100", 256},
-		{"dense", "model.name=other", 256},
+		{"dense", "cache.blocks=100", hit},
+		{"dense", "model.name=other", hit},
 		{"dense-retrained", "llama.kv_type=f16", 0}, // Of the same name and shape.
 		{"dense", "llama.kv_type=bf16", 0},          // Of the same size.
 		{"dense", "llama.kv_type=q8_0", 0},
-		{"dense", "llama.kv_type=q8_0", 256},
+		{"dense", "llama.kv_type=q8_0", hit},
 	} {
 		startModel(t, run.model, disk, "--set="+run.setting).continuesOnce(prompt, run.cached, nil)
 	}
@@ -64,7 +65,7 @@ func TestLlamaKeysTellRotatedKVApart(t *testing.T) {
 	disk := onDisk(t.TempDir())
 	ask(disk)
 	cold := ask("--connector=none", noRotation)
-	for _, cached := range []int{0, 256} {
+	for _, cached := range []int{0, lastBlock(len(cold.prompt))} {
 		if got := ask(disk, noRotation); got.cached != cached || got.text != cold.text {
 			t.Errorf("got %q with %d cached, want %q with %d", got.text, got.cached, cold.text, cached)
 		}
@@ -75,19 +76,20 @@ func TestLlamaKeysCoverOnlyVariablesThatMayMatter(t *testing.T) {
 	t.Parallel()
 	disk := onDisk(t.TempDir())
 	prompt := randomPrompt(1, 300)
+	hit := lastBlock(len(prompt))
 	for _, run := range []struct {
 		kvType, variable string
 		cached           int
 	}{
 		{"f16", "UNRELATED=1", 0},
-		{"f16", noRotation, 256}, // Only quantized KV is rotated.
-		{"f16", "LLAMA_GRAPH_REUSE_DISABLE=1", 256},
-		{"f16", "LLAMA_API_KEY=secret", 256}, // This one is llama-server's.
+		{"f16", noRotation, hit}, // Only quantized KV is rotated.
+		{"f16", "LLAMA_GRAPH_REUSE_DISABLE=1", hit},
+		{"f16", "LLAMA_API_KEY=secret", hit}, // This one is llama-server's.
 		{"f16", "LLAMA_SWA_TYPE_NONE=1", 0},  // A name in libllama, which stands for a variable of a later build.
 		{"q4_0", "UNRELATED=1", 0},
-		{"q4_0", "LLAMA_ATTN_ROT_DISABLE=true", 256}, // llama.cpp reads that as 0.
+		{"q4_0", "LLAMA_ATTN_ROT_DISABLE=true", hit}, // llama.cpp reads that as 0.
 		{"q4_0", noRotation, 0},
-		{"q4_0", "LLAMA_ATTN_ROT_DISABLE=2", 256},
+		{"q4_0", "LLAMA_ATTN_ROT_DISABLE=2", hit},
 	} {
 		t.Run(run.kvType+" "+run.variable, func(t *testing.T) {
 			startModelWithEnv(t, "wide-heads", []string{run.variable}, disk, "--set=llama.kv_type="+run.kvType).continuesOnce(prompt, run.cached, nil)
@@ -99,6 +101,7 @@ func TestLlamaKeysCoverOnlyVariablesThatMayMatter(t *testing.T) {
 func TestLlamaRopeFactorsFollowMaxModelLen(t *testing.T) {
 	t.Parallel()
 	prompt := randomPrompt(1, 300)
+	hit := lastBlock(len(prompt))
 	short := startModel(t, "longrope-short").continuesOnce(prompt, 0, nil)
 	long := startModel(t, "longrope-long").continuesOnce(prompt, 0, nil)
 	if slices.Equal(short, long) {
@@ -112,10 +115,10 @@ func TestLlamaRopeFactorsFollowMaxModelLen(t *testing.T) {
 	}{
 		{[]string{maxModelLen(8192)}, 0, long},
 		{[]string{maxModelLen(768)}, 0, short},
-		{[]string{maxModelLen(4096)}, 256, short},
-		{[]string{maxModelLen(4097)}, 256, long},
-		{[]string{maxModelLen(8192), "--set=cache.blocks=64"}, 256, long},
-		{[]string{"--set=cache.blocks=256"}, 256, short}, // The pool lowers max_model_len to 4,096.
+		{[]string{maxModelLen(4096)}, hit, short},
+		{[]string{maxModelLen(4097)}, hit, long},
+		{[]string{maxModelLen(8192), "--set=cache.blocks=64"}, hit, long},
+		{[]string{"--set=cache.blocks=256"}, hit, short}, // The pool lowers max_model_len to 4,096.
 	} {
 		t.Run(strings.Join(run.setting, " "), func(t *testing.T) {
 			startModel(t, "longrope", append(run.setting, disk)...).continuesOnce(prompt, run.cached, run.want)
