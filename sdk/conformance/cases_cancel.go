@@ -82,11 +82,11 @@ const (
 func (t *trial) cancelInFlight(next func() *call, check func(*call)) {
 	// A write that comes before the suite has read the reply goes unseen. On a busy
 	// machine that is common, so each point is tried several times.
-	const points, mostRounds, longest = 8, 4 * 8, 10 * time.Second
+	const points, mostRounds = 8, 4 * 8
 	t.session() // Its start is not timed.
 	usual := t.Timeout
 	start := time.Now()
-	for round := 0; round <= points || round <= mostRounds && time.Since(start) < longest; round++ {
+	for round := 0; round <= points || round <= mostRounds && time.Since(start) < t.Timeout; round++ {
 		c := next()
 		t.send(t.batch(c))
 		began := time.Now()

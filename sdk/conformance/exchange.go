@@ -98,6 +98,14 @@ func (c *call) about(i int) string {
 	return fmt.Sprintf("%v, with %v at index %d", c, c.chunks[i], i)
 }
 
+// outcome describes the i-th chunk's outcome, with the connector's reason if it gave one.
+func (c *call) outcome(i int) string {
+	if reasons := c.reply.Reasons; i < len(reasons) && reasons[i] != "" {
+		return fmt.Sprintf("%v, with the reason %.500q", c.reply.Outcomes[i], reasons[i])
+	}
+	return c.reply.Outcomes[i].String()
+}
+
 // batch gives calls their ids and slots.
 func (t *trial) batch(calls ...*call) *pb.Batch {
 	s := t.session()

@@ -69,7 +69,7 @@ func (t *trial) expectStored(c *call) (left []*chunk) {
 		c.chunks[i].declined = outcome == declined
 		switch {
 		case outcome == failed:
-			t.fail(c.about(i), stored.String(), outcome)
+			t.fail(c.about(i), stored.String(), c.outcome(i))
 		case outcome == declined && !t.traits().DeclinesStores:
 			t.breach("C15", c.about(i), stored.String()+", since there is room and declines_stores was not declared", outcome)
 		case outcome == declined:
@@ -114,10 +114,10 @@ func (t *trial) expectOutcomes(c *call, absent ...*chunk) {
 	for i, outcome := range c.reply.Outcomes {
 		if slices.Contains(absent, c.chunks[i]) {
 			if outcome != gone {
-				t.fail(c.about(i), fmt.Sprintf("%v, since the key should not be there", gone), outcome)
+				t.fail(c.about(i), fmt.Sprintf("%v, since the key should not be there", gone), c.outcome(i))
 			}
 		} else if outcome != there && (outcome != gone || !c.chunks[i].declined) {
-			t.fail(c.about(i), fmt.Sprintf("%v, since the key was stored", there), outcome)
+			t.fail(c.about(i), fmt.Sprintf("%v, since the key was stored", there), c.outcome(i))
 		}
 	}
 	t.expectRightBytes(c)
@@ -143,7 +143,7 @@ func (t *trial) expectWholeOrAbsent(chunks ...*chunk) (absent []*chunk) {
 	for i, outcome := range c.reply.Outcomes {
 		switch outcome {
 		case failed:
-			t.fail(c.about(i), fmt.Sprintf("%v or %v", loaded, missing), outcome)
+			t.fail(c.about(i), fmt.Sprintf("%v or %v", loaded, missing), c.outcome(i))
 		case missing:
 			absent = append(absent, chunks[i])
 		}

@@ -118,7 +118,7 @@ var remoteBugs = []remoteBug{
 			return readAll(file, slot[:cmp.Or(len(slot)/part*part, len(slot))])
 		}
 	}},
-	{"stores only the first 8 MiB", "roundtrip/large", "C10", "unexpected EOF", func(r *remote) {
+	{"stores only the first 8 MiB", "roundtrip/large", "C10", `the reason "unexpected EOF"`, func(r *remote) {
 		r.write = func(key sdk.Key, slot []byte) error { return r.replace(key, slot[:min(8<<20, len(slot))]) }
 	}},
 	{"drops values over 4 MiB in silence", "roundtrip/large", "C10", "OUTCOME_MISS", func(r *remote) {

@@ -142,6 +142,8 @@ func (r *remote) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, er
 			results[i].Outcome = sdk.Loaded
 		case errors.Is(err, fs.ErrNotExist):
 			results[i].Outcome = sdk.Missing
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			results[i].Outcome = sdk.FailChunk(ctx, chunk.Key, err)
 		default:
 			return nil, err
 		}
