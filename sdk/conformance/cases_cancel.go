@@ -148,6 +148,8 @@ func cancelStores(t *trial) {
 func cancelGrace(t *trial) {
 	const keys, headStart = 256, 20 * time.Millisecond
 	grace := launch.Grace(t.Spec.JobTimeout, sdk.Env{})
+	// To end a long call in time, a connector may kill its client and be down for a while.
+	t.session().special = true
 	for _, op := range []pb.Op{opLookup, opLoad, opStore} {
 		attempt := func() (*call, time.Duration) {
 			c := newCall(op, t.smallChunks(keys)...)

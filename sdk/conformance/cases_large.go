@@ -137,7 +137,9 @@ func largeCalls(t *trial) {
 	t.awaitFor(brief, calls...)
 	t.cancel(calls...)
 	for _, c := range calls {
-		if !c.cancelled {
+		if c.cancelled {
+			t.current.special = true // As in cancelGrace.
+		} else {
 			t.expectNoError(c)
 		}
 	}

@@ -273,6 +273,12 @@ func TestASlowStorePassesTheLargestCalls(t *testing.T) {
 	expectSkipped(t, run(t, conformance.Config{Spec: remoteSpec("", t.TempDir(), 20*time.Millisecond), Filter: "^jobs/large"}))
 }
 
+func TestAClientKilledToCancelDoesNotFailTheNextCase(t *testing.T) {
+	t.Parallel()
+	spec := remoteSpec(killsItsClient, t.TempDir(), 10*time.Millisecond)
+	expectSkipped(t, run(t, conformance.Config{Spec: spec, Filter: "^(cancel/grace|resources/memory)"}))
+}
+
 func TestAShortReadIsFirstReportedAsOne(t *testing.T) {
 	t.Parallel()
 	report := run(t, conformance.Config{Spec: remoteSpec(shortReadBug, t.TempDir(), 0), Filter: "^(calls|cancel|roundtrip/[sg])"})

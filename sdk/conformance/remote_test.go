@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -58,6 +59,9 @@ func remotePlugin(bug string) sdk.Plugin {
 		r.write = r.replace
 		r.transfer = func(ctx context.Context, work func(context.Context) error) error { return work(ctx) }
 		r.list = func() ([]string, error) { return filepath.Glob(filepath.Join(r.folder, "*")) }
+		if bug == killsItsClient {
+			r.killClientToCancel()
+		}
 		for _, b := range remoteBugs {
 			if b.name == bug {
 				b.plant(r)
@@ -65,6 +69,20 @@ func remotePlugin(bug string) sdk.Plugin {
 		}
 		return r, os.MkdirAll(r.folder, 0o700)
 	})
+}
+
+// killsItsClient is no bug: some clients cannot be interrupted in any other way.
+const killsItsClient = "kills its client to cancel"
+
+func (r *remote) killClientToCancel() {
+	var killed atomic.Bool
+	r.roundTrip = func(ctx context.Context) error {
+		if killed.Load() || r.wait(ctx) != nil {
+			killed.Store(true)
+			return errors.New("the client is restarting")
+		}
+		return nil
+	}
 }
 
 func (r *remote) hold(leaked any) {
