@@ -90,7 +90,7 @@ func modelledSpeed(o Options) *speed.Engine {
 func (v *virtual) run(ctx context.Context, feed *feed) error {
 	for ctx.Err() == nil {
 		v.admit(ctx, feed)
-		if v.scheduler.Unfinished() == 0 && feed.peek(ctx) == nil {
+		if v.scheduler.Unfinished() == 0 && v.peek(ctx, feed) == nil {
 			return feed.err(ctx)
 		}
 		if err := v.step(ctx, feed); err != nil {
@@ -105,10 +105,19 @@ func (v *virtual) run(ctx context.Context, feed *feed) error {
 	return nil
 }
 
+// peek returns the next arrival. A pipe may take any time to bring it, so the stores
+// that would travel with its lookup go first.
+func (v *virtual) peek(ctx context.Context, feed *feed) *arrival {
+	if l := v.link(); l != nil && feed.next == nil && len(feed.arrivals) == 0 {
+		l.flush(nil)
+	}
+	return feed.peek(ctx)
+}
+
 // admit adds the requests that are due, or waits for the next if there is no other.
 func (v *virtual) admit(ctx context.Context, feed *feed) {
 	for v.scheduler.Unfinished() < v.options.mostInFlight() {
-		a := feed.peek(ctx)
+		a := v.peek(ctx, feed)
 		switch {
 		case a == nil:
 			return
@@ -167,7 +176,7 @@ func (v *virtual) wait(ctx context.Context, feed *feed) error {
 	}
 	next := transfer.Earlier(v.nextEvent(), v.scheduler.NextDeadline())
 	if v.options.Concurrency == 0 && v.scheduler.Unfinished() < v.options.mostInFlight() {
-		if a := feed.peek(ctx); a != nil {
+		if a := v.peek(ctx, feed); a != nil {
 			next = transfer.Earlier(next, epoch.Add(a.at))
 		}
 	}
