@@ -32,7 +32,7 @@ type class struct {
 }
 
 const (
-	paceLevels    = 8
+	paceLevels    = 12 // two to a doubling; pauses of 45 requests or more share the last
 	useLevels     = 8
 	noveltyLevels = 7
 	familyClasses = useLevels * noveltyLevels
@@ -78,7 +78,7 @@ func (a *adaptive) begin(v *Visit, chain []sdk.Chunk, held int) {
 		uses := a.history.records[id].uses
 		c := class{novelty: level(fresh, noveltyLevels)}
 		if uses > 0 {
-			c.family = 1 + min(int(v.pace), paceLevels-1)
+			c.family = 1 + min(int(2*v.pace), paceLevels-1)
 		} else {
 			uses = turn
 		}
@@ -180,7 +180,7 @@ func (a *adaptive) neededLast() *run {
 // poor on traffic that is new, and that is the safer way to be wrong.
 func (a *adaptive) worth(class int, r *run) float64 {
 	const knownLean = 1.5
-	worth := a.history.curves.worth[class][ageBucket(a.history.now-r.visit.time)]
+	worth := a.history.curves.worth(class, ageBucket(a.history.now-r.visit.time))
 	if class >= familyClasses {
 		return knownLean * worth
 	}

@@ -28,8 +28,10 @@ func bucketStart(b int) int64 {
 type curves struct {
 	now   int64
 	cells [classes]evidence
-	// worth is in expected hits per request that the chunk is held for.
-	worth [classes][ageBuckets]float64
+	// families are the rates as of the last update; nil before the first.
+	families []rates
+	// worths has those of the classes that were asked about since. Few hold any chunk.
+	worths [classes]*[ageBuckets]float64
 }
 
 type (
@@ -71,20 +73,21 @@ const (
 	fadeHorizons = 4
 	minHorizon   = 256
 	// These are how many reuses a curve needs to count as much as its parent. A class
-	// needs more, since among so many some look good or bad by chance.
+	// or a pace needs more, since among so many some look good or bad by chance.
 	familyTrust, classTrust = 8, 32
 	// Before any evidence, a key's rate is taken to be this over its age, which
 	// makes the policy start out as LRU.
 	priorRate = 0.4
 )
 
-// update works out worth afresh. horizon is the age of the oldest key remembered.
+// update works out the families' curves afresh. horizon is the age of the oldest key remembered.
 //
 // Most classes have little evidence, so a class's curve is a refinement of that
-// of its family, and a family's of the curve of all keys.
+// of its family. That refines the curve of all keys, by way of that of all known ones
+// if it is one pace of them.
 func (c *curves) update(horizon int64) {
 	keep := math.Exp(-requestsPerUpdate / float64(fadeHorizons*max(horizon, minHorizon)))
-	var all evidence
+	var all, known evidence
 	var families [classes / familyClasses]evidence
 	for class := range c.cells {
 		if !c.seen(class) {
@@ -96,6 +99,9 @@ func (c *curves) update(horizon int64) {
 			cell.reuses *= keep
 			cell.exposure *= keep
 			all[b].add(cell)
+			if class >= familyClasses {
+				known[b].add(cell)
+			}
 			families[class/familyClasses][b].add(cell)
 		}
 	}
@@ -103,17 +109,24 @@ func (c *curves) update(horizon int64) {
 	for b := range overall {
 		overall[b] = (all[b].reuses + 1) / (all[b].exposure + float64(bucketStart(b+1))/priorRate)
 	}
-	for f := range families {
-		family := families[f].refine(&overall, familyTrust)
-		unseen := family.worthByAge()
-		for class := f * familyClasses; class < (f+1)*familyClasses; class++ {
-			c.worth[class] = unseen
-			if c.seen(class) {
-				own := c.cells[class].refine(&family, classTrust)
-				c.worth[class] = own.worthByAge()
-			}
-		}
+	c.families = append(c.families[:0], families[0].refine(&overall, familyTrust))
+	anyPace := known.refine(&overall, familyTrust)
+	for f := 1; f < len(families); f++ {
+		c.families = append(c.families, families[f].refine(&anyPace, classTrust))
 	}
+	clear(c.worths[:])
+}
+
+// worth returns a chunk's expected hits per request that it is held for.
+func (c *curves) worth(class, bucket int) float64 {
+	if c.families == nil {
+		return 0
+	}
+	if c.worths[class] == nil {
+		own := c.cells[class].refine(&c.families[class/familyClasses], classTrust)
+		c.worths[class] = new(own.worthByAge())
+	}
+	return c.worths[class][bucket]
 }
 
 // seen reports whether a class has ever had a key. Most have not.
