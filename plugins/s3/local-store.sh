@@ -34,7 +34,9 @@ request() {
 }
 # A small object is kept in the index, and would succeed before any volume is ready.
 head --bytes 1M /dev/zero >ready
-until request cache/ready --upload-file ready && request cache/ready; do
+# On a busy machine a new server can fail its first burst of uploads, so wait until one works.
+burst() { request 'cache/burst[1-32]' --request PUT --data burst --parallel --parallel-immediate --fail-early --no-progress-meter; }
+until request cache/ready --upload-file ready && request cache/ready && burst; do
 	kill -0 $server 2>/dev/null || { tail log >&2; exit 1; }
 	request cache --request PUT || sleep 0.2
 done
