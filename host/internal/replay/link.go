@@ -163,7 +163,7 @@ func (l *link) deliver(ctx context.Context, oldestStore bool) (delivered bool) {
 	kept := l.calls[:0]
 	for i, held := range l.calls {
 		if i <= last && (held.due <= l.now() || held.call.Op == client.OpStore) {
-			held.call.Done(l.await(ctx, held))
+			l.await(ctx, held)
 		} else {
 			kept = append(kept, held)
 		}
@@ -172,9 +172,9 @@ func (l *link) deliver(ctx context.Context, oldestStore bool) (delivered bool) {
 	return last >= 0
 }
 
-// await waits on the wall clock for a call's real end. A lookup is asked again here
-// while it is pending, since virtual time would not give the connector any.
-func (l *link) await(ctx context.Context, held *heldCall) client.Reply {
+// await waits on the wall clock for a call's real end, and passes it on. A lookup is asked
+// again here while it is pending, since virtual time would not give the connector any.
+func (l *link) await(ctx context.Context, held *heldCall) {
 	const askAgain = 2 * time.Millisecond
 	l.flush(nil)
 	timeout := l.Spec().JobTimeout
@@ -188,7 +188,8 @@ func (l *link) await(ctx context.Context, held *heldCall) client.Reply {
 		select {
 		case reply := <-held.reply:
 			if !slices.ContainsFunc(reply.Results, func(r sdk.Result) bool { return r.Outcome == sdk.Pending }) {
-				return reply
+				held.call.Done(reply)
+				return
 			}
 			time.Sleep(askAgain)
 			l.SendInOrder(nil, held.newReal())
@@ -198,10 +199,12 @@ func (l *link) await(ctx context.Context, held *heldCall) client.Reply {
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
-		// The slots are the connector's until the call ends, or it is killed.
+		// The session must get the timeout before the kill that it may lead to. It acts on neither
+		// until this returns, so the slots are the connector's until the call has ended.
+		held.call.Done(client.Reply{Err: err})
 		l.ordered.Cancel(held.real)
 		<-held.reply
-		return client.Reply{Err: err}
+		return
 	}
 }
 
