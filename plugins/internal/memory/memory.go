@@ -157,16 +157,25 @@ func (t *Tier) insert(v *evict.Visit, chunk sdk.Chunk, value *Value) *Value {
 		value.unpin() // Another store of the key was quicker.
 		return held
 	}
-	value.used = time.Now()
+	if t.ttl > 0 {
+		value.used = time.Now()
+	}
 	t.values[chunk.Key] = value
 	t.notify.Held(Source, chunk.Key)
 	t.usage.Add(value.tenant, value.footprint())
 	t.order.Use(v, chunk)
+	kept := true
 	for t.usage.Total() > int64(t.maxBytes) || t.maxChunks > 0 && len(t.values) > t.maxChunks {
-		t.drop(t.evict())
+		victim := t.evict()
+		kept = kept && victim != chunk.Key
+		t.drop(victim)
 		t.evictions++
 	}
-	return t.pin(v, chunk)
+	if !kept {
+		return nil
+	}
+	value.pins++
+	return value
 }
 
 // evict takes a victim out of the order.

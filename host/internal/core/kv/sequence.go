@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 	"unsafe"
 
 	"github.com/kvhost/kvhost/config"
@@ -80,8 +81,10 @@ func (s *Sequence) extend() {
 	const batchTokens = 1024
 	unit := int(s.layout.hashTokens)
 	padded := (unit*tokenBytes + aes.BlockSize - 1) / aes.BlockSize * aes.BlockSize
+	s.blockHashes = slices.Grow(s.blockHashes, len(s.Tokens)/unit-len(s.blockHashes))
+	s.chain = slices.Grow(s.chain, int(s.layout.WholeChunks(s.Len()))+1-len(s.chain))
 	for next := len(s.blockHashes) * unit; next+unit <= len(s.Tokens); {
-		text := s.scratch[:0]
+		text := slices.Grow(s.scratch[:0], (min(batchTokens, len(s.Tokens)-next)/unit+1)*padded)
 		for limit := min(next+batchTokens, len(s.Tokens)-unit); next <= limit; next += unit {
 			text = append(appendTokens(text, s.Tokens[next:next+unit]), make([]byte, padded-unit*tokenBytes)...)
 		}

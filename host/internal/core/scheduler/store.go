@@ -17,7 +17,8 @@ func (s *Scheduler) scheduleStores(r *Request) {
 	limit := s.storeLimit(r)
 
 	// The connector lacks the absent chunks, and has not answered for the unknown ones.
-	var absent, unknown []transfer.Chunk
+	var unknown []transfer.Chunk
+	absent := make([]transfer.Chunk, 0, max(s.layout.WholeChunks(limit)-r.storedChunks, 0))
 	answers := r.lookup.chunks
 	for ; s.layout.ChunkEnd(r.storedChunks) <= limit; r.storedChunks++ {
 		chunk := r.storedChunks

@@ -298,7 +298,7 @@ func (t *Tracker) loadEnded(j *job, results []sdk.Result, err error) {
 		t.close(j)
 		return
 	}
-	scatter := Job{ID: j.ID, Op: client.OpLoad}
+	scatter := Job{ID: j.ID, Op: client.OpLoad, Chunks: make([]Chunk, 0, len(j.Chunks))}
 	delivered := 0
 	for n, chunk := range j.Chunks {
 		if results[n].Outcome != sdk.Loaded {

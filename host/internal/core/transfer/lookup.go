@@ -138,10 +138,13 @@ func (t *Tracker) startLookup(chunks []sdk.Chunk, chain uint64, send bool) *Look
 		lookup.givenUp = true
 		return lookup
 	}
+	// Most keys are new and get one waiter, so all are allocated at once.
+	keys, waiters := make([]pendingKey, len(chunks)), make([]waiter, len(chunks))
 	for i, chunk := range chunks {
 		key := t.lookups.pending[peerKeyOf(chunk)]
 		if key == nil {
-			key = &pendingKey{chunk: chunk}
+			keys[i] = pendingKey{chunk: chunk, waiters: waiters[i : i : i+1]}
+			key = &keys[i]
 			t.lookups.pending[peerKeyOf(chunk)] = key
 			t.lookups.unsent = append(t.lookups.unsent, key)
 		}
@@ -161,9 +164,13 @@ func (t *Tracker) Withdraw(lookup *Lookup) {
 	lookup.givenUp = true
 	own := func(w waiter) bool { return w.lookup == lookup }
 	for i, chunk := range lookup.chunks {
+		if lookup.Hit(i) {
+			continue
+		}
 		if lookup.Miss(i) {
-			t.lookups.missed[chunk.Key] = slices.DeleteFunc(t.lookups.missed[chunk.Key], own)
-			if len(t.lookups.missed[chunk.Key]) == 0 {
+			if others := slices.DeleteFunc(t.lookups.missed[chunk.Key], own); len(others) > 0 {
+				t.lookups.missed[chunk.Key] = others
+			} else {
 				delete(t.lookups.missed, chunk.Key)
 			}
 		} else if key := t.lookups.pending[peerKeyOf(chunk)]; key != nil {
