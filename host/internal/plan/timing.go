@@ -152,7 +152,12 @@ func (s *sweep) engineLoad(prefillTokens float64) float64 {
 func (r *Report) worthwhile() *Choice {
 	var means []float64
 	for _, row := range r.Sizes {
-		means = append(means, row.Policies[r.quickest(row)].TTFT.Mean)
+		times := row.Policies[r.quickest(row)].Times
+		if times.PrefillSaved < little {
+			// Waiting for lookups moves the steps' boundaries, which can gain time by chance.
+			times = r.NoCache.Times
+		}
+		means = append(means, times.TTFT.Mean)
 	}
 	least := slices.Min(means)
 	most := (1 - leastGain) * r.NoCache.TTFT.Mean

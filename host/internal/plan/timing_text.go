@@ -39,7 +39,7 @@ func (r *Report) timeVerdict() []string {
 	var sentences []string
 	if r.Best == nil {
 		sentences = append(sentences,
-			fmt.Sprintf("Not worth it: no size here takes a tenth off the modelled mean time to first token, %s.", formatSeconds(none.TTFT.Mean)),
+			fmt.Sprintf("Not worth it: no size here saves enough prefill to take a tenth off the modelled mean time to first token, %s.", formatSeconds(none.TTFT.Mean)),
 			r.whyNot())
 	} else {
 		row := r.Sizes[slices.IndexFunc(r.Sizes, func(row Row) bool { return row.Capacity == r.Best.Capacity })]
