@@ -305,7 +305,10 @@ func TestExamplesLoadAndPrintBack(t *testing.T) {
 			c := mustLoad(t, Sources{File: file, Flags: set("model.revision=" + revision)})
 			var printed bytes.Buffer
 			spec := c.Connector.Spec
-			if err := c.WriteYAML(&printed, map[string]any{"name": spec.Name, "options": spec.Options, "job_timeout": spec.JobTimeout.String()}); err != nil {
+			connector := map[string]any{
+				"name": spec.Name, "options": spec.Options, "job_timeout": spec.JobTimeout.String(), "stop_timeout": spec.StopTimeout.String(),
+			}
+			if err := c.WriteYAML(&printed, connector); err != nil {
 				t.Fatal(err)
 			}
 			equal(t, file, portable(mustLoad(t, Sources{File: writeFile(t, "a.yaml", printed.String())})), portable(c))
