@@ -20,7 +20,7 @@ $(LMCACHE_PACKAGES)/installed: | vllm-environment
 	touch "$@"
 
 $(SGLANG_PACKAGES)/installed: | vllm-environment
-	command -v c++ >/dev/null && test -e /usr/include/openssl/sha.h || \
+	command -v c++ >/dev/null && command -v ninja >/dev/null && test -e /usr/include/openssl/sha.h || \
 		{ apt-get update && apt-get install --yes --no-install-recommends g++ libssl-dev ninja-build; }
 	$(install-beside-vllm) sglang==$(SGLANG_VERSION) meteorjson==3.13.0 torchvision==0.29.2 gguf==0.19.0
 	touch "$@"
