@@ -1,8 +1,10 @@
 package connector_test
 
 import (
+	"bytes"
 	"context"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -44,12 +46,17 @@ func TestMain(m *testing.M) {
 
 func start(t *testing.T, c config.Config, chunkBytes int, options map[string]any) *connector.Session {
 	t.Helper()
+	return startLogged(t, c, chunkBytes, options, nil)
+}
+
+func startLogged(t *testing.T, c config.Config, chunkBytes int, options map[string]any, logger hclog.Logger) *connector.Session {
+	t.Helper()
 	c.Connector.Path, c.Connector.Options = sdk.Path(os.Args[0]), options
 	target, err := connector.NewTarget(c, chunkBytes, sdk.Discovery{}, hclog.NewNullLogger())
 	if err != nil {
 		t.Fatal(err)
 	}
-	session := connector.New(connector.Options{Tracker: transfer.New(target.TrackerConfig(1), &memory{})})
+	session := connector.New(connector.Options{Tracker: transfer.New(target.TrackerConfig(1), &memory{}), Logger: logger})
 	if err := session.Start(t.Context(), target); err != nil {
 		t.Fatal(err)
 	}
@@ -83,5 +90,41 @@ func TestSlowStatisticsNeitherHoldUpNorKill(t *testing.T) {
 	}
 	if got := session.Snapshot(time.Minute); got.RejectedChunks != 3 || session.Restarts() > 0 {
 		t.Errorf("after %d restarts, got %+v", session.Restarts(), got)
+	}
+}
+
+// pausingLog holds up whoever logs a text, until resume is closed.
+type pausingLog struct {
+	text   string
+	resume chan struct{}
+}
+
+func (l pausingLog) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte(l.text)) {
+		<-l.resume
+	}
+	return len(line), nil
+}
+
+// An idle server publishes once, when the new link arrives. The keeper may not have
+// taken note of the process by then.
+func TestARestartShowsOnAnIdleHost(t *testing.T) {
+	log := pausingLog{"running again", make(chan struct{})}
+	session := startLogged(t, config.Config{}, 100, nil, hclog.New(&hclog.LoggerOptions{Output: log}))
+	session.Publish()
+	first := session.Link()
+	if err := syscall.Kill(session.Snapshot(0).PID, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	session.PumpUntil(t.Context(), func() bool { return session.Link() != nil && session.Link() != first })
+	session.Publish()
+	close(log.resume)
+
+	second, err := session.Await(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := session.Snapshot(0); !got.Up || got.PID != second.PID() || got.PluginRestarts != 1 {
+		t.Errorf("process %d runs, and the snapshot is %+v", second.PID(), got)
 	}
 }

@@ -32,7 +32,7 @@ type Link interface {
 	Window() []byte
 	// Concurrency is how many loads and stores it runs at once; at least 1.
 	Concurrency() int
-	// Violations counts its replies that broke the contract.
+	// Violations counts its replies that broke the contract. Any goroutine may call it.
 	Violations() int64
 	// Release follows its end, once nothing touches the window any more.
 	Release()

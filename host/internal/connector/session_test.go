@@ -16,16 +16,17 @@ import (
 
 // link keeps its calls open until a test ends them.
 type link struct {
-	window   []byte
-	calls    []*client.Call
-	released bool
+	window     []byte
+	calls      []*client.Call
+	violations int64
+	released   bool
 }
 
 func (l *link) Send(_ []sdk.Chain, calls ...*client.Call) { l.calls = append(l.calls, calls...) }
 func (l *link) Cancel(*client.Call)                       {}
 func (l *link) Window() []byte                            { return l.window }
 func (l *link) Concurrency() int                          { return 4 }
-func (l *link) Violations() int64                         { return 0 }
+func (l *link) Violations() int64                         { return l.violations }
 func (l *link) Release()                                  { l.released = true }
 
 // memory has blocks of any lengths. A copy waits at the gate, if there is one.
@@ -164,6 +165,18 @@ func TestAReplyThatWaitedForTheHostIsNotLate(t *testing.T) {
 		r.Pump()
 		if !lookup.Hit(0) || r.tracker.Counts.Timeouts > 0 || r.tracker.LookupLatency() > timeout/2 {
 			t.Errorf("hit: %v, after %v; %+v", lookup.Hit(0), r.tracker.LookupLatency(), r.tracker.Counts)
+		}
+	})
+}
+
+func TestAViolationThatEndsNoCallShowsOnAnIdleHost(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		r.link.violations++
+		r.connect()
+		r.Publish()
+		r.link.violations++
+		if got := r.Snapshot(0).ContractViolations; got != 2 {
+			t.Errorf("counted %d", got)
 		}
 	})
 }

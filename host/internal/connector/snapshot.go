@@ -56,6 +56,8 @@ type Snapshot struct {
 type observer struct {
 	mu        sync.Mutex
 	published Snapshot
+	// link is the one that was current at the last Publish.
+	link Link
 	// polled is closed when the one Stats call under way ends; nil if there is none.
 	polled   chan struct{}
 	polledAt time.Time
@@ -67,7 +69,8 @@ type observer struct {
 }
 
 // Publish brings Snapshot up to date, and logs each source that has stopped or
-// started paying off.
+// started paying off. It takes only what changes during a Pump or a Send: an idle
+// host does not publish, so Snapshot itself reads what other goroutines change.
 func (s *Session) Publish() {
 	counts := &s.tracker.Counts
 	next := Snapshot{
@@ -84,19 +87,12 @@ func (s *Session) Publish() {
 			DeclinedChunks:     counts.Declined,
 			DroppedChunks:      counts.Dropped,
 			RejectedChunks:     counts.Rejected,
-			PluginRestarts:     int64(s.Restarts()),
 		},
 		StoredByGroup: slices.Clone(counts.StoredBytes),
 		LoadedByGroup: slices.Clone(counts.LoadedBytes),
 		Sources:       s.tracker.Estimates(),
 		Up:            s.link != nil,
 		BreakerOpen:   s.tracker.BreakerOpen(),
-	}
-	if s.link != nil {
-		next.ContractViolations += s.link.Violations()
-	}
-	if plugin := s.runningPlugin(); plugin != nil && next.Up {
-		next.PID = plugin.PID()
 	}
 
 	// Only this goroutine writes it, so reading needs no lock.
@@ -109,6 +105,7 @@ func (s *Session) Publish() {
 	s.observer.mu.Lock()
 	defer s.observer.mu.Unlock()
 	*last = next
+	s.observer.link = s.link
 }
 
 func sum(byGroup []int64) int64 {
@@ -137,6 +134,7 @@ func (s *Session) logPayoffs(before, now []transfer.Estimate) {
 // and makes do with the last once that call is older than wait. Any goroutine may call it.
 func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	o := &s.observer
+	restarts := s.Restarts()
 	plugin := s.runningPlugin()
 	if plugin != nil {
 		polled, since := o.poll(plugin, s.probe)
@@ -149,6 +147,13 @@ func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	snapshot := o.published
+	snapshot.PluginRestarts = int64(restarts)
+	if o.link != nil {
+		snapshot.ContractViolations += o.link.Violations()
+	}
+	if plugin != nil && snapshot.Up {
+		snapshot.PID = plugin.PID()
+	}
 	if plugin == o.plugin {
 		snapshot.TenantStats = o.tenants
 	}
