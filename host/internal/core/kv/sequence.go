@@ -127,6 +127,13 @@ func (s *Sequence) BlockHash(group int, i sdk.Blocks) BlockHash {
 	return s.blockHashes[int(i+1)*s.layout.Groups[group].hashesPerBlock-1]
 }
 
+// SharesPrefix reports whether two sequences are the same up to a position at which a
+// hit may end. Both reach it.
+func (s *Sequence) SharesPrefix(other *Sequence, end sdk.Tokens) bool {
+	last := end/s.layout.hashTokens - 1
+	return s.blockHashes[last] == other.blockHashes[last]
+}
+
 // Key names a group's chunk, or tail, that ends at a position.
 func (s *Sequence) Key(group int, end sdk.Tokens) sdk.Key {
 	prefix := s.chain[s.layout.WholeChunks(end)]

@@ -8,8 +8,9 @@ import (
 // Hit is a position from which every group can resume.
 type Hit struct {
 	Position sdk.Tokens
-	// SharedPrefix, if not 0, is how much further full attention alone matched.
-	// Another request has been there, so the position is worth keeping.
+	// SharedPrefix, if not 0, is how much further full attention alone matched, or else
+	// Position if only a checkpoint has its state. Another request has been there, so
+	// the position is worth keeping.
 	SharedPrefix sdk.Tokens
 }
 
@@ -64,6 +65,9 @@ func (m *Manager) LongestHit(sequence *kv.Sequence, computed sdk.Tokens, externa
 	position = max(position, computed)
 	if sharedPrefix <= position {
 		sharedPrefix = 0
+		if position > computed && m.isCheckpoint(sequence, position) {
+			sharedPrefix = position
+		}
 	}
 	return Hit{Position: position, SharedPrefix: sharedPrefix}
 }

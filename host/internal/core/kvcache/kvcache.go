@@ -18,6 +18,9 @@ type Manager struct {
 	layout   *kv.Layout
 	pools    []*blockpool.Pool
 	releases int64
+	// checkpoints says, for each block of a recurrent group, which checkpoint it was last
+	// cached as, if any. Other groups have nil.
+	checkpoints [][]*checkpoint
 	// observer, if set, follows the group observed.
 	observer Observer
 	observed int
@@ -33,9 +36,12 @@ type Observer interface {
 
 // New returns a manager whose blocks are all free.
 func New(layout *kv.Layout) *Manager {
-	m := &Manager{layout: layout}
-	for _, g := range layout.Groups {
+	m := &Manager{layout: layout, checkpoints: make([][]*checkpoint, len(layout.Groups))}
+	for group, g := range layout.Groups {
 		m.pools = append(m.pools, blockpool.New(g.PoolBlocks))
+		if g.Kind == sdk.Recurrent {
+			m.checkpoints[group] = make([]*checkpoint, g.PoolBlocks+1)
+		}
 	}
 	return m
 }
@@ -87,10 +93,11 @@ func (m *Manager) SkipTo(sequence *kv.Sequence, tables []kv.Table, computed, hit
 	return next
 }
 
-// Hold adds a request's reference to the blocks of tables.
+// Hold adds a request's reference to the blocks of tables, from which it will resume.
 func (m *Manager) Hold(tables []kv.Table) {
 	for group, table := range tables {
 		m.pools[group].Hold(table.Blocks...)
+		m.keep(group, table.Blocks...)
 	}
 }
 
@@ -156,6 +163,9 @@ func (m *Manager) Allocate(group int, into []kv.Block, n sdk.Blocks) []kv.Block 
 // CacheBlock lets others find a held block as a sequence's i-th. Its bytes must be final.
 func (m *Manager) CacheBlock(sequence *kv.Sequence, group int, i sdk.Blocks, block kv.Block) {
 	m.pools[group].Cache(block, sequence.BlockHash(group, i))
+	if m.checkpoints[group] != nil {
+		m.keep(group, m.Find(sequence, group, i)) // That may be another request's block.
+	}
 	if m.observer != nil && group == m.observed {
 		m.observer.Cached(sequence, i)
 	}

@@ -205,7 +205,7 @@ func (s *Scheduler) Complete(tokens []kv.Token, took time.Duration) (sampled []*
 		s.countWork(r, work)
 		s.cache.CacheFullBlocks(r.Sequence, r.tables, &r.retention, work.From, work.To)
 		if work.Snapshot {
-			s.cache.Checkpoint(r.Sequence, r.tables, &r.checkpoints, work.To)
+			s.checkpoint(r)
 		}
 		s.scheduleStores(r)
 		s.cache.RemoveSkippedBlocks(r.tables, r.computed)

@@ -21,6 +21,18 @@ func (s *Scheduler) isCheckpoint(r *Request, position sdk.Tokens) bool {
 	return s.recurrent && position%s.layout.HitAlignment == 0 && s.keepsStopAt(r, position)
 }
 
+// checkpoint caches the state that a request's step has saved. Those at the front of the
+// queue claim it too if they have the same prefix, and so resume from the last one before
+// their prompts part.
+func (s *Scheduler) checkpoint(r *Request) {
+	s.cache.Checkpoint(r.Sequence, r.tables, &r.checkpoints, r.computed)
+	for _, other := range s.waiting[:min(len(s.waiting), s.limits.MaxNumSeqs)] {
+		if other.Sequence.Len() > r.computed && other.Sequence.SharesPrefix(r.Sequence, r.computed) {
+			s.cache.Claim(other.Sequence, &other.checkpoints, r.computed)
+		}
+	}
+}
+
 // stopAtChunk shortens a step that ends in the middle of a hybrid model's prefill, so that
 // what it takes to resume there is whole chunks.
 func (s *Scheduler) stopAtChunk(r *Request, to sdk.Tokens) sdk.Tokens {
