@@ -29,8 +29,14 @@ type Breaker struct {
 }
 
 // IsOpen reports whether calls should be kept away now.
-func (b *Breaker) IsOpen(now time.Time) bool {
-	return now.Before(b.openUntil) || now.Before(b.probeUntil)
+func (b *Breaker) IsOpen(now time.Time) bool { return now.Before(b.OpenUntil()) }
+
+// OpenUntil returns when IsOpen stops being true, unless another outcome is recorded.
+func (b *Breaker) OpenUntil() time.Time {
+	if b.probeUntil.After(b.openUntil) {
+		return b.probeUntil
+	}
+	return b.openUntil
 }
 
 // Allow reports whether a call may start now. Unlike a test of IsOpen, it lets only

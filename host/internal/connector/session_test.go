@@ -180,3 +180,22 @@ func TestAViolationThatEndsNoCallShowsOnAnIdleHost(t *testing.T) {
 		}
 	})
 }
+
+func TestABreakerClosesOnAnIdleHost(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		for i := 0; !r.tracker.BreakerOpen(); i++ {
+			r.tracker.StartLookup([]sdk.Chunk{{Key: sdk.Key{byte(i)}}}, 0)
+			r.Pump()
+			r.link.calls[i].Done(client.Reply{Err: sdk.ErrUnavailable})
+			r.Pump()
+		}
+		r.Publish()
+		if !r.Snapshot(0).BreakerOpen {
+			t.Error("it is not shown as open")
+		}
+		time.Sleep(time.Minute)
+		if r.Snapshot(0).BreakerOpen {
+			t.Error("it is still shown as open")
+		}
+	})
+}

@@ -58,6 +58,8 @@ type observer struct {
 	published Snapshot
 	// link is the one that was current at the last Publish.
 	link Link
+	// breakerOpenUntil is a time, since nothing wakes an idle host when it has come.
+	breakerOpenUntil time.Time
 	// polled is closed when the one Stats call under way ends; nil if there is none.
 	polled   chan struct{}
 	polledAt time.Time
@@ -92,7 +94,6 @@ func (s *Session) Publish() {
 		LoadedByGroup: slices.Clone(counts.LoadedBytes),
 		Sources:       s.tracker.Estimates(),
 		Up:            s.link != nil,
-		BreakerOpen:   s.tracker.BreakerOpen(),
 	}
 
 	// Only this goroutine writes it, so reading needs no lock.
@@ -106,6 +107,7 @@ func (s *Session) Publish() {
 	defer s.observer.mu.Unlock()
 	*last = next
 	s.observer.link = s.link
+	s.observer.breakerOpenUntil = s.tracker.BreakerOpenUntil()
 }
 
 func sum(byGroup []int64) int64 {
@@ -148,6 +150,7 @@ func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	defer o.mu.Unlock()
 	snapshot := o.published
 	snapshot.PluginRestarts = int64(restarts)
+	snapshot.BreakerOpen = s.options.Clock().Before(o.breakerOpenUntil)
 	if o.link != nil {
 		snapshot.ContractViolations += o.link.Violations()
 	}

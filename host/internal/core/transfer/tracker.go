@@ -326,8 +326,12 @@ func (t *Tracker) record(breaker *supervise.Breaker, worked bool) {
 }
 
 // BreakerOpen reports whether any kind of call is kept from the connector.
-func (t *Tracker) BreakerOpen() bool {
-	return t.lookups.breaker.IsOpen(t.now) || t.loads.breaker.IsOpen(t.now) || t.stores.breaker.IsOpen(t.now)
+func (t *Tracker) BreakerOpen() bool { return t.now.Before(t.BreakerOpenUntil()) }
+
+// BreakerOpenUntil returns when that ends, which may be in the past.
+func (t *Tracker) BreakerOpenUntil() time.Time {
+	ends := []time.Time{t.lookups.breaker.OpenUntil(), t.loads.breaker.OpenUntil(), t.stores.breaker.OpenUntil()}
+	return slices.MaxFunc(ends, time.Time.Compare)
 }
 
 // Backlogged reports whether a load or a store waits for other jobs to end.
