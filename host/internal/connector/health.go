@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
@@ -23,7 +24,12 @@ func (s *Session) record(kind string, err error) {
 }
 
 func (s *Session) recordTimeout(op client.Op) {
-	s.record(op.String(), fmt.Errorf("a %v %w", op, ErrTimedOut))
+	err := fmt.Errorf("a %v %w after connector.job_timeout, %v", op, ErrTimedOut, s.tracker.JobTimeout())
+	if op == client.OpLookup {
+		err = fmt.Errorf("a lookup %w after %v, and chunks without an answer are neither loaded nor stored; "+
+			"raise connector.lookup_timeout, or set connector.role to producer if this host only stores", ErrTimedOut, s.tracker.LookupTimeout())
+	}
+	s.record(op.String(), err)
 }
 
 // recordSeals counts as a kind of call of its own, since the load itself has succeeded.
@@ -49,13 +55,14 @@ func (s *Session) health() []sdk.Health {
 }
 
 // probe looks up a key that nothing has, if a store is down. Otherwise an idle host
-// would never learn that it is back.
+// would never learn that it is back. Only an answer in time counts, as for a request.
 func (s *Session) probe(plugin *Plugin) {
 	if !plugin.Spec().Role.Loads() || !slices.ContainsFunc(s.health(), func(h sdk.Health) bool { return h.Down }) {
 		return
 	}
+	sent := time.Now()
 	outcomes, err := plugin.Lookup(context.Background(), []sdk.Chunk{{}})
-	if err == nil && outcomes[0] != sdk.Pending {
+	if err == nil && outcomes[0] != sdk.Pending && time.Since(sent) < plugin.Spec().LookupTimeout {
 		s.record(client.OpLookup.String(), nil)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"os"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -25,9 +26,15 @@ type empty struct {
 type emptyOptions struct {
 	Concurrency int           `json:"concurrency"`
 	StatsDelay  time.Duration `json:"stats_delay"`
+	LookupDelay time.Duration `json:"lookup_delay"`
 }
 
 func (e empty) Traits() sdk.Traits { return sdk.Traits{Concurrency: e.Concurrency} }
+
+func (e empty) Lookup(_ context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	time.Sleep(e.LookupDelay)
+	return slices.Repeat([]sdk.Outcome{sdk.Miss}, len(chunks)), nil
+}
 
 // Stats ignores its context, as a call into a library might.
 func (e empty) Stats(context.Context) ([]sdk.Stat, error) {
@@ -46,22 +53,24 @@ func TestMain(m *testing.M) {
 
 func start(t *testing.T, c config.Config, chunkBytes int, options map[string]any) *connector.Session {
 	t.Helper()
-	return startLogged(t, c, chunkBytes, options, nil)
+	session, _ := startLogged(t, c, chunkBytes, options, nil)
+	return session
 }
 
-func startLogged(t *testing.T, c config.Config, chunkBytes int, options map[string]any, logger hclog.Logger) *connector.Session {
+func startLogged(t *testing.T, c config.Config, chunkBytes int, options map[string]any, logger hclog.Logger) (*connector.Session, *transfer.Tracker) {
 	t.Helper()
 	c.Connector.Path, c.Connector.Options = sdk.Path(os.Args[0]), options
 	target, err := connector.NewTarget(c, chunkBytes, sdk.Discovery{}, hclog.NewNullLogger())
 	if err != nil {
 		t.Fatal(err)
 	}
-	session := connector.New(connector.Options{Tracker: transfer.New(target.TrackerConfig(1), &memory{}), Logger: logger})
+	tracker := transfer.New(target.TrackerConfig(1), &memory{})
+	session := connector.New(connector.Options{Tracker: tracker, Logger: logger})
 	if err := session.Start(t.Context(), target); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = session.Close() })
-	return session
+	return session, tracker
 }
 
 func TestTheWindowFitsTheConnectorsConcurrency(t *testing.T) {
@@ -110,7 +119,7 @@ func (l pausingLog) Write(line []byte) (int, error) {
 // taken note of the process by then.
 func TestARestartShowsOnAnIdleHost(t *testing.T) {
 	log := pausingLog{"running again", make(chan struct{})}
-	session := startLogged(t, config.Config{}, 100, nil, hclog.New(&hclog.LoggerOptions{Output: log}))
+	session, _ := startLogged(t, config.Config{}, 100, nil, hclog.New(&hclog.LoggerOptions{Output: log}))
 	session.Publish()
 	first := session.Link()
 	if err := syscall.Kill(session.Snapshot(0).PID, syscall.SIGKILL); err != nil {
