@@ -196,6 +196,14 @@ func (s *Scheduler) mayLoadMore(r *Request) bool {
 // Prefetch does beside a running step what Schedule does for the front of the queue:
 // it starts lookups, and loads whose answers have come.
 func (s *Scheduler) Prefetch() {
+	// What has arrived is cached first, or the next request with that prefix would load it again.
+	for _, queue := range [][]*Request{s.running, s.holding} {
+		for _, r := range queue {
+			if r.load != nil {
+				s.cacheVerified(r)
+			}
+		}
+	}
 	s.prefetch()
 	// A load may have taken one of these blocks, so the engine must not touch them.
 	s.cache.TakeDiscarded(make([][]kv.Block, len(s.layout.Groups)))

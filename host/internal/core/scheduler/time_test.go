@@ -540,3 +540,19 @@ func TestAReplacedConnectorIsNotJudgedByTheOldOne(t *testing.T) {
 		t.Errorf("%d tokens hit", request.ExternalHit)
 	}
 }
+
+func TestAPrefixIsLoadedOnceBesideASlowStep(t *testing.T) {
+	c := pacedConfig()
+	c.Replay.StepMicros = 1e6
+	r := newRig(t, c, false, 1, 4097)
+	host := r.host(c, link{latency: 10 * time.Millisecond})
+	decoding := host.add(distinctPrompt(99, 2), 10, kv.Scope{})
+	must(t, host.runWhile(func() bool { return len(decoding.Output()) == 0 }))
+	for range 8 {
+		host.add(r.prompts[0], 1, kv.Scope{})
+	}
+	must(t, host.drain())
+	if loaded, once := host.tracker.Counts.LoadedBytes[0], int64(4096*c.Model.Groups[0].BytesPerToken); loaded != once {
+		t.Errorf("%d bytes were loaded, of a prefix of %d", loaded, once)
+	}
+}
