@@ -20,6 +20,8 @@ type link struct {
 	// perToken is a token's time on the link, which loads share: evenly, or in turn if queues is set.
 	perToken time.Duration
 	queues   bool
+	// perStoredToken is the same for stores, which have a link of their own.
+	perStoredToken time.Duration
 	// perKey is a key's time in a lookup. Lookups take turns.
 	perKey time.Duration
 	// slowSource, if set, is the only source that all this applies to.
@@ -164,6 +166,8 @@ func (t *timed) work(c *call) float64 {
 	switch {
 	case c.Op == client.OpLookup:
 		return float64(t.perKey) * float64(len(c.Chunks))
+	case c.Op == client.OpStore:
+		return float64(t.perStoredToken) * float64(len(c.Chunks)) * float64(t.layout.ChunkTokens)
 	case t.isSlow(c):
 		return float64(t.perToken) * float64(len(c.Chunks)) * float64(t.layout.ChunkTokens)
 	}
@@ -207,7 +211,7 @@ func (t *timed) nextEvent() time.Time {
 			next = transfer.Earlier(next, t.starts(c))
 		}
 	}
-	for _, op := range []client.Op{client.OpLookup, client.OpLoad} {
+	for _, op := range []client.Op{client.OpLookup, client.OpLoad, client.OpStore} {
 		calls := t.sharing(op)
 		for _, c := range calls {
 			next = transfer.Earlier(next, t.now.Add(time.Duration(math.Ceil(c.left*float64(len(calls))))))
@@ -220,7 +224,7 @@ func (t *timed) moveTo(next time.Time) {
 	if !next.After(t.now) {
 		return
 	}
-	for _, op := range []client.Op{client.OpLookup, client.OpLoad} {
+	for _, op := range []client.Op{client.OpLookup, client.OpLoad, client.OpStore} {
 		calls := t.sharing(op)
 		for _, c := range calls {
 			c.left -= float64(next.Sub(t.now)) / float64(len(calls))

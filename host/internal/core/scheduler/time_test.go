@@ -10,6 +10,7 @@ import (
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
@@ -538,6 +539,42 @@ func TestAReplacedConnectorIsNotJudgedByTheOldOne(t *testing.T) {
 	host.tracker.Replaced(lookupTimeout, jobTimeout)
 	if request, _ := r.serve(host, 1); request.ExternalHit != 2048 {
 		t.Errorf("%d tokens hit", request.ExternalHit)
+	}
+}
+
+// A chunk takes a twentieth of the job timeout, but as many as the connector runs at once take longer than that.
+func TestJobsThatShareASlowLinkDoNotKeepTimingEachOtherOut(t *testing.T) {
+	const chunks = 40
+	c := pacedConfig()
+	// As with real KV, the window has room for one chunk in each job.
+	c.Model.Groups[0].BytesPerToken = 15
+	c.Connector.Window = sdk.Size(32 * transfer.MinWindowBytes(15*256))
+	host := newTimed(newWorld(c, false, map[sdk.Key][]byte{}), link{perStoredToken: jobTimeout / 20 / 256})
+	host.concurrency = 32
+	host.crash()
+	for name := range 4 {
+		stored, timeouts := len(host.store), host.tracker.Counts.Timeouts
+		host.pass(time.Minute)
+		host.add(distinctPrompt(name, chunks*256+1), 1, kv.Scope{})
+		must(t, host.drain())
+		stored, timeouts = len(host.store)-stored, host.tracker.Counts.Timeouts-timeouts
+		if name > 0 && (stored != chunks || timeouts > 0) {
+			t.Errorf("prompt %d: %d of %d chunks are stored, with %d timeouts", name, stored, chunks, timeouts)
+		}
+	}
+}
+
+func TestAStoreThatTimedOutIsGivenAllItsJobsAgain(t *testing.T) {
+	c := always(pacedConfig())
+	c.Connector.Window = 64 << 10
+	r := newRig(t, c, false, 3, longTokens)
+	_, before := r.serve(r.host(c, link{latency: time.Second}), 0)
+	host := r.host(c, slowLinks["a delay of 15 s"])
+	r.serve(host, 0)
+	host.link = link{latency: time.Second}
+	r.serve(host, 1)
+	if _, took := r.serve(host, 2); took > before || host.tracker.Counts.Timeouts == 0 {
+		t.Errorf("a load takes %v after %d timeouts, and took %v before", took, host.tracker.Counts.Timeouts, before)
 	}
 }
 

@@ -116,7 +116,7 @@ func (t *Tracker) hasTurn(from *source, leaveOne bool) bool {
 	if leaveOne && t.concurrency > 2 && t.config.FixedJobs == 0 && own >= t.concurrency-1 {
 		return false
 	}
-	return all < t.concurrency
+	return all < t.concurrency && !from.isFull()
 }
 
 func (t *Tracker) remove(j *job) {

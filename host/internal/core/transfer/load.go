@@ -311,7 +311,7 @@ func (t *Tracker) loadEnded(j *job, results []sdk.Result, err error) {
 			scatter.Chunks = append(scatter.Chunks, chunk)
 		}
 	}
-	j.flight.land(t.now, delivered)
+	t.deliver(&j.flight, delivered)
 	j.stage = copying
 	j.results = results
 	t.batch.Copies = append(t.batch.Copies, scatter)

@@ -27,6 +27,9 @@ type source struct {
 	// saturated is set once jobs have filled the link. Until then the bandwidth is a lower bound.
 	saturated bool
 
+	// mostJobs, if not 0, is how many jobs it may have open. See timedOut.
+	mostJobs int
+
 	openJobs  int
 	openBytes int
 	delivered int
@@ -133,6 +136,22 @@ func (f *flight) cutShort(now time.Time) {
 	if most < s.bandwidth {
 		s.bandwidth = math.Sqrt(s.bandwidth * most)
 	}
+}
+
+// timedOut halves the jobs that a source may have open. Jobs that share a link end
+// together, so too many at once all miss a deadline that each alone would meet.
+func (s *source) timedOut() { s.mostJobs = max(s.openJobs/2, 1) }
+
+// isFull reports whether a source has all the jobs that its timeouts allow.
+func (s *source) isFull() bool { return s.mostJobs > 0 && s.openJobs >= s.mostJobs }
+
+// deliver lands a job that did its work. If its source was full, that may have one more
+// job, provided that twice as many would still end well in time.
+func (t *Tracker) deliver(f *flight, bytes int) {
+	if f.source.isFull() && f.took(t.now) < t.config.JobTimeout/3 {
+		f.source.mostJobs++
+	}
+	f.land(t.now, bytes)
 }
 
 const (

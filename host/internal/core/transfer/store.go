@@ -239,7 +239,7 @@ func (t *Tracker) storeEnded(j *job, results []sdk.Result, err error) {
 	case failed:
 		t.storeFailed(err)
 	default:
-		j.flight.land(t.now, totalBytes(j.Chunks))
+		t.deliver(&j.flight, totalBytes(j.Chunks))
 		t.record(&t.stores.breaker, true)
 	}
 	t.close(j)

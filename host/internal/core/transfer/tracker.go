@@ -280,6 +280,9 @@ func (t *Tracker) timeOut(j *job) {
 		t.end(j, nil, errTimeout)
 		return
 	}
+	if j.flight.source != nil && t.config.FixedJobs == 0 {
+		j.flight.source.timedOut()
+	}
 	t.cancel(j)
 	switch j.Op {
 	case client.OpLookup:
