@@ -78,7 +78,7 @@ func TestHandOffThroughASharedStore(t *testing.T) {
 					t.Errorf("the decoder computed %d tokens beside the last blocks", recomputed)
 				}
 				lose()
-				if recomputed := handOffs(t, router, decoder, cold, 8); recomputed == 0 {
+				if recomputed := handOffs(t, router, decoder, cold, 100); recomputed == 0 {
 					t.Error("the decoder still hits, so the store was not lost")
 				}
 			})
