@@ -121,13 +121,26 @@ func (x *Index) uncache(b *block) {
 // mean every medium, so what the tiers hold is announced again.
 func (x *Index) Reset() {
 	x.cleared = true
-	all := slices.Collect(x.root.children())
-	for i := 0; i < len(all); i++ {
-		all = slices.AppendSeq(all, all[i].children())
-	}
-	for _, b := range slices.Backward(all) { // Tails first, as the pool would evict.
+	for _, b := range slices.Backward(x.root.descendants()) { // Tails first, as the pool would evict.
 		b.announced = [media]bool{}
 		x.uncache(b)
+	}
+}
+
+// Forget follows a Reset. It drops the chunks of a salt or, if that is empty, all chunks,
+// so that their tokens are not announced again. A purge cannot leave this to the connector's
+// notices, which say nothing of a chunk that another host has removed first.
+func (x *Index) Forget(salt string) {
+	salt = boundedSalt(salt)
+	for first := range x.root.children() {
+		if salt != "" && first.salt != salt {
+			continue
+		}
+		for _, b := range append(first.descendants(), first) {
+			if b.chunk != nil {
+				x.forget(b.chunk)
+			}
+		}
 	}
 }
 
@@ -192,6 +205,15 @@ func (b *block) leaveParent() {
 		b.next.previous = b.previous
 	}
 	b.parent = nil
+}
+
+// descendants has parents before their children.
+func (b *block) descendants() []*block {
+	all := slices.Collect(b.children())
+	for i := 0; i < len(all); i++ {
+		all = slices.AppendSeq(all, all[i].children())
+	}
+	return all
 }
 
 func (b *block) children() iter.Seq[*block] {

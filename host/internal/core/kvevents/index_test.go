@@ -194,6 +194,21 @@ func TestARouterEndsUpWithAllThatIsHeldAndReachable(t *testing.T) {
 				clear(w.pool)
 				w.Reset()
 			},
+			"purge": func(t *rapid.T) {
+				salt := rapid.SampledFrom([]string{"", "salt"}).Draw(t, "salt")
+				clear(w.pool)
+				w.Reset()
+				w.Forget(salt)
+				// A chunk whose tokens the index has never seen is not its to forget.
+				for prefix := range w.named {
+					if strings.HasPrefix(prefix, salt) {
+						delete(w.named, prefix)
+						for _, chunks := range w.held {
+							delete(chunks, prefix)
+						}
+					}
+				}
+			},
 			"take": func(t *rapid.T) {
 				w.router.apply(t, w.Take())
 				for medium := range media {

@@ -131,8 +131,14 @@ func (x *Index) attach(key sdk.Key, last *block) {
 
 // forgetFirst takes a queue's oldest chunk out of the table, and returns its last block.
 func (x *Index) forgetFirst(queue *list.List) *block {
-	t := &x.tiers
 	c := queue.Front().Value.(*chunk)
+	x.forget(c)
+	return c.last
+}
+
+// forget takes a chunk that is not in the pool out of the table.
+func (x *Index) forget(c *chunk) {
+	t := &x.tiers
 	for source := range t.sources {
 		x.drop(source, c)
 	}
@@ -141,7 +147,6 @@ func (x *Index) forgetFirst(queue *list.List) *block {
 	if c.last != nil {
 		c.last.chunk = nil
 	}
-	return c.last
 }
 
 // chunk returns the entry for a key, which may be new.

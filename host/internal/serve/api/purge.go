@@ -54,12 +54,11 @@ func (s *Server) purge(w http.ResponseWriter, r *http.Request) error {
 		return refuse(http.StatusConflict, CodeOtherConnector, "its connector has other settings")
 	}
 
-	tenant := kv.TenantOf(namespace, request.Salt)
-	purged, err := s.core.Purge(r.Context(), tenant)
+	purged, err := s.core.Purge(r.Context(), request.Salt)
 	if errors.Is(err, enginecore.ErrStopped) || errors.Is(err, context.Canceled) {
 		return err
 	}
-	s.answerPurge(w, tenant, purged, err)
+	s.answerPurge(w, kv.TenantOf(namespace, request.Salt), purged, err)
 	return nil
 }
 

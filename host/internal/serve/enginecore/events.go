@@ -41,6 +41,13 @@ func (e *Events) follow(cache *kvcache.Manager, role sdk.Role) func(sdk.Notice) 
 	return e.index.Notice
 }
 
+// forget is [kvevents.Index.Forget].
+func (e *Events) forget(salt string) {
+	if e != nil {
+		e.index.Forget(salt)
+	}
+}
+
 // announce publishes what has changed since the last call.
 func (e *Events) announce() {
 	if e != nil {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/kvhost/kvhost/host/internal/connector"
-	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 )
 
 // Reset empties the prefix cache and, if external is set, the connector. Once it
@@ -16,9 +16,9 @@ import (
 // has ended, so no store can bring back what came before.
 func (c *Core) Reset(ctx context.Context, external bool) error {
 	if !external {
-		return c.reset(ctx, nil)
+		return c.reset(ctx, "", nil)
 	}
-	return c.reset(ctx, func() error {
+	return c.reset(ctx, "", func() error {
 		if err := c.resetConnector(context.WithoutCancel(ctx)); err != nil {
 			return fmt.Errorf("connector %q was not wholly reset: %w", c.session.Spec().ID, err)
 		}
@@ -26,10 +26,11 @@ func (c *Core) Reset(ctx context.Context, external bool) error {
 	})
 }
 
-// Purge is an external Reset that may be limited to one tenant's chunks, and takes as long
+// Purge is an external Reset that a salt limits to one tenant's chunks, and that takes as long
 // as ctx allows. The prefix cache does not know tenants, so all of it goes.
-func (c *Core) Purge(ctx context.Context, tenant sdk.Tenant) (purged connector.Purged, err error) {
-	err = c.reset(ctx, func() error {
+func (c *Core) Purge(ctx context.Context, salt string) (purged connector.Purged, err error) {
+	tenant := kv.TenantOf(c.options.Config.Cache.Namespace, salt)
+	err = c.reset(ctx, salt, func() error {
 		purged.ID = c.session.Spec().ID
 		plugin, err := c.awaitConnector(ctx)
 		if err == nil {
@@ -41,7 +42,8 @@ func (c *Core) Purge(ctx context.Context, tenant sdk.Tenant) (purged connector.P
 }
 
 // reset calls inConnector, if there are both that and a connector, once the connector is quiet.
-func (c *Core) reset(ctx context.Context, inConnector func() error) error {
+// That is to drop the chunks of a salt, or all chunks if the salt is empty.
+func (c *Core) reset(ctx context.Context, salt string, inConnector func() error) error {
 	select {
 	case c.resetting <- struct{}{}:
 		defer func() { <-c.resetting }()
@@ -53,10 +55,13 @@ func (c *Core) reset(ctx context.Context, inConnector func() error) error {
 	c.post(command{run: func() {
 		c.scheduler.Reset()
 		if external {
+			c.options.Events.forget(salt)
 			c.tracker.AbandonLoads()
 			c.tracker.Pause()
 			c.quiet = ready
-		} else {
+		}
+		c.options.Events.announce() // Before the caller hears of it, a replay must have lost the tokens.
+		if !external {
 			close(ready)
 		}
 	}})

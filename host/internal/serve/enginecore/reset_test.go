@@ -23,7 +23,7 @@ func TestAResetEndsBeforeWhatFollowsIt(t *testing.T) {
 	c.tracker.Up(1<<20, 1)
 
 	reset := make(chan error)
-	go func() { reset <- c.reset(t.Context(), func() error { return nil }) }()
+	go func() { reset <- c.reset(t.Context(), "", func() error { return nil }) }()
 	(<-c.commands).run()
 	c.schedule()
 	if err := <-reset; err != nil {

@@ -50,7 +50,7 @@ func (t tokens) EncodeMsgpack(encoder *msgpack.Encoder) error {
 
 // encodeBatch returns vLLM's KVEventBatch of the first events, and those that did not fit.
 func encodeBatch(events []kvevents.Event, now time.Time) (batch []byte, rest []kvevents.Event) {
-	var encoded []msgpack.RawMessage
+	encoded := []msgpack.RawMessage{} // Even with no event, it must be a list.
 	for size := 0; len(events) > 0 && size < batchBytes; events = events[1:] {
 		event := marshal(wireForm(events[0]))
 		encoded = append(encoded, event)

@@ -31,6 +31,16 @@ func (h *history) add(batch []byte) {
 	h.grown = make(chan struct{})
 }
 
+// overwrite puts one batch in the place of all that are kept, which keep their numbers.
+func (h *history) overwrite(batch []byte) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i := range h.batches {
+		h.batches[i] = batch
+	}
+	h.bytes = len(h.batches) * cap(batch)
+}
+
 // next returns the number that the next batch will have, and a channel that is closed once it is there.
 func (h *history) next() (uint64, <-chan struct{}) {
 	h.mu.Lock()

@@ -95,7 +95,14 @@ func (p *Publisher) start(serverAddress string) error {
 }
 
 // Publish waits for nobody.
+//
+// Events that begin with AllBlocksCleared make the history needless, so its tokens and salts
+// are erased. Its batches stay, empty: llm-d takes a replay with a gap for a failure.
 func (p *Publisher) Publish(events []kvevents.Event) {
+	if len(events) > 0 && events[0].Kind == kvevents.AllBlocksCleared {
+		empty, _ := encodeBatch(nil, time.Now())
+		p.history.overwrite(empty)
+	}
 	for len(events) > 0 {
 		var batch []byte
 		batch, events = encodeBatch(events, time.Now())

@@ -196,6 +196,26 @@ func TestReplayGivesTheLastBufferSteps(t *testing.T) {
 	}
 }
 
+func TestAClearEmptiesTheHistoryAndLeavesNoGap(t *testing.T) {
+	settings := newSettings(t)
+	p := open(t, settings)
+	p.Publish(stored(1))
+	p.Publish(stored(1))
+	p.Publish(append([]kvevents.Event{{Kind: kvevents.AllBlocksCleared}}, stored(1)...))
+	p.Publish(stored(1))
+
+	dealer := shakeHands(t, dial(t, settings.ReplayEndpoint), "DEALER")
+	must(t, dealer.Send(nil, sequenceFrame(0)))
+	for wanted, wantedEvents := range []int{0, 0, 2, 1} {
+		sequence, batch := dealer.receive("", topic)
+		var parts []any
+		must(t, msgpack.Unmarshal(batch, &parts))
+		if events, isList := parts[1].([]any); sequence != uint64(wanted) || !isList || len(events) != wantedEvents {
+			t.Errorf("batch %d has %v, want batch %d with %d events", sequence, parts[1], wanted, wantedEvents)
+		}
+	}
+}
+
 func TestItConnectsAgainAndSaysGoodbye(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
