@@ -33,6 +33,7 @@ type Path string
 // A field may be a string, bool, number, [Size], [Path], [time.Duration], any
 // [encoding.TextUnmarshaler] or `any`, or a pointer, slice, string-keyed map or
 // struct of those. Values from the environment are text, so "42" is a number too.
+// A duration has Go's units, and also d and w for days and weeks.
 func DecodeOptions(given map[string]any, into any, dir string) error {
 	d := decoder{dir: dir}
 	d.decode("", given, reflect.ValueOf(into).Elem(), "")
@@ -136,9 +137,9 @@ func (d *decoder) decodeScalar(given any, into reflect.Value, tag reflect.Struct
 	case encoding.TextUnmarshaler:
 		return target.UnmarshalText([]byte(text))
 	case *time.Duration:
-		duration, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
-		if err != nil || duration < 0 {
-			return fmt.Errorf("%q is not a duration; write one like 250ms or 10s", text)
+		duration, err := parseDuration(text)
+		if err != nil {
+			return err
 		}
 		*target = duration
 		return nil

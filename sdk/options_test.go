@@ -58,6 +58,7 @@ var goodOptions = map[string]testOptions{
 	`{"memory": "4.1MB"}`:                   {Memory: 4_100_000},
 	`{"eviction": "ARC"}`:                   {Eviction: "arc"},
 	`{"timeout": "1m 30S"}`:                 {Timeout: 90 * time.Second},
+	`{"timeout": "7d"}`:                     {Timeout: 168 * time.Hour},
 	`{"threads": " -3 ", "port": 6379}`:     {Threads: -3, Port: 6379},
 	`{"ratio": "0.5", "direct": "Yes"}`:     {Ratio: 0.5, Direct: true},
 	`{"disk": {"path": "../kv %s"}}`:        {Disk: &diskOptions{Path: "/etc/kv %s"}},

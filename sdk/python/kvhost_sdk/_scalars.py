@@ -21,7 +21,17 @@ _SIZE_UNITS = {
     "kB": 10**3,
     "B": 1,
 }
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_SECONDS = {
+    "ns": 1e-9,
+    "us": 1e-6,
+    "µs": 1e-6,
+    "ms": 1e-3,
+    "s": 1.0,
+    "m": 60.0,
+    "h": 3600.0,
+    "d": 86400.0,
+    "w": 604800.0,
+}
 _BOOLS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -51,7 +61,7 @@ def _duration(text: str) -> timedelta:
     part = rf"({_NUMBER})({'|'.join(_SECONDS)})"
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, compact))
     if not re.fullmatch(rf"0|(?:{part})+", compact) or seconds >= timedelta.max.total_seconds():
-        raise ValueError(f'"{text}" is not a duration; write one like 250ms or 10s')
+        raise ValueError(f'"{text}" is not a duration; write one like 250ms, 10s or 7d')
     return timedelta(seconds=seconds)
 
 

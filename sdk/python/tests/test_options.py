@@ -54,6 +54,10 @@ def test_values_are_read_as_operators_write_them():
     assert decode(Options, {"count": None}, Path("/base")) == Options()
 
 
+def test_a_duration_may_have_days_and_weeks() -> None:
+    assert decode(Options, {"linger": "1w 1.5D 1ms"}, Path("/base")).linger == timedelta(days=8.5, milliseconds=1)
+
+
 @pytest.mark.parametrize(
     ("given", "problem"),
     [
