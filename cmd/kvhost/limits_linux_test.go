@@ -144,24 +144,59 @@ func TestBodiesThatAllFitTheBudgetAreNotAllParsedAtOnce(t *testing.T) {
 	}
 }
 
-func TestClientsThatLeaveTheirTokensUnreadKeepNobodyOut(t *testing.T) {
-	t.Parallel()
-	s := startServe(t, "--connector=none")
-	// Each answer is more than a connection's buffers usually hold.
-	body := `{"prompt": "` + strings.Repeat("\xff", 1_000_000) + `"}`
-	var clients []*rawClient
-	for range 3 {
-		client, err := s.dial()
-		s.must(err)
-		defer client.Close()
-		s.must(client.begin("/tokenize", len(body), body))
-		_, err = client.answers.Peek(1)
-		s.must(err)
-		clients = append(clients, client)
-	}
-	// Had the last waited for the first one's turn, that answer would have timed out by now.
-	_, err := clients[0].answer() //nolint:bodyclose // answer does.
+// leaveUnread sends a request, and returns once its answer has begun.
+func (s *served) leaveUnread(path, body string) *rawClient {
+	s.t.Helper()
+	client, err := s.dial()
 	s.must(err)
+	s.t.Cleanup(func() { _ = client.Close() })
+	s.must(client.begin(path, len(body), body))
+	_, err = client.answers.Peek(1)
+	s.must(err)
+	return client
+}
+
+func TestAnUnreadAnswerKeepsNobodyOut(t *testing.T) {
+	t.Parallel()
+	// Each answer is more than a connection's buffers usually hold. A byte that is not UTF-8 becomes three tokens.
+	large := strings.Repeat(" ", 1<<20)
+	for name, c := range map[string]struct{ path, body string }{
+		"a medium body": {"/tokenize", `{"prompt": "` + strings.Repeat("\xff", 600_000) + `"}`},
+		"a large body":  {"/tokenize", large + `{"prompt": "` + strings.Repeat("\xff", 600_000) + `"}`},
+		"text":          {"/detokenize", `{"tokens": [` + strings.Repeat("1,", 1<<20) + `1]}`},
+		"logprobs":      {"/v1/completions", large + `{"prompt": "a", "max_tokens": 9000, "ignore_eos": true, "logprobs": 20}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := startServe(t, "--connector=none", "--set=scheduler.max_model_len=2000000")
+			stalled := s.leaveUnread(c.path, c.body)
+			if held := s.metric("kvhost_request_body_bytes"); held != 0 {
+				t.Fatalf("it holds %v bytes of the bodies' budget", held)
+			}
+			s.expect(http.StatusOK, "/tokenize", large+`{"prompt": "`+strings.Repeat("x", 100_000)+`"}`)
+			// Had that waited for this one's turn, this answer would have timed out.
+			if response, err := stalled.answer(); err != nil || response.StatusCode != http.StatusOK { //nolint:bodyclose // answer does.
+				t.Fatalf("got %v, %v", response, err)
+			}
+		})
+	}
+}
+
+func TestUnreadAnswersShareABudget(t *testing.T) {
+	skipUnderRace(t)
+	s := startServe(t, "--connector=none")
+	// Each answer has 64 MB.
+	body := `{"prompt": "` + strings.Repeat("x", 16_000_000) + `"}`
+	for range 12 {
+		s.until("an answer begins", func() bool {
+			status, err := s.leaveUnread("/tokenize", body).answers.Peek(len("HTTP/1.1 200"))
+			s.must(err)
+			return string(status) == "HTTP/1.1 200"
+		})
+	}
+	t.Logf("the peak was %d MiB", s.peakMiB())
+	if s.peakMiB() >= 600 {
+		t.Fail()
+	}
 }
 
 func TestStalledUploadsKeepNobodyOut(t *testing.T) {

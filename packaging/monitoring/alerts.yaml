@@ -27,7 +27,7 @@ groups:
         annotations:
           summary: "Requests keep failing on {{ $labels.instance }}."
       - alert: KVHostOverloaded
-        expr: sum by (instance) (rate(kvhost_http_errors_total{code=~"queue_full|bodies_full"}[5m])) > 0
+        expr: sum by (instance) (rate(kvhost_http_errors_total{code=~"queue_full|bodies_full|answers_full"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

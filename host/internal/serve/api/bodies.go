@@ -26,7 +26,7 @@ const (
 	mediumBytesAtOnce     = 2 << 20
 	// A body is read in pieces that double, so one that has sent little holds little.
 	firstPiece, lastPiece = 1 << 10, 32 << 10
-	// stalledAfter is the silence after which an upload is the first to lose its room.
+	// stalledAfter is the silence after which an upload, or an answer, is the first to lose its room.
 	stalledAfter = time.Second
 )
 
@@ -213,19 +213,14 @@ func (b *body) awaitTurn(ctx context.Context, size int) error {
 	return nil
 }
 
-// parsed lets other medium bodies be parsed while this one's client reads its answer. A
-// large body keeps its turn, since its answer may be large too.
-func (b *body) parsed() {
+// release gives back the body's room and its turn. It may be called again. It must come before
+// the answer is written, or a client that does not read would hold up others.
+func (b *body) release() {
 	b.data = nil
 	if b.mediumTurn > 0 {
 		b.budget.mediumTurns.Release(b.mediumTurn)
 		b.mediumTurn = 0
 	}
-}
-
-// release gives back the body's room and its turn. It may be called again.
-func (b *body) release() {
-	b.parsed()
 	if b.hasLargeTurn {
 		b.hasLargeTurn = false
 		go func() {

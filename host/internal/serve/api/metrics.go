@@ -84,6 +84,7 @@ func newMetrics(c config.Config) *metrics {
 	// An alert sees no rise in a series that is born with its first count.
 	m.errors.WithLabelValues("queue_full")
 	m.errors.WithLabelValues("bodies_full")
+	m.errors.WithLabelValues("answers_full")
 	m.reloads = factory.NewCounterVec(prometheus.CounterOpts{Name: "kvhost_reloads_total", Help: "Reloads of the configuration."}, []string{"result"})
 	m.reloads.WithLabelValues("success")
 	m.reloads.WithLabelValues("failure")

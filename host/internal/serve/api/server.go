@@ -41,6 +41,7 @@ type Server struct {
 	// places holds a token for each request that is queued.
 	places    chan struct{}
 	bodies    *bodyBudget
+	answers   answerBudget
 	reloads   reloads
 	accessLog hclog.Logger
 	// serving ends when the server begins to stop.
@@ -65,6 +66,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 		places: make(chan struct{}, o.Config.Scheduler.MaxNumSeqs+o.Config.Server.MaxQueued),
 	}
 	s.bodies = newBodyBudget(o.Config.Server.MaxBody)
+	s.answers.limit = s.bodies.limit
 	s.accessLog = o.AccessLog
 	s.serving, s.stopServing = context.WithCancel(context.Background())
 	s.reloads.read = o.ReadConfig

@@ -1,8 +1,12 @@
 package api
 
 import (
+	"encoding/json"
+	"fmt"
+	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
@@ -23,9 +27,26 @@ func (s *Server) tokenize(w http.ResponseWriter, _ *http.Request, b *body) error
 	if err != nil {
 		return err
 	}
-	b.parsed()
-	writeJSON(w, http.StatusOK, object{"count": len(request.Prompt), "max_model_len": s.config.Scheduler.MaxModelLen, "tokens": request.Prompt})
-	return nil
+	const tokenBytes = 4
+	return s.answers.send(w, b, tokenBytes*len(request.Prompt), func(to io.Writer) { s.writeTokens(to, request.Prompt) })
+}
+
+// writeTokens encodes as it goes. The JSON library would first make the whole text, at up to 7 bytes a token.
+func (s *Server) writeTokens(to io.Writer, tokens []kv.Token) {
+	text := fmt.Appendf(nil, `{"count":%d,"max_model_len":%d,"tokens":[`, len(tokens), s.config.Scheduler.MaxModelLen)
+	for i, token := range tokens {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = strconv.AppendUint(text, uint64(token), 10)
+		if len(text) >= smallAnswer {
+			if _, err := to.Write(text); err != nil {
+				return
+			}
+			text = text[:0]
+		}
+	}
+	_, _ = to.Write(append(text, "]}\n"...))
 }
 
 func (s *Server) detokenize(w http.ResponseWriter, _ *http.Request, b *body) error {
@@ -41,9 +62,8 @@ func (s *Server) detokenize(w http.ResponseWriter, _ *http.Request, b *body) err
 	if err != nil {
 		return err
 	}
-	b.parsed()
-	writeJSON(w, http.StatusOK, object{"prompt": spell(s.tokenizer, tokens)})
-	return nil
+	text, _ := json.Marshal(object{"prompt": spell(s.tokenizer, tokens)}) // A string always encodes.
+	return s.answers.send(w, b, len(text), func(to io.Writer) { _, _ = to.Write(append(text, '\n')) })
 }
 
 // spell returns the text of tokens, without the control tokens.
