@@ -189,6 +189,18 @@ func TestASlowStoreCostsLittle(t *testing.T) {
 	})
 }
 
+func TestASourceThatHasYetToAnswerIsNotShownAsInstant(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 1, longTokens)
+	host := r.host(c, slowLinks["hung loads"])
+	host.addAs(host.handOff, r.prompts[0], 1, kv.Scope{})
+	halfway := host.now.Add(r.cold / 2)
+	must(t, host.runWhile(func() bool { return host.now.Before(halfway) }))
+	if e := host.tracker.Estimates()[0]; e.BacklogBytes == 0 || e.Latency < r.cold/4 {
+		t.Errorf("after %v, the estimate is %+v", r.cold/2, e)
+	}
+}
+
 // The engine is like a small model on a CPU: its steps are long, and end at every chunk.
 func TestASlowStoreCostsARealModelLittleAndThenNothing(t *testing.T) {
 	c := pacedConfig()

@@ -71,12 +71,20 @@ func (t *Tracker) outlook(from *source, load *Load) (backlog, earliest time.Dura
 	}
 	silence := t.now.Sub(from.progress)
 	busy := from.transferTime(from.openBytes)
-	late := max(silence-max(from.latency, busy), 0)
+	late := from.overdue(t.now)
 	earliest = max(from.latency-silence, late)
 	if !load.started {
 		earliest = from.latency + late
 	}
 	return backlog - min(silence, busy) + late, earliest
+}
+
+// overdue returns how much longer a source has been silent than its speed explains.
+func (s *source) overdue(now time.Time) time.Duration {
+	if s.openJobs == 0 {
+		return 0
+	}
+	return max(now.Sub(s.progress)-max(s.latency, s.transferTime(s.openBytes)), 0)
 }
 
 // LoadTime returns how long some bytes would take from a source that had nothing else to do.
@@ -109,7 +117,8 @@ func (t *Tracker) Judge(chunks []Chunk, computing time.Duration) {
 // Estimate is what is known about a source.
 type Estimate struct {
 	// Source is empty for a connector that names none.
-	Source  string
+	Source string
+	// Latency includes the time by which its open jobs are overdue.
 	Latency time.Duration
 	// BytesPerSecond is 0 until it has been measured.
 	BytesPerSecond float64
@@ -125,7 +134,11 @@ func (t *Tracker) Estimates() []Estimate {
 	for _, name := range slices.Sorted(maps.Keys(t.sources)) {
 		s := t.sources[name]
 		estimates = append(estimates, Estimate{
-			Source: name, Latency: s.latency, BytesPerSecond: s.bandwidth, BacklogBytes: s.openBytes, PaysOff: !s.payoff.tooSlow,
+			Source:         name,
+			Latency:        s.latency + s.overdue(t.now),
+			BytesPerSecond: s.bandwidth,
+			BacklogBytes:   s.openBytes,
+			PaysOff:        !s.payoff.tooSlow,
 		})
 	}
 	return estimates
