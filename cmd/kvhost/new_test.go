@@ -17,6 +17,7 @@ func runNew(args ...string) error {
 	root := rootCommand(&app{})
 	root.SetArgs(append([]string{"new"}, args...))
 	root.SetOut(io.Discard)
+	root.SetErr(io.Discard)
 	return root.Execute()
 }
 
