@@ -590,6 +590,43 @@ func TestAStoreThatTimedOutIsGivenAllItsJobsAgain(t *testing.T) {
 	}
 }
 
+// Its jobs take over a third of the timeout, but do not slow each other.
+func TestAFarStoreThatTimedOutIsGivenAllItsJobsAgain(t *testing.T) {
+	const prompts = 20
+	c := always(pacedConfig())
+	c.Model.Groups[0].BytesPerToken = 15
+	c.Connector.Window = sdk.Size(4 * transfer.MinWindowBytes(15*256))
+	r := newRig(t, c, false, prompts, 4*256+1)
+	far := link{latency: jobTimeout * 2 / 5}
+	_, before := r.serve(r.host(c, far), 0)
+	host := r.host(c, slowLinks["a delay of 15 s"])
+	r.serve(host, 0)
+	host.link = far
+	var took time.Duration
+	for prompt := 1; prompt < prompts; prompt++ {
+		_, took = r.serve(host, prompt)
+	}
+	if took > before || host.tracker.Counts.Timeouts == 0 {
+		t.Errorf("a load takes %v after %d timeouts, and took %v before", took, host.tracker.Counts.Timeouts, before)
+	}
+}
+
+// After the first timeouts each load waits for its turn, and so ends before its job's deadline.
+func TestLoadsThatWaitForADeadSourceOpenTheBreaker(t *testing.T) {
+	c := always(pacedConfig())
+	r := newRig(t, c, false, 20, 513)
+	host := r.host(c, slowLinks["a delay of 15 s"])
+	for _, prompt := range r.prompts {
+		host.add(prompt, 1, kv.Scope{})
+		host.scheduler.Prefetch()
+		host.pass(jobTimeout * 3 / 10)
+	}
+	if counts := host.tracker.Counts; counts.BreakerOpenings == 0 {
+		t.Errorf("it has not opened after %d timeouts", counts.Timeouts)
+	}
+	must(t, host.drain())
+}
+
 func TestAPrefixIsLoadedOnceBesideASlowStep(t *testing.T) {
 	c := pacedConfig()
 	c.Replay.StepMicros = 1e6

@@ -183,10 +183,15 @@ func (t *Tracker) cancelWhere(matches func(*job) bool) {
 func (t *Tracker) expireLoads() {
 	for i := len(t.loads.active) - 1; i >= 0; i-- {
 		load := t.loads.active[i]
-		if !load.deadline.IsZero() && !t.now.Before(load.deadline) {
-			load.GivenUp = true
-			t.Abandon(load)
+		if load.deadline.IsZero() || t.now.Before(load.deadline) {
+			continue
 		}
+		// A silent source gets few jobs, so they start too late to time out by themselves.
+		if !load.Faulted && t.source(load.Chunks[0].Source).silent {
+			t.record(&t.loads.breaker, false)
+		}
+		load.GivenUp = true
+		t.Abandon(load)
 	}
 }
 

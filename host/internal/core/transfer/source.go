@@ -29,6 +29,10 @@ type source struct {
 
 	// mostJobs, if not 0, is how many jobs it may have open. See timedOut.
 	mostJobs int
+	// mostJobsSince is when that last changed.
+	mostJobsSince time.Time
+	// silent is set from a timeout until a job does its work.
+	silent bool
 
 	openJobs  int
 	openBytes int
@@ -140,17 +144,27 @@ func (f *flight) cutShort(now time.Time) {
 
 // timedOut halves the jobs that a source may have open. Jobs that share a link end
 // together, so too many at once all miss a deadline that each alone would meet.
-func (s *source) timedOut() { s.mostJobs = max(s.openJobs/2, 1) }
+func (s *source) timedOut(now time.Time) {
+	s.mostJobs = max(s.openJobs/2, 1)
+	s.mostJobsSince = now
+	s.silent = true
+}
 
 // isFull reports whether a source has all the jobs that its timeouts allow.
 func (s *source) isFull() bool { return s.mostJobs > 0 && s.openJobs >= s.mostJobs }
 
 // deliver lands a job that did its work. If its source was full, that may have one more
-// job, provided that twice as many would still end well in time.
+// job, provided that twice as many would still end well in time. Slower jobs earn one now
+// and then, since only a try shows whether they share a link.
 func (t *Tracker) deliver(f *flight, bytes int) {
-	if f.source.isFull() && f.took(t.now) < t.config.JobTimeout/3 {
-		f.source.mostJobs++
+	s := f.source
+	quick := f.took(t.now) < t.config.JobTimeout/3
+	dueForATry := t.now.Sub(s.mostJobsSince) >= 3*t.config.JobTimeout
+	if s.isFull() && (quick || dueForATry) {
+		s.mostJobs++
+		s.mostJobsSince = t.now
 	}
+	s.silent = false
 	f.land(t.now, bytes)
 }
 

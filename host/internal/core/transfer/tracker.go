@@ -281,7 +281,7 @@ func (t *Tracker) timeOut(j *job) {
 		return
 	}
 	if j.flight.source != nil && t.config.FixedJobs == 0 {
-		j.flight.source.timedOut()
+		j.flight.source.timedOut(t.now)
 	}
 	t.cancel(j)
 	switch j.Op {
