@@ -3,9 +3,9 @@ package connector_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 
@@ -122,9 +122,7 @@ func TestARestartShowsOnAnIdleHost(t *testing.T) {
 	session, _ := startLogged(t, config.Config{}, 100, nil, hclog.New(&hclog.LoggerOptions{Output: log}))
 	session.Publish()
 	first := session.Link()
-	if err := syscall.Kill(session.Snapshot(0).PID, syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	first.(*connector.Plugin).Kill(errors.New("the test killed it"))
 	session.PumpUntil(t.Context(), func() bool { return session.Link() != nil && session.Link() != first })
 	session.Publish()
 	close(log.resume)
