@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 const noRotation = "LLAMA_ATTN_ROT_DISABLE=1"
@@ -126,7 +128,7 @@ func TestLlamaRopeFactorsFollowMaxModelLen(t *testing.T) {
 	}
 	t.Run("after a restart", func(t *testing.T) {
 		s := startModel(t, "longrope", maxModelLen(4096))
-		s.must(syscall.Kill(s.enginePID(), syscall.SIGKILL))
+		testkit.Signal(t, s.enginePID(), syscall.SIGKILL)
 		s.continuesOnce(prompt, 0, short)
 	})
 }

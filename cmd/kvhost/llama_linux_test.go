@@ -335,7 +335,7 @@ func TestLlamaIsRestarted(t *testing.T) {
 			var client sync.WaitGroup
 			client.Go(func() { got, err = s.greedy(prompt, 1500) })
 			s.until("it generates", func() bool { return s.metric("vllm:generation_tokens_total") > float64(len(want)) })
-			s.must(syscall.Kill(s.enginePID(), signal))
+			testkit.Signal(t, s.enginePID(), signal)
 			client.Wait()
 			s.must(err)
 			s.continues(prompt, 288, want)
@@ -365,7 +365,7 @@ func TestLlamaIsNotRestartedWithOtherWeights(t *testing.T) {
 	s, prompt := startServe(t, engineArgs(t, link)...), randomPrompt(0, 40)
 	want := s.continues(prompt, 0, nil)
 	pointAt("dense-retrained")
-	s.must(syscall.Kill(s.enginePID(), syscall.SIGKILL))
+	testkit.Signal(t, s.enginePID(), syscall.SIGKILL)
 	healthIs(s, http.StatusServiceUnavailable)
 	s.expect(http.StatusServiceUnavailable, "/v1/completions", `{"prompt": [40]}`)
 	s.expect(http.StatusServiceUnavailable, "/v1/completions", `{"prompt": "text"}`)

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 const oddID = "--set=connector.id=a\n[ERROR] forged \x1b[2J"
@@ -13,7 +15,7 @@ const oddID = "--set=connector.id=a\n[ERROR] forged \x1b[2J"
 func TestAConnectorsIDStaysText(t *testing.T) {
 	t.Parallel()
 	s := startServe(t, oddID)
-	s.must(syscall.Kill(s.pluginPID(), syscall.SIGKILL))
+	testkit.Signal(t, s.pluginPID(), syscall.SIGKILL)
 	s.awaitLogged(`kvhost.a\n[ERROR] forged \x1b[2J: process ended`, 1)
 	if log := s.logged(); strings.Contains(log, "\x1b") || strings.Contains(log, "\n[ERROR]") {
 		t.Errorf("got %q", log)
@@ -23,7 +25,7 @@ func TestAConnectorsIDStaysText(t *testing.T) {
 func TestJSONLogsAndTheAccessLog(t *testing.T) {
 	t.Parallel()
 	s := startServe(t, oddID, "--log-format=json", "--access-log")
-	s.must(syscall.Kill(s.pluginPID(), syscall.SIGKILL))
+	testkit.Signal(t, s.pluginPID(), syscall.SIGKILL)
 	s.awaitLogged("process ended", 1)
 	streamed := s.expect(http.StatusOK, "/v1/completions", `{"prompt": "private", "stream": true}`)
 	s.expect(http.StatusNotFound, "/no%0Awhere?key=private", "")

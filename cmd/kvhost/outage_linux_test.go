@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -249,7 +250,7 @@ func TestBuiltInConnectorsOutliveTheProgramsFile(t *testing.T) {
 	} {
 		change()
 		killed := s.pluginPID()
-		s.must(syscall.Kill(killed, syscall.SIGKILL))
+		testkit.Signal(t, killed, syscall.SIGKILL)
 		s.until("it is back", func() bool { pid := s.pluginPID(); return pid != 0 && pid != killed })
 		s.awaitHealthy(true)
 		s.awaitLogged("the process is running again", i+1)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/host"
+	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 // pipedReplay is a kvhost that reads its trace from the test, which can thus act
@@ -119,9 +120,7 @@ func (r *pipedReplay) plugins(want int) []int {
 
 func (r *pipedReplay) signal(pid int, signal syscall.Signal) {
 	r.t.Helper()
-	if err := syscall.Kill(pid, signal); err != nil {
-		r.t.Fatal(err)
-	}
+	testkit.Signal(r.t, pid, signal)
 }
 
 func (r *pipedReplay) leavesNothing(plugins []int) {
