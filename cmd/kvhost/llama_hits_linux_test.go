@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"testing"
@@ -57,6 +58,34 @@ func TestLlamaRepeatsWithOneTokenIfBlocksAreThatSmall(t *testing.T) {
 			want := s.continues(prompt, 0, nil)
 			s.stop()
 			startModel(t, model, args...).continues(prompt, len(prompt)-1, want)
+		})
+	}
+}
+
+func TestLlamaRepeatsExactlyFromEveryChunk(t *testing.T) {
+	for _, model := range tinyModels {
+		t.Run(model, func(t *testing.T) {
+			t.Parallel()
+			const chunk, output = 256, 100
+			args, prompt := []string{onDisk(t.TempDir()), "--set=cache.retention_interval=dense"}, randomPrompt(0, 1400)
+			if model == "window" { // Where its cells lie shows only over many steps.
+				prompt = randomPrompt(0, 3900)
+			}
+			s := startModel(t, model, args...)
+			want := s.continuesFor(output, prompt, 0, nil)
+			s.stop()
+
+			s = startModel(t, model, args...)
+			for loaded := chunk; loaded < len(prompt); loaded += chunk {
+				got, err := s.ask("/v1/completions", map[string]any{
+					"prompt": prompt, "max_tokens": output, "temperature": 0, "ignore_eos": true,
+					"kv_transfer_params": map[string]int{"max_load_tokens": loaded},
+				})
+				if s.must(err); got.cached != loaded || !slices.Equal(got.tokens, want) {
+					t.Errorf("from token %d it gave %v with %d cached, want %v", loaded, got.tokens, got.cached, want)
+				}
+				s.expect(http.StatusOK, "/reset_prefix_cache", "{}")
+			}
 		})
 	}
 }

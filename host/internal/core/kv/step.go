@@ -20,6 +20,8 @@ type Work struct {
 	From, To sdk.Tokens
 	// Snapshot is set if the recurrent state at To will be read from its block.
 	Snapshot bool
+	// MustRepeat asks for the same rounding as if the sequence had resumed at From.
+	MustRepeat bool
 }
 
 // Samples reports whether the work reaches the last token, and so yields the next.

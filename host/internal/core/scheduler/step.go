@@ -114,7 +114,7 @@ func (s *Scheduler) schedule(r *Request) bool {
 	s.scheduled = append(s.scheduled, r)
 	s.step.Work = append(s.step.Work, kv.Work{
 		Sequence: r.Sequence, Tables: r.tables, From: r.computed, To: to,
-		Snapshot: r.retention.IsSnapshot(to) || s.isCheckpoint(r, to),
+		Snapshot: r.retention.IsSnapshot(to) || s.isCheckpoint(r, to), MustRepeat: s.mustRepeat(r),
 	})
 	if r.State != Running {
 		s.holding = without(s.holding, r)

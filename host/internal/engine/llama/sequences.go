@@ -63,8 +63,8 @@ func (s *sequences) plan(step *kv.Step, sampling []engine.Sampling) protocol.Ste
 		}
 		if work.Slot < 0 {
 			s.resume(w, &work)
-		} else if s.held[work.Slot].prefilling && w.From%s.layout.HitAlignment == 0 && w.Sequence.Len()-w.From <= s.layout.ChunkTokens {
-			// A repeat of the prompt would resume here. Rounding depends on where the
+		} else if w.MustRepeat && s.held[work.Slot].prefilling && w.From%s.layout.HitAlignment == 0 {
+			// A repeat of the prompt could resume here. Rounding depends on where the
 			// window's cells lie, so they are placed as they would be then.
 			work.Restore.Window = s.window(w)
 		}
