@@ -11,11 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Signal signals one process. It refuses the id 0, which /status shows for a process
-// that is down, and which would reach the test's whole process group.
+// Signal signals a process, or the group -pid. It refuses 0, which /status shows for a
+// process that is down and which would reach the test's own group, and -1, which means all.
 func Signal(t *testing.T, pid int, signal unix.Signal) {
 	t.Helper()
-	if pid <= 0 {
+	if pid == 0 || pid == -1 {
 		t.Fatalf("there is no process %d to signal", pid)
 	}
 	if err := unix.Kill(pid, signal); err != nil {
