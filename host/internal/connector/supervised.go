@@ -43,7 +43,8 @@ func (s *Session) StartOrRetry(ctx context.Context, target Target) error {
 	return nil
 }
 
-// Launch starts a connector once, for this session. Any goroutine may call it.
+// Launch starts a connector whose notices go to s, and does not keep it running.
+// Any goroutine may call it.
 func (s *Session) Launch(ctx context.Context, target *Target) (*Plugin, error) {
 	if s.options.Notice != nil {
 		target.Env.Notify = s.queueNotice
