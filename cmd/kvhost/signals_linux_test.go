@@ -118,11 +118,6 @@ func (r *pipedReplay) plugins(want int) []int {
 	return pids
 }
 
-func (r *pipedReplay) signal(pid int, signal syscall.Signal) {
-	r.t.Helper()
-	testkit.Signal(r.t, pid, signal)
-}
-
 func (r *pipedReplay) leavesNothing(plugins []int) {
 	r.t.Helper()
 	deadline := time.Now().Add(time.Minute)
@@ -147,7 +142,7 @@ func TestASignalledPluginChangesNoOutput(t *testing.T) {
 			t.Parallel()
 			r := startReplay(t, "--set=connector.job_timeout=1s", "--set=connector.lookup_timeout=1s").feed()
 			plugins := r.plugins(1)
-			r.signal(plugins[0], signal)
+			testkit.Signal(t, plugins[0], signal)
 			got := r.feed().finish()
 			if got.OutputDigest != want.OutputDigest || got.Finished != 2*batch || got.PluginRestarts == 0 || got.ExternalHitTokens == 0 {
 				t.Errorf("want a restart, hits and the digest %s; got %+v", want.OutputDigest, got)
@@ -167,8 +162,8 @@ func TestAKilledHostLeavesNothing(t *testing.T) {
 		t.Errorf("want a memfd and no file in /dev/shm; got %v\n%s", err, maps)
 	}
 	// A frozen plugin cannot notice that its host has gone.
-	r.signal(plugins[len(plugins)-1], syscall.SIGSTOP)
-	r.signal(r.cmd.Process.Pid, syscall.SIGKILL)
+	testkit.Signal(t, plugins[len(plugins)-1], syscall.SIGSTOP)
+	testkit.Signal(t, r.cmd.Process.Pid, syscall.SIGKILL)
 	_ = r.cmd.Wait()
 	r.leavesNothing(plugins)
 }
@@ -177,7 +172,7 @@ func TestCtrlCPrintsThePartialReport(t *testing.T) {
 	t.Parallel()
 	r := startReplay(t).feed()
 	plugins := r.plugins(1)
-	r.signal(-r.cmd.Process.Pid, syscall.SIGINT) // A terminal signals the whole group.
+	testkit.Signal(t, -r.cmd.Process.Pid, syscall.SIGINT) // A terminal signals the whole group.
 	got := r.wait(1)
 	if !got.Interrupted || got.Finished == 0 || !got.Sound() || got.PluginRestarts != 0 || !strings.Contains(r.stderr.String(), "partial") {
 		t.Errorf("got %+v\n%s", got, &r.stderr)

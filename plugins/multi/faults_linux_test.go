@@ -158,7 +158,7 @@ func TestAChildThatCannotRestartCostsOnlyItsHits(t *testing.T) {
 	expect(t, "served", h.stat("a/wood", "served"), 2)
 
 	a.set("open", fails)
-	h.must(syscall.Kill(a.pid(), syscall.SIGKILL))
+	testkit.Signal(t, a.pid(), syscall.SIGKILL)
 	eventually(t, "a restart is refused", func() bool { return a.calls("open") > 1 })
 	expect(t, "lookup", h.lookup(), "hit miss")
 	expect(t, "load", h.load(), "b/wood missing")
@@ -199,7 +199,7 @@ func TestANestedMultiIsReapedWithItsChildren(t *testing.T) {
 
 	loaded := inBackground(h.load)
 	eventually(t, "the grandchild is writing", func() bool { return a.calls("load") > 0 })
-	h.must(syscall.Kill(a.number("parent"), syscall.SIGKILL))
+	testkit.Signal(t, a.number("parent"), syscall.SIGKILL)
 	expect(t, "load", <-loaded, "b/wood")
 	eventually(t, "the inner multi is back", func() bool { return h.stat("inner", sdk.StatRestarts) == 1 })
 	expect(t, "the slot is still whole", sdk.Verify(h.chunks[0].Key, h.chunks[0].Value), true)

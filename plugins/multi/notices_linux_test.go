@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kvhost/kvhost/internal/testkit"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -38,7 +39,7 @@ func TestNoticesNameTheChildAndEndWithIt(t *testing.T) {
 	var pid int
 	_, err = fmt.Sscan(string(text), &pid)
 	h.must(err)
-	h.must(syscall.Kill(pid, syscall.SIGKILL))
+	testkit.Signal(t, pid, syscall.SIGKILL)
 	expectNext(sdk.Cleared, "inner/local")
 
 	h.Kill(context.Canceled)

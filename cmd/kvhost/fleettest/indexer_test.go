@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"syscall"
 	"testing"
+
+	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 // eventsHost publishes KV events. Its pool holds two of the tests' prompts, and its
@@ -150,7 +152,7 @@ func TestTheIndexerFollowsAPromptThroughEveryTier(t *testing.T) {
 
 	// A new process knows what is on disk only once it has been asked for it.
 	prompt = host.storeNew()
-	must(t, syscall.Kill(host.connectorPID(), syscall.SIGKILL))
+	testkit.Signal(t, host.connectorPID(), syscall.SIGKILL)
 	host.await("the connector's restart", func() bool {
 		return host.metric("kvhost_connector_restarts_total") == 1 && host.metric("kvhost_connector_up") == 1
 	})
@@ -163,7 +165,7 @@ func TestTheIndexerFollowsAPromptThroughEveryTier(t *testing.T) {
 	x.expect("after it was loaded again", prompt, inMemory)
 
 	x.expect("before the host stops", prompt, inPool)
-	must(t, syscall.Kill(host.PID(), syscall.SIGTERM))
+	testkit.Signal(t, host.PID(), syscall.SIGTERM)
 	x.await("the indexer to forget the host", func() bool { return x.query(prompt) == match{} })
 }
 

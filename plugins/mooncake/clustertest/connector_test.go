@@ -175,7 +175,7 @@ func TestReplicaSurvivesItsTwin(t *testing.T) {
 	c := openConnector(t, "", options)
 	chunks := c.fresh(32, 100)
 	must(t, c.roundTrip(chunks))
-	must(t, syscall.Kill(cluster.holders[0].PID(), syscall.SIGTERM))
+	testkit.Signal(t, cluster.holders[0].PID(), syscall.SIGTERM)
 	cluster.awaitSegments(1)
 	c.expect(sdk.Hit, chunks)
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 func TestSecondHostHits(t *testing.T) {
@@ -74,7 +76,7 @@ func TestKilledMaster(t *testing.T) {
 
 func TestKilledSidecar(t *testing.T) {
 	r := survives(t, func(_ *cluster, h *host, askForOld func()) {
-		must(t, syscall.Kill(h.sidecarPID(), syscall.SIGKILL))
+		testkit.Signal(t, h.sidecarPID(), syscall.SIGKILL)
 		askForOld()
 		eventually(t, "a warning", func() bool { return h.log.Has("restarting") })
 	})

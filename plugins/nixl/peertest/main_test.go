@@ -204,7 +204,7 @@ func (h *host) kill() {
 
 func (h *host) freeze() { testkit.Freeze(h.t, h.PID()) }
 
-func (h *host) thaw() { must(h.t, syscall.Kill(h.PID(), syscall.SIGCONT)) }
+func (h *host) thaw() { testkit.Signal(h.t, h.PID(), syscall.SIGCONT) }
 
 func (h *host) awaitLog(text string) {
 	h.t.Helper()
