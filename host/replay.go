@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/kvhost/kvhost/host/internal/replay"
-	"github.com/kvhost/kvhost/host/internal/replay/trace"
+	"github.com/kvhost/kvhost/host/internal/trace"
 )
 
 type (

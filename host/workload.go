@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/kvhost/kvhost/host/internal/engine/llama"
-	"github.com/kvhost/kvhost/host/internal/replay/trace"
+	"github.com/kvhost/kvhost/host/internal/trace"
 )
 
 // Workload says which requests to run, and when.

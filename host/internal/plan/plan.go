@@ -12,7 +12,7 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
-	"github.com/kvhost/kvhost/host/internal/replay/trace"
+	"github.com/kvhost/kvhost/host/internal/trace"
 	"github.com/kvhost/kvhost/sdk"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
-	"github.com/kvhost/kvhost/host/internal/replay/trace"
+	"github.com/kvhost/kvhost/host/internal/trace"
 )
 
 // The tests that hold a plan against full replays need the real connector, and are in cmd/kvhost.

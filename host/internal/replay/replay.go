@@ -12,7 +12,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
-	"github.com/kvhost/kvhost/host/internal/replay/trace"
+	"github.com/kvhost/kvhost/host/internal/trace"
 	"github.com/kvhost/kvhost/sdk"
 )
 

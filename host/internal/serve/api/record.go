@@ -3,8 +3,8 @@ package api
 import (
 	"io"
 
-	"github.com/kvhost/kvhost/host/internal/replay/trace"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/trace"
 )
 
 // Record writes the traffic to w as a trace. Call it before Serve, and stop after.

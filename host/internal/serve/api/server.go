@@ -15,8 +15,8 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/engine"
-	"github.com/kvhost/kvhost/host/internal/replay/trace"
 	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/trace"
 )
 
 const (
