@@ -94,6 +94,8 @@ func copyChunks(job transfer.Job, memory Memory, window []byte) (verified []bool
 		for i, block := range chunk.Blocks {
 			if block == kv.NoBlock {
 				parts = append(parts, slot[i*blockBytes:][:blockBytes])
+			} else if scattered, ok := partsOf(memory, block); ok {
+				parts = append(parts, scattered...)
 			} else {
 				parts = append(parts, memory.Block(chunk.Group, block)[:blockBytes])
 			}

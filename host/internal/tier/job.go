@@ -24,9 +24,9 @@ type job struct {
 }
 
 func (t *Tier) newJob(r request) *job {
-	j := &job{id: r.ID, started: time.Now(), chunks: make([]transfer.Chunk, len(r.Rows)), accepted: make([]sdk.Outcome, len(r.Rows))}
+	j := &job{id: r.ID, started: time.Now(), chunks: make([]transfer.Chunk, len(r.wrapped)), accepted: make([]sdk.Outcome, len(r.wrapped))}
 	for i, key := range r.wrapped {
-		j.chunks[i] = transfer.Chunk{Key: key, Position: r.Positions[i], Bytes: t.chunkBytes(r, i), Blocks: []kv.Block{blockOf(r.Rows[i])}}
+		j.chunks[i] = transfer.Chunk{Key: key, Position: r.Positions[i], Bytes: t.chunkBytes(r, i), Blocks: []kv.Block{t.rows.blockOfChunk(r, i)}}
 		if len(r.Salts) > 0 {
 			j.chunks[i].Tenant = kv.TenantOf(t.namespace, r.Salts[i])
 		}

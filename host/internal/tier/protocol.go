@@ -16,6 +16,8 @@ type Hello struct {
 	Identity string `json:"identity"`
 	// Revision names the weights, if the engine can tell.
 	Revision string `json:"revision"`
+	// Identified says that the engine's keys name the weights, so that no revision is needed.
+	Identified bool `json:"identified"`
 	// Unlocated, if given, is Identity without the model's path, for which model.name can stand in.
 	Unlocated string `json:"unlocated"`
 	// OnHub, if given, takes a snapshot's path for the Hub commit that it holds. It serves where there is no model.revision.
@@ -51,7 +53,7 @@ type Segment struct {
 }
 
 type request struct {
-	// Op is lookup, withdraw, store, load, step or ping.
+	// Op is lookup, withdraw, store, load, map, step or ping.
 	Op string `json:"op"`
 	// ID names a lookup or a job; the two are counted apart.
 	ID int64 `json:"id"`
@@ -62,6 +64,9 @@ type request struct {
 	Rows      []int        `json:"rows"`
 	// Lengths are the chunks' bytes, from the start of their Rows. They go with [Hello.MostChunkBytes].
 	Lengths []int `json:"lengths"`
+	// Spans, in place of Rows, say where each chunk lies in the pools. A map adds one Pool.
+	Spans [][]span `json:"spans"`
+	Pool  poolFile `json:"pool"`
 	// Salts, if given, are the cache salts of a job's chunks, which label them with their tenants.
 	Salts []string `json:"salts"`
 	// A step took Seconds, and computed the tokens [from, to) of each of its Prefills.
@@ -71,6 +76,8 @@ type request struct {
 
 	// wrapped are Keys as the connector knows them.
 	wrapped []sdk.Key
+	// parts are the memory that Spans name.
+	parts [][][]byte
 }
 
 type report struct {

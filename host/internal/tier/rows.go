@@ -8,13 +8,31 @@ type rows struct {
 	memory []byte
 	size   int
 	pins   map[kv.Block]int
+	pools
 }
 
 func newRows(memory []byte, size int) *rows {
-	return &rows{memory: memory, size: size, pins: map[kv.Block]int{}}
+	return &rows{memory: memory, size: size, pins: map[kv.Block]int{}, pools: pools{mapped: [][]byte{memory}}}
 }
 
 func blockOf(row int) kv.Block { return kv.NoBlock + 1 + kv.Block(row) }
+
+// blockOfChunk returns the block for one of a job's chunks, be it a row or spans.
+func (r *rows) blockOfChunk(job request, i int) kv.Block {
+	if job.parts != nil {
+		return r.lend(job.parts[i])
+	}
+	return blockOf(job.Rows[i])
+}
+
+// locate finds the memory that a request names, or maps a pool for those that follow.
+func (r *rows) locate(req *request) (err error) {
+	if req.Op == "map" {
+		return r.add(req.Pool)
+	}
+	req.parts, err = r.resolve(*req)
+	return err
+}
 
 func (r *rows) count() int { return len(r.memory) / r.size }
 

@@ -11,7 +11,7 @@ import (
 // the engine's identity, and the connector gets a tier's defaults.
 func (h Hello) Configure(c config.Config) (config.Config, error) {
 	identity, revision := h.identify(c.Model)
-	if revision == "" && c.Model.Revision == "" {
+	if revision == "" && c.Model.Revision == "" && !h.Identified {
 		return c, errors.New("model.revision: is required, because the model does not come from a commit on the Hub; " +
 			"set it to any text, and change that whenever the weights change")
 	}

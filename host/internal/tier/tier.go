@@ -137,7 +137,7 @@ func (t *Tier) receive(ctx context.Context, requests *json.Decoder) error {
 			return err
 		}
 		for i, r := range step {
-			if err := t.check(r); err != nil {
+			if err := errors.Join(t.check(r), t.rows.locate(&step[i])); err != nil {
 				return fmt.Errorf("%s %d: %w", r.Op, r.ID, err)
 			}
 			step[i].wrapped = t.wrap(r)
@@ -180,7 +180,7 @@ func (t *Tier) check(r request) error {
 	isJob := r.Op == "store" || r.Op == "load"
 	switch {
 	case len(r.Positions) != len(r.Keys),
-		len(r.Rows) != len(r.Keys) && (isJob || len(r.Rows) > 0),
+		len(r.Rows) != len(r.Keys) && (isJob && len(r.Spans) != len(r.Keys) || len(r.Rows) > 0),
 		len(r.Salts) != len(r.Keys) && len(r.Salts) > 0,
 		len(r.Lengths) != len(r.Keys) && t.mostChunkBytes > 0:
 		return errors.New("its lists differ in length")
@@ -219,6 +219,9 @@ func (t *Tier) report() error {
 		ended := t.ended(j)
 		if ended {
 			r.Jobs = append(r.Jobs, t.answerJob(j))
+			for _, chunk := range j.chunks {
+				t.rows.forget(chunk.Blocks[0])
+			}
 		}
 		return ended
 	})
