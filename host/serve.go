@@ -7,8 +7,8 @@ import (
 
 	"github.com/kvhost/kvhost/host/internal/engine/llama"
 	"github.com/kvhost/kvhost/host/internal/engine/synthetic"
+	"github.com/kvhost/kvhost/host/internal/enginecore"
 	"github.com/kvhost/kvhost/host/internal/serve/api"
-	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
 )
 
 // Serve answers OpenAI-compatible requests until ctx ends, and then drains. It calls

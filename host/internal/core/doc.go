@@ -13,7 +13,7 @@
 //
 // # One step
 //
-// An owner (serve/enginecore on the wall clock, replay on a virtual one) repeats this:
+// An owner (enginecore on the wall clock, replay on a virtual one) repeats this:
 //
 //	session.Pump()                  replies, finished copies and the time go into the tracker
 //	step := scheduler.Schedule()    the plan, below

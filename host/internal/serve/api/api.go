@@ -5,7 +5,7 @@ import (
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/engine"
-	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/enginecore"
 )
 
 // api is what differs between the two completion routes. Each request has its own.

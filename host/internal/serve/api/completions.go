@@ -5,7 +5,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/enginecore"
 )
 
 func (s *Server) completions(newAPI func() api) func(http.ResponseWriter, *http.Request, *body) error {

@@ -3,7 +3,7 @@ package api
 import (
 	"io"
 
-	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/enginecore"
 	"github.com/kvhost/kvhost/host/internal/trace"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/kvhost/kvhost/host/internal/engine"
-	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/enginecore"
 	"github.com/kvhost/kvhost/sdk"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/engine"
-	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/enginecore"
 )
 
 func (s *Server) unhealthy(status enginecore.Status) error {

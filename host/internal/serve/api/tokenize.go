@@ -11,7 +11,7 @@ import (
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/engine"
-	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/enginecore"
 )
 
 // tokenize gives the tokens that a completion of the same prompt or messages would have.

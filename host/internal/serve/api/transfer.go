@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
-	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/enginecore"
 	"github.com/kvhost/kvhost/sdk"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kvhost/kvhost/host/internal/serve/enginecore"
+	"github.com/kvhost/kvhost/host/internal/enginecore"
 )
 
 func TestThePeerOfARequest(t *testing.T) {
