@@ -21,3 +21,7 @@ var (
 
 // errorClasses is indexed by the wire's ErrorClass.
 var errorClasses = []error{ErrUnavailable, ErrFull, ErrDenied, ErrTooLarge, ErrFatal}
+
+// IsRefusal reports whether err comes from a store that is working as it should: one
+// that is full, or does not take values of that size.
+func IsRefusal(err error) bool { return errors.Is(err, ErrFull) || errors.Is(err, ErrTooLarge) }

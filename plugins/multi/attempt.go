@@ -24,7 +24,8 @@ var (
 
 // isFailure reports whether a child got a call, and failed it.
 func isFailure(err error) bool {
-	return err != nil && !errors.Is(err, errBreakerOpen) && !errors.Is(err, errBehind) && !errors.Is(err, errDown)
+	unsent := errors.Is(err, errBreakerOpen) || errors.Is(err, errBehind) || errors.Is(err, errDown)
+	return !unsent && client.Reply{Err: err}.Verdict() == client.Failed
 }
 
 // attempt is one call to one process of a child.
@@ -101,30 +102,23 @@ func (a attempt) late(limit time.Duration) error {
 	return fmt.Errorf("its %v %w after %v", a.op, errLate, limit.Round(time.Millisecond))
 }
 
-// record notes how the call ended, and returns err with the child's name.
-func (a attempt) record(err error) error {
+// record notes how the call ended, and returns its error with the child's name.
+func (a attempt) record(reply client.Reply) error {
 	c := a.child
-	c.monitor.Record(a.op.String(), err)
-	if err == nil {
+	failure := reply.Failure()
+	c.monitor.Record(a.op.String(), failure)
+	verdict := reply.Verdict()
+	if failure != nil && verdict != client.Refused {
+		c.counts.failures.Add(1)
+	}
+	costly := errors.Is(failure, errLate) && a.op != client.OpLookup
+	if verdict != client.Failed {
 		c.breakers.succeed(a.op, a.began)
-		return nil
+	} else if openFor := c.breakers.fail(a.op, a.began, costly); openFor > 0 {
+		c.logger.Debug("the child's circuit breaker is open", "call", a.op.String(), "for", openFor.Round(time.Millisecond).String(), "cause", failure)
 	}
-	c.counts.failures.Add(1)
-	if errors.Is(err, sdk.ErrFull) || errors.Is(err, sdk.ErrTooLarge) {
-		return c.named(err) // The next value may fit.
+	if reply.Err != nil {
+		return c.named(reply.Err)
 	}
-	costly := errors.Is(err, errLate) && a.op != client.OpLookup
-	if openFor := c.breakers.fail(a.op, a.began, costly); openFor > 0 {
-		c.logger.Debug("the child's circuit breaker is open", "call", a.op.String(), "for", openFor.Round(time.Millisecond).String(), "cause", err)
-	}
-	return c.named(err)
-}
-
-// recordFailedChunks is record for a call that worked, although some of its chunks did not.
-func (a attempt) recordFailedChunks(ctx context.Context, cause error) {
-	a.child.counts.failures.Add(1)
-	a.child.breakers.succeed(a.op, a.began)
-	if ctx.Err() == nil {
-		a.child.monitor.Record(a.op.String(), cause)
-	}
+	return nil
 }

@@ -151,19 +151,20 @@ func (c *child) transfer(ctx context.Context, op client.Op, chunks []sdk.Chunk, 
 	switch {
 	case late:
 		// What it did manage is still good.
-		err = a.record(a.late(c.spec.JobTimeout))
+		err = a.record(client.Reply{Err: a.late(c.spec.JobTimeout)})
 		if reply.Err == nil {
 			return reply.Results, nil
 		}
 		return nil, err
-	case reply.Err != nil && ctx.Err() != nil && a.process.Err() == nil:
+	case reply.Failure() != nil && ctx.Err() != nil && a.process.Err() == nil:
+		// It was cancelled, which says nothing about the child.
+		if reply.Err == nil {
+			return reply.Results, nil
+		}
 		return nil, ctx.Err()
-	case reply.Err == nil && reply.Failure() != nil:
-		reply.PassReasons(ctx, chunks)
-		a.recordFailedChunks(ctx, reply.Failure())
-		return reply.Results, nil
 	}
-	return reply.Results, a.record(reply.Err)
+	reply.PassReasons(ctx, chunks)
+	return reply.Results, a.record(reply)
 }
 
 // call makes a call that holds no slots, unless the child is down or its circuit
@@ -177,7 +178,7 @@ func (c *child) call(ctx context.Context, op client.Op, chunks []sdk.Chunk, time
 	if ctx.Err() != nil {
 		return reply, reply.Err
 	}
-	return reply, a.record(reply.Err)
+	return reply, a.record(reply)
 }
 
 func (c *child) delete(ctx context.Context, chunks []sdk.Chunk, timeout time.Duration) error {

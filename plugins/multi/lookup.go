@@ -206,12 +206,12 @@ func (c *child) lookup(chunks []sdk.Chunk) ([]sdk.Result, error) {
 	}
 	reply := a.call(context.Background(), chunks, c.spec.LookupTimeout)
 	if reply.Err == nil && c.pending.stuck(chunks, reply.Results, time.Now(), c.spec.LookupTimeout) {
-		return nil, a.record(errStuck)
+		return nil, a.record(client.Reply{Err: errStuck})
 	}
 	if slices.ContainsFunc(reply.Results, isPending) {
 		return reply.Results, nil // Neither success nor failure yet.
 	}
-	return reply.Results, a.record(reply.Err)
+	return reply.Results, a.record(reply)
 }
 
 // unfinishedLookups remembers the lookups that were answered in part, until the

@@ -233,3 +233,19 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestAChunkThatAHealthyChildDeclinesHasNotFailed(t *testing.T) {
+	for _, mode := range []string{isFull, fails} {
+		t.Run(mode, func(t *testing.T) {
+			h := newHost(t, 12)
+			other := newShelf(t)
+			other.set("store", mode)
+			h.start(object{"name": "offloading", "options": object{"store_threshold": 2}}, other.spec("other"))
+
+			for i := range h.chunks {
+				expect(t, "store", h.describe(h.Store(t.Context(), h.chunks[i:i+1])), "declined")
+			}
+			expect(t, "failures were counted", h.stat("other", "failures") > 0, mode == fails)
+		})
+	}
+}

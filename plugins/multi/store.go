@@ -41,23 +41,40 @@ func (m *multi) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, e
 		}
 		return c.skipped(err, chunks)
 	})
-	if err := m.unanimous(errs); err != nil {
+	// An error has one class, so it cannot tell of a full child beside a failing one.
+	mixed := slices.ContainsFunc(errs, sdk.IsRefusal) && slices.ContainsFunc(errs, isOutage)
+	if err := m.unanimous(errs); err != nil && !mixed {
 		return nil, err
 	}
-	outcomes := slices.Repeat([]sdk.Outcome{sdk.Declined}, len(chunks))
-	if failed := slices.IndexFunc(errs, isFailure); failed >= 0 {
-		for i, chunk := range chunks {
-			outcomes[i] = sdk.FailChunk(ctx, chunk.Key, errs[failed])
-		}
-	}
-	for _, results := range answers {
-		for i, result := range results {
-			if outcomes[i] != sdk.Stored && result.Outcome != sdk.Declined {
-				outcomes[i] = result.Outcome
-			}
+	outcomes := make([]sdk.Outcome, len(chunks))
+	for i, chunk := range chunks {
+		outcomes[i] = joinStores(answers, errs, i)
+		if failed := slices.IndexFunc(errs, isFailure); outcomes[i] == sdk.Failed && failed >= 0 {
+			sdk.FailChunk(ctx, chunk.Key, errs[failed])
 		}
 	}
 	return outcomes, nil
+}
+
+func isOutage(err error) bool { return !sdk.IsRefusal(err) }
+
+// joinStores returns the outcome of one chunk. It has failed only if no child that got
+// it is in order; otherwise the host's circuit breaker would shut out that child too.
+func joinStores(answers [][]sdk.Result, errs []error, chunk int) sdk.Outcome {
+	some := func(outcome sdk.Outcome) bool {
+		return slices.ContainsFunc(answers, func(results []sdk.Result) bool {
+			return results != nil && results[chunk].Outcome == outcome
+		})
+	}
+	switch {
+	case some(sdk.Stored):
+		return sdk.Stored
+	case some(sdk.Declined) || slices.ContainsFunc(errs, sdk.IsRefusal):
+		return sdk.Declined
+	case some(sdk.Failed) || slices.ContainsFunc(errs, isFailure):
+		return sdk.Failed
+	}
+	return sdk.Declined
 }
 
 func notStored(result sdk.Result) bool { return result.Outcome != sdk.Stored }

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
@@ -165,9 +166,9 @@ func (p *peer) try(ctx context.Context, kind string, timeout time.Duration, call
 	}
 	began := time.Now()
 	p.mu.Lock()
-	open := p.breaker.IsOpen(began)
+	allowed := p.breaker.Allow(began)
 	p.mu.Unlock()
-	if open {
+	if !allowed {
 		return false
 	}
 	limited, cancel := context.WithTimeout(ctx, timeout)
@@ -183,7 +184,7 @@ func (p *peer) try(ctx context.Context, kind string, timeout time.Duration, call
 func (p *peer) record(began time.Time, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err == nil {
+	if (client.Reply{Err: err}).Verdict() != client.Failed {
 		p.breaker.Succeed(began)
 		return
 	}

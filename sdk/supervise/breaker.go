@@ -26,6 +26,7 @@ type Breaker struct {
 	openedAt   time.Time
 	openUntil  time.Time // zero while it is closed
 	probeUntil time.Time
+	probeWait  Backoff // between probes that get no answer
 }
 
 // IsOpen reports whether calls should be kept away now.
@@ -39,14 +40,15 @@ func (b *Breaker) OpenUntil() time.Time {
 	return b.openUntil
 }
 
-// Allow reports whether a call may start now. Unlike a test of IsOpen, it lets only
-// one call through a half-open breaker, and another if that one takes too long.
+// Allow reports whether a call may start now; ask it for each call, just before sending.
+// A half-open breaker lets one call through, the probe, and is open again until that ends.
+// In case no outcome is ever recorded, further probes follow at growing intervals.
 func (b *Breaker) Allow(now time.Time) bool {
 	if b.IsOpen(now) {
 		return false
 	}
 	if !b.openUntil.IsZero() {
-		b.probeUntil = now.Add(b.openUntil.Sub(b.openedAt))
+		b.probeUntil = now.Add(b.probeWait.Next())
 	}
 	return true
 }
@@ -82,5 +84,6 @@ func (b *Breaker) fail(began, now time.Time, failures int) time.Duration {
 	b.openedAt = now
 	b.openUntil = now.Add(wait)
 	b.probeUntil = time.Time{}
+	b.probeWait = Backoff{First: wait, Longest: b.Backoff.Longest}
 	return wait
 }

@@ -75,3 +75,17 @@ func TestACostlyFailureOpensABreakerForLonger(t *testing.T) {
 	opensFor(t, b.Fail(second(30), second(30)), 48)
 	opensFor(t, b.Fail(second(100), second(200)), 60)
 }
+
+func TestProbesThatHangGrowRare(t *testing.T) {
+	b := newBreaker()
+	opensFor(t, b.Trip(second(0), second(0)), 10)
+	var probes []int
+	for s := range 200 {
+		if b.Allow(second(s)) {
+			probes = append(probes, s)
+		}
+	}
+	if want := []int{10, 20, 40, 80, 140}; !slices.Equal(probes, want) {
+		t.Errorf("probes at %v, want %v", probes, want)
+	}
+}

@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -63,7 +62,7 @@ func (m *Monitor) Record(kind string, err error) {
 	}
 	_, wasFailing := m.failing[kind]
 	switch {
-	case err != nil && !errors.Is(err, sdk.ErrFull) && !errors.Is(err, sdk.ErrTooLarge):
+	case err != nil && !sdk.IsRefusal(err):
 		m.failing[kind] = now
 		m.failures++
 	case wasFailing:

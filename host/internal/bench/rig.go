@@ -69,14 +69,12 @@ func openRig(ctx context.Context, spec sdk.Spec, env sdk.Env, o Options, size sd
 func (r *rig) observe(op client.Op, took time.Duration, reply client.Reply) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// A store that is full or refuses a size shows in the shares.
-	refused := errors.Is(reply.Err, sdk.ErrFull) || errors.Is(reply.Err, sdk.ErrTooLarge)
 	switch {
 	case r.failure != nil:
 	case took >= r.target.Spec.JobTimeout:
 		r.failure = fmt.Errorf("a %v did not end within %v; if the connector is only slow, raise connector.job_timeout", op, r.target.Spec.JobTimeout)
-	case reply.Err != nil && !refused:
-		r.failure = fmt.Errorf("a %v failed: %w", op, reply.Err)
+	case reply.Verdict() == client.Failed: // A refusal shows in the shares.
+		r.failure = fmt.Errorf("a %v failed: %w", op, reply.Failure())
 	}
 }
 
