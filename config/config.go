@@ -52,7 +52,9 @@ type Group struct {
 // Cache sizes the local pools and the chunks that connectors store.
 type Cache struct {
 	// Namespace is the scope of reset and purge on a shared store.
-	Namespace   string
+	Namespace string
+	// Secret, if not empty, keys the names of chunks and tenants, and encrypts the values.
+	Secret      string
 	BlockTokens sdk.Tokens
 	// Blocks times BlockTokens is how many tokens the pools hold.
 	Blocks sdk.Blocks

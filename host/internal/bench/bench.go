@@ -52,7 +52,7 @@ func (o Options) chunksInJob(size sdk.Size, chunksInRound int) int {
 
 // windowBytes has room for every job, each way.
 func (o Options) windowBytes(size sdk.Size) int {
-	return o.Jobs * o.chunksInJob(size, o.chunksInRound(size)) * transfer.MinWindowBytes(int(size))
+	return o.Jobs * o.chunksInJob(size, o.chunksInRound(size)) * transfer.MinWindowBytes(client.Sealer{}, int(size))
 }
 
 // Memory returns the most that this process needs: a source, a destination and a window.

@@ -15,6 +15,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
 )
 
 // empty is a connector that holds nothing. It is this test binary, run again.
@@ -75,7 +76,7 @@ func startLogged(t *testing.T, c config.Config, chunkBytes int, options map[stri
 
 func TestTheWindowFitsTheConnectorsConcurrency(t *testing.T) {
 	const chunk = 32 << 20
-	perJob := transfer.MinWindowBytes(chunk)
+	perJob := transfer.MinWindowBytes(client.Sealer{}, chunk)
 	for _, c := range []struct{ concurrency, window, want int }{
 		{2, 0, 4 * perJob},
 		{32, 0, 32 * perJob},

@@ -35,9 +35,10 @@ func (s *Session) Send() {
 			link.Cancel(call)
 		}
 	}
+	sealer := s.tracker.Sealer()
 	for _, job := range batch.Copies {
 		s.options.Copier.Start(job, func() {
-			verified := copyChunks(job, s.options.Memory, link.Window())
+			verified := copyChunks(job, sealer, s.options.Memory, link.Window())
 			s.doFrom(link, func() {
 				s.recordSeals(verified)
 				s.tracker.Copied(job.ID, verified)
@@ -85,7 +86,7 @@ func (s *Session) replied(job transfer.Job, reply client.Reply) {
 
 // copyChunks seals a store's blocks into the window, or copies a load's out of it
 // and says which match their seals. It touches only the job's blocks and slots.
-func copyChunks(job transfer.Job, memory Memory, window []byte) (verified []bool) {
+func copyChunks(job transfer.Job, sealer client.Sealer, memory Memory, window []byte) (verified []bool) {
 	var parts [][]byte
 	for _, chunk := range job.Chunks {
 		slot := chunk.Slot.Of(window)
@@ -101,9 +102,9 @@ func copyChunks(job transfer.Job, memory Memory, window []byte) (verified []bool
 			}
 		}
 		if job.Op == client.OpStore {
-			client.Gather(chunk.Key, slot, parts...)
+			sealer.Gather(chunk.Key, slot, parts...)
 		} else {
-			verified = append(verified, client.Scatter(chunk.Key, slot, parts...))
+			verified = append(verified, sealer.Scatter(chunk.Key, slot, parts...))
 		}
 	}
 	return verified

@@ -28,19 +28,22 @@ type Target struct {
 	// Env lacks the window, which is new for every start.
 	Env         sdk.Env
 	WindowBytes int
+	Sealer      client.Sealer
 	// bytesPerJob is the window that each concurrent job needs; 0 if the size is fixed.
 	bytesPerJob int
 }
 
 // NewTarget sizes the window for chunks of up to so many KV bytes.
 func NewTarget(c config.Config, largestChunk int, discovery sdk.Discovery, logger hclog.Logger) (Target, error) {
-	largestValue, _ := client.SlotFor(largestChunk)
+	sealer := client.NewSealer(c.Cache.Secret)
+	largestValue, _ := sealer.SlotFor(largestChunk)
 	t := Target{
 		Spec:        client.WithDefaults(c.Connector.Spec),
 		Env:         sdk.Env{Namespace: c.Cache.Namespace, MaxValueBytes: largestValue, Dir: c.Connector.Dir, Discovery: discovery, Logger: logger},
 		WindowBytes: int(c.Connector.Window),
+		Sealer:      sealer,
 	}
-	least := transfer.MinWindowBytes(largestChunk)
+	least := transfer.MinWindowBytes(sealer, largestChunk)
 	if t.WindowBytes == 0 {
 		t.bytesPerJob = least
 		t.WindowBytes = max(leastDefaultWindow, defaultConcurrency*least)
@@ -54,7 +57,7 @@ func NewTarget(c config.Config, largestChunk int, discovery sdk.Discovery, logge
 
 // TrackerConfig returns the settings of a tracker for this connector.
 func (t *Target) TrackerConfig(groups int) transfer.Config {
-	return transfer.Config{Role: t.Spec.Role, LookupTimeout: t.Spec.LookupTimeout, JobTimeout: t.Spec.JobTimeout, Groups: groups}
+	return transfer.Config{Role: t.Spec.Role, LookupTimeout: t.Spec.LookupTimeout, JobTimeout: t.Spec.JobTimeout, Groups: groups, Sealer: t.Sealer}
 }
 
 // Plugin is one start of a connector, with a window of its own: whatever an

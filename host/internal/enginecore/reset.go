@@ -29,7 +29,7 @@ func (c *Core) Reset(ctx context.Context, external bool) error {
 // Purge is an external Reset that a salt limits to one tenant's chunks, and that takes as long
 // as ctx allows. The prefix cache does not know tenants, so all of it goes.
 func (c *Core) Purge(ctx context.Context, salt string) (purged connector.Purged, err error) {
-	tenant := kv.TenantOf(c.options.Config.Cache.Namespace, salt)
+	tenant := kv.TenantOf(c.options.Config.Cache, salt)
 	err = c.reset(ctx, salt, func() error {
 		purged.ID = c.session.Spec().ID
 		plugin, err := c.awaitConnector(ctx)

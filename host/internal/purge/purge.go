@@ -146,7 +146,7 @@ func (j *Job) record(purged connector.Purged, where string, err error) error {
 	return nil
 }
 
-func (j *Job) tenant() sdk.Tenant { return kv.TenantOf(j.Config.Cache.Namespace, j.Salt) }
+func (j *Job) tenant() sdk.Tenant { return kv.TenantOf(j.Config.Cache, j.Salt) }
 
 func (j *Job) say(format string, values ...any) { fmt.Fprintf(&j.report, format+"\n", values...) }
 

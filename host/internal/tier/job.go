@@ -28,7 +28,7 @@ func (t *Tier) newJob(r request) *job {
 	for i, key := range r.wrapped {
 		j.chunks[i] = transfer.Chunk{Key: key, Position: r.Positions[i], Bytes: t.chunkBytes(r, i), Blocks: []kv.Block{t.rows.blockOfChunk(r, i)}}
 		if len(r.Salts) > 0 {
-			j.chunks[i].Tenant = kv.TenantOf(t.namespace, r.Salts[i])
+			j.chunks[i].Tenant = t.keys.Tenant(r.Salts[i])
 		}
 	}
 	return j

@@ -22,13 +22,12 @@ import (
 
 // Tier serves one engine.
 type Tier struct {
-	spec      sdk.Spec
-	namespace string
-	keys      kv.RowKeys
-	rows      *rows
-	tracker   *transfer.Tracker
-	session   *connector.Session
-	reports   *json.Encoder
+	spec    sdk.Spec
+	keys    kv.RowKeys
+	rows    *rows
+	tracker *transfer.Tracker
+	session *connector.Session
+	reports *json.Encoder
 	// mostChunkBytes is 0 where each chunk is one row.
 	mostChunkBytes int
 
@@ -66,8 +65,7 @@ func Open(ctx context.Context, hello Hello, c config.Config, target connector.Ta
 func newTier(hello Hello, c config.Config, target connector.Target, memory []byte, reports io.Writer) *Tier {
 	t := &Tier{
 		spec:        target.Spec,
-		namespace:   c.Cache.Namespace,
-		keys:        kv.NewRowKeys(c.Cache.Namespace, c.Model.Name, c.Model.Revision, hello.RowBytes),
+		keys:        kv.NewRowKeys(c.Cache, c.Model.Name, c.Model.Revision, hello.RowBytes),
 		rows:        newRows(memory, hello.RowBytes),
 		reports:     json.NewEncoder(reports),
 		weighs:      c.Scheduler.LoadPolicy != config.LoadAlways && hello.ChunkTokens > 0,

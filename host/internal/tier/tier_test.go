@@ -216,7 +216,7 @@ func TestASaltLabelsItsChunk(t *testing.T) {
 	salted := twoRows
 	salted.Salts = []string{"a", ""}
 	j := unconnected(config.Config{Cache: config.Cache{Namespace: "n"}}).store(salted)
-	if j.chunks[0].Tenant != kv.TenantOf("n", "a") || !j.chunks[1].Tenant.IsZero() {
+	if j.chunks[0].Tenant != kv.TenantOf(config.Cache{Namespace: "n"}, "a") || !j.chunks[1].Tenant.IsZero() {
 		t.Errorf("the tenants are %v and %v", j.chunks[0].Tenant, j.chunks[1].Tenant)
 	}
 }

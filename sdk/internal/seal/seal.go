@@ -39,42 +39,65 @@ func ValueBytes(payload int) int {
 // Gather copies parts into value and seals it. The seal comes from the parts,
 // so it stays right whatever else writes to value meanwhile.
 func Gather(key [32]byte, value []byte, parts [][]byte) {
-	var h xxh3.Hasher
-	body := slices.Clip(value[:len(value)-Bytes])
+	out := stream{value: value}
 	for _, part := range parts {
-		for len(part) > 0 {
-			n := min(len(part), stride)
-			copy(body[:n], part)
-			_, _ = h.Write(part[:n])
-			body, part = body[n:], part[n:]
-		}
+		out.write(part)
 	}
-	clear(body)
-	_, _ = h.Write(padding[:len(body)])
-	sum := bind(key, h.Sum128())
-	copy(value[len(value)-Bytes:], sum[:])
+	out.seal(key)
 }
-
-var padding [PageBytes]byte
 
 // Scatter copies value into parts and reports whether the copies match the seal.
 // It hashes the copies, so a write to value meanwhile cannot slip past. A part
 // may be the very range of value that it stands for, which is then only checked.
 func Scatter(key [32]byte, value []byte, parts [][]byte) bool {
-	var h xxh3.Hasher
-	body := slices.Clip(value[:len(value)-Bytes])
+	in := stream{value: value}
 	for _, part := range parts {
-		for len(part) > 0 {
-			n := min(len(part), stride)
-			if &part[0] != &body[0] {
-				copy(part, body[:n])
-			}
-			_, _ = h.Write(part[:n])
-			body, part = body[n:], part[n:]
-		}
+		in.read(part)
 	}
-	_, _ = h.Write(body)
-	return matches(key, h.Sum128(), value)
+	return in.matches(key)
+}
+
+// stream writes or reads a value's payload from its start, and hashes it on the way.
+type stream struct {
+	value []byte
+	done  int
+	hash  xxh3.Hasher
+}
+
+// rest returns what lies between the bytes so far and the seal.
+func (s *stream) rest() []byte { return slices.Clip(s.value[s.done : len(s.value)-Bytes]) }
+
+func (s *stream) write(part []byte) {
+	for piece := range slices.Chunk(part, stride) {
+		copy(s.rest()[:len(piece)], piece)
+		_, _ = s.hash.Write(piece)
+		s.done += len(piece)
+	}
+}
+
+func (s *stream) read(part []byte) {
+	for piece := range slices.Chunk(part, stride) {
+		if from := s.rest()[:len(piece)]; &piece[0] != &from[0] {
+			copy(piece, from)
+		}
+		_, _ = s.hash.Write(piece)
+		s.done += len(piece)
+	}
+}
+
+var padding [PageBytes]byte
+
+// seal ends a write.
+func (s *stream) seal(key [32]byte) {
+	s.write(padding[:len(s.rest())])
+	sum := bind(key, s.hash.Sum128())
+	copy(s.value[s.done:], sum[:])
+}
+
+// matches ends a read.
+func (s *stream) matches(key [32]byte) bool {
+	_, _ = s.hash.Write(s.rest())
+	return matches(key, s.hash.Sum128(), s.value)
 }
 
 // Verify checks a value in place.

@@ -24,7 +24,7 @@ type Layout struct {
 
 	hashTokens sdk.Tokens
 	root       digest
-	namespace  string
+	cache      config.Cache
 }
 
 // Group is one cache group with its pool's size.
@@ -45,7 +45,7 @@ type Group struct {
 
 // NewLayout derives the layout from a validated configuration.
 func NewLayout(c config.Config) *Layout {
-	l := &Layout{ChunkTokens: c.Cache.ChunkTokens, Retention: c.Cache.Retention, HitAlignment: 1, root: rootDigest(c), namespace: c.Cache.Namespace}
+	l := &Layout{ChunkTokens: c.Cache.ChunkTokens, Retention: c.Cache.Retention, HitAlignment: 1, root: rootDigest(c), cache: c.Cache}
 	l.KeepsTails = c.Model.Path != ""
 	for _, g := range c.Model.Groups {
 		block := g.BlockTokens

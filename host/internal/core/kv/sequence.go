@@ -58,7 +58,7 @@ type Sequence struct {
 func (l *Layout) NewSequence(tokens []Token, scope Scope) *Sequence {
 	start := fields(l.root[:]).text(scope.Adapter).text(scope.Salt).digest()
 	s := &Sequence{
-		Scope: scope, Tenant: TenantOf(l.namespace, scope.Salt), Tokens: tokens, layout: l, chain: []digest{start},
+		Scope: scope, Tenant: TenantOf(l.cache, scope.Salt), Tokens: tokens, layout: l, chain: []digest{start},
 		blockHashes: make([]BlockHash, 0, cap(tokens)/int(l.hashTokens)),
 		mac:         cipher.NewCBCEncrypter(blockHashCipher, make([]byte, aes.BlockSize)),
 	}
@@ -145,14 +145,17 @@ func (s *Sequence) Key(group int, end sdk.Tokens) sdk.Key {
 }
 
 // RowKeys names the chunks of another engine, which hashes and names them itself.
-type RowKeys struct{ root digest }
+type RowKeys struct {
+	root  digest
+	cache config.Cache
+}
 
 // NewRowKeys returns the keys for rows of one length.
-func NewRowKeys(namespace, model, revision string, rowBytes int) RowKeys {
+func NewRowKeys(cache config.Cache, model, revision string, rowBytes int) RowKeys {
 	// Version 1 of the keys describes a row as a chunk of one token.
-	return RowKeys{rootDigest(config.Config{
+	return RowKeys{cache: cache, root: rootDigest(config.Config{
 		Model: config.Model{Name: model, Revision: revision, Groups: []config.Group{{Kind: sdk.Full, BlockTokens: 1, BytesPerToken: rowBytes}}},
-		Cache: config.Cache{Namespace: namespace, BlockTokens: 1, ChunkTokens: 1},
+		Cache: config.Cache{Namespace: cache.Namespace, Secret: cache.Secret, BlockTokens: 1, ChunkTokens: 1},
 	})}
 }
 
@@ -161,9 +164,13 @@ func (k RowKeys) Key(name string) sdk.Key {
 	return sdk.Key(fields(k.root[:]).text("wrapped").text(name).digest())
 }
 
+// Tenant returns the label of a cache salt.
+func (k RowKeys) Tenant(salt string) sdk.Tenant { return TenantOf(k.cache, salt) }
+
 type digest [sha256.Size]byte
 
 // rootDigest starts every chain. Changing what it covers orphans all stored chunks.
+// With a secret nobody else knows the root, and so nobody can derive a key from a prompt.
 func rootDigest(c config.Config) digest {
 	f := fields(nil).text("kvhost").number(client.SealVersion).
 		text(c.Cache.Namespace).text(c.Model.Name).text(c.Model.Revision).
@@ -171,7 +178,10 @@ func rootDigest(c config.Config) digest {
 	for _, g := range c.Model.Groups {
 		f = f.text(string(g.Kind)).number(int(g.BlockTokens)).number(g.BytesPerToken).number(int(g.Window)).number(g.StateBytes)
 	}
-	return f.digest()
+	if c.Cache.Secret != "" {
+		f = f.number(client.CipherVersion)
+	}
+	return keyedDigest(c.Cache.Secret, f)
 }
 
 // fields is an unambiguous encoding: numbers have a fixed width and text carries its length.

@@ -560,7 +560,7 @@ func TestJobsThatShareASlowLinkDoNotKeepTimingEachOtherOut(t *testing.T) {
 	c := pacedConfig()
 	// As with real KV, the window has room for one chunk in each job.
 	c.Model.Groups[0].BytesPerToken = 15
-	c.Connector.Window = sdk.Size(32 * transfer.MinWindowBytes(15*256))
+	c.Connector.Window = sdk.Size(32 * transfer.MinWindowBytes(client.Sealer{}, 15*256))
 	host := newTimed(newWorld(c, false, map[sdk.Key][]byte{}), link{perStoredToken: jobTimeout / 20 / 256})
 	host.concurrency = 32
 	host.crash()
@@ -595,7 +595,7 @@ func TestAFarStoreThatTimedOutIsGivenAllItsJobsAgain(t *testing.T) {
 	const prompts = 20
 	c := always(pacedConfig())
 	c.Model.Groups[0].BytesPerToken = 15
-	c.Connector.Window = sdk.Size(4 * transfer.MinWindowBytes(15*256))
+	c.Connector.Window = sdk.Size(4 * transfer.MinWindowBytes(client.Sealer{}, 15*256))
 	r := newRig(t, c, false, prompts, 4*256+1)
 	far := link{latency: jobTimeout * 2 / 5}
 	_, before := r.serve(r.host(c, far), 0)

@@ -14,6 +14,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/host/internal/engine/synthetic"
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
 )
 
 // world is the core with the real session, engine, seals and bytes, on a clock that
@@ -136,7 +137,7 @@ func (w *world) copy(i int) {
 }
 
 func (w *world) up() {
-	w.process = &process{world: w, window: make([]byte, max(int(w.config.Connector.Window), transfer.MinWindowBytes(w.layout.LargestChunkBytes())))}
+	w.process = &process{world: w, window: make([]byte, max(int(w.config.Connector.Window), transfer.MinWindowBytes(client.Sealer{}, w.layout.LargestChunkBytes())))}
 	w.session.Connect(w.process)
 	w.session.Pump()
 }

@@ -18,28 +18,29 @@ const pageBytes = 4096
 
 // MinWindowBytes returns the smallest window that lets one store and one load of
 // a chunk of this size run at once.
-func MinWindowBytes(chunkBytes int) int {
-	length, _ := client.SlotFor(chunkBytes)
+func MinWindowBytes(sealer client.Sealer, chunkBytes int) int {
+	length, _ := sealer.SlotFor(chunkBytes)
 	return 2 * roundUp(length, pageBytes)
 }
 
 // slots allocates from one range of the window, lowest offset first, so that a
 // lightly used window touches few pages.
 type slots struct {
+	sealer     client.Sealer
 	free       []Slot // by offset, none adjacent
 	size, used int
 }
 
 // splitWindow gives stores and loads a half each, so that neither can crowd out
 // the other, not even by fragments.
-func splitWindow(bytes int) (stores, loads slots) {
+func splitWindow(sealer client.Sealer, bytes int) (stores, loads slots) {
 	half := bytes / 2 / pageBytes * pageBytes
-	return slots{free: []Slot{{0, half}}, size: half}, slots{free: []Slot{{half, half}}, size: half}
+	return slots{sealer: sealer, free: []Slot{{0, half}}, size: half}, slots{sealer: sealer, free: []Slot{{half, half}}, size: half}
 }
 
 // assign gives a chunk a slot, if there is room.
 func (s *slots) assign(chunk *Chunk) bool {
-	slot, ok := s.take(client.SlotFor(chunk.Bytes))
+	slot, ok := s.take(s.sealer.SlotFor(chunk.Bytes))
 	chunk.Slot = slot
 	return ok
 }

@@ -27,6 +27,8 @@ type Config struct {
 	LookupTimeout, JobTimeout time.Duration
 	// Groups is how many cache groups chunks may belong to.
 	Groups int
+	// Sealer decides the length of a slot, and what a copy does to the bytes.
+	Sealer client.Sealer
 	// MaxWaitingStoreBytes, if not 0, bounds what stores pin while they wait for the
 	// window. It is for an engine that cannot say when it needs its memory back.
 	MaxWaitingStoreBytes int
@@ -142,7 +144,7 @@ func New(config Config, pinner Pinner) *Tracker {
 func (t *Tracker) Up(windowBytes, concurrency int) {
 	t.up = true
 	t.concurrency = cmp.Or(t.config.FixedJobs, concurrency)
-	t.stores.slots, t.loads.slots = splitWindow(windowBytes)
+	t.stores.slots, t.loads.slots = splitWindow(t.config.Sealer, windowBytes)
 }
 
 var (
@@ -184,6 +186,9 @@ func (t *Tracker) Resume() { t.paused = false }
 
 // Now returns the time of the latest Tick. It is the core's only clock.
 func (t *Tracker) Now() time.Time { return t.now }
+
+// Sealer returns the one that slots are sized for.
+func (t *Tracker) Sealer() client.Sealer { return t.config.Sealer }
 
 // JobTimeout returns how long a load or a store may take.
 func (t *Tracker) JobTimeout() time.Duration { return t.config.JobTimeout }

@@ -58,7 +58,7 @@ func (s *Server) purge(w http.ResponseWriter, r *http.Request) error {
 	if errors.Is(err, enginecore.ErrStopped) || errors.Is(err, context.Canceled) {
 		return err
 	}
-	s.answerPurge(w, kv.TenantOf(namespace, request.Salt), purged, err)
+	s.answerPurge(w, kv.TenantOf(s.config.Cache, request.Salt), purged, err)
 	return nil
 }
 
