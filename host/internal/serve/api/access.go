@@ -3,7 +3,9 @@ package api
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"net"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/kvhost/kvhost/config"
@@ -18,6 +20,9 @@ const (
 	anyone
 	// admins have server.admin_key. Where none is set, every client is one.
 	admins
+	// owners may empty the store. They have server.admin_key, or else they are on the
+	// machine of a server that has no keys.
+	owners
 )
 
 // check refuses a request whose bearer token does not open the route. The admin key opens all.
@@ -26,19 +31,45 @@ func (a access) check(w http.ResponseWriter, r *http.Request, keys config.Server
 		return nil
 	}
 	isClient := bears(r, keys.APIKey)
-	needsAdmin := a == admins && keys.AdminKey != ""
+	needsAdmin := a >= admins && keys.AdminKey != ""
 	switch {
 	case needsAdmin && isClient:
 		return refuse(http.StatusForbidden, "invalid_admin_key", "%s needs the admin key (server.admin_key), not the API key", r.URL.Path)
 	case needsAdmin:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		return refuse(http.StatusUnauthorized, "invalid_admin_key", "send the server's admin key as Authorization: Bearer KEY")
-	case isClient || keys.APIKey == "":
-		return nil
+	case !isClient && keys.APIKey != "":
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		return refuse(http.StatusUnauthorized, "invalid_api_key", "send the server's API key as Authorization: Bearer KEY")
+	case a == owners && (isClient || !isLocal(r, keys.Listen)):
+		return refuse(http.StatusForbidden, "invalid_admin_key", "emptying the store needs an admin key, and this server has none; set server.admin_key")
+	case a >= admins && !isClient && sameOrigin.Check(r) != nil:
+		return refuse(http.StatusForbidden, "cross_origin", "%s does not answer web pages of other origins", r.URL.Path)
 	}
-	w.Header().Set("WWW-Authenticate", "Bearer")
-	return refuse(http.StatusUnauthorized, "invalid_api_key", "send the server's API key as Authorization: Bearer KEY")
+	return nil
 }
+
+var sameOrigin http.CrossOriginProtection
+
+// isLocal reports whether a request was made on this machine, for this server.
+func isLocal(r *http.Request, listen string) bool {
+	// A proxy on this machine speaks for others.
+	for _, header := range []string{"Forwarded", "X-Forwarded-For", "X-Real-Ip", "Via"} {
+		if r.Header.Get(header) != "" {
+			return false
+		}
+	}
+	from := net.ParseIP(hostOf(r.RemoteAddr))
+	to, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	if !from.IsLoopback() && (to == nil || !from.Equal(to.IP)) {
+		return false
+	}
+	// A web page can point its own name at 127.0.0.1, and is then of the same origin.
+	name := hostOf(r.Host)
+	return net.ParseIP(name) != nil || strings.EqualFold(name, "localhost") || name != "" && strings.EqualFold(name, hostOf(listen))
+}
+
+func hostOf(address string) string { return (&url.URL{Host: address}).Hostname() }
 
 // bears reports whether a key is set and is the request's bearer token. Comparing
 // digests hides the key's length as well.

@@ -1,7 +1,9 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/kvhost/kvhost/config"
@@ -29,6 +31,51 @@ func TestWhichKeyOpensWhichRoute(t *testing.T) {
 				h.expect(h.get("/health"), ok, "")
 				h.expect(h.post(textPath, `{"prompt": "a"}`), want.client, "")
 				h.expect(h.post("/reset_prefix_cache", ""), want.admin, "")
+			}
+		})
+	}
+}
+
+func TestWhoMayEmptyTheStore(t *testing.T) {
+	const local, remote = "127.0.0.1:40000", "192.0.2.7:40000"
+	type headers = map[string]string
+	for name, c := range map[string]struct {
+		apiKey, adminKey string
+		from             string
+		headers          headers
+		may              bool
+	}{
+		"a local caller":                 {from: local, may: true},
+		"one over IPv6":                  {from: "[::1]:40000", headers: headers{"Host": "[::1]:8000"}, may: true},
+		"one that says localhost":        {from: local, headers: headers{"Host": "localhost:8000"}, may: true},
+		"a page of the same origin":      {from: local, headers: headers{"Origin": "http://127.0.0.1:8000"}, may: true},
+		"an admin on the network":        {adminKey: "admin", from: remote, headers: headers{"Authorization": "Bearer admin"}, may: true},
+		"a stranger on the network":      {from: remote},
+		"a client on the network":        {apiKey: "api", from: remote, headers: headers{"Authorization": "Bearer api"}},
+		"a local client":                 {apiKey: "api", from: local, headers: headers{"Authorization": "Bearer api"}},
+		"a stranger behind a proxy":      {from: local, headers: headers{"X-Forwarded-For": "192.0.2.7"}},
+		"a page of another origin":       {from: local, headers: headers{"Origin": "https://pages.example"}},
+		"a page of another site":         {from: local, headers: headers{"Sec-Fetch-Site": "cross-site"}},
+		"a page whose name is 127.0.0.1": {from: local, headers: headers{"Host": "pages.example:8000", "Origin": "http://pages.example:8000"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := start(t, func(settings *config.Config) {
+				settings.Server.APIKey = c.apiKey
+				settings.Server.AdminKey = c.adminKey
+			})
+			h.expect(h.get("/health"), http.StatusOK, "")
+			for _, path := range []string{"/admin/purge", "/reset_prefix_cache?reset_external=true"} {
+				request := httptest.NewRequest(http.MethodPost, "http://127.0.0.1:8000"+path, nil)
+				request.RemoteAddr = c.from
+				request.Host = cmp.Or(c.headers["Host"], request.Host)
+				for header, value := range c.headers {
+					request.Header.Set(header, value)
+				}
+				reply := httptest.NewRecorder()
+				h.routes.ServeHTTP(reply, request)
+				if want := map[bool]int{true: http.StatusOK, false: http.StatusForbidden}[c.may]; reply.Code != want {
+					t.Errorf("%s: got %d %s, want %d", path, reply.Code, reply.Body, want)
+				}
 			}
 		})
 	}

@@ -17,6 +17,11 @@ func (s *Server) reset(w http.ResponseWriter, r *http.Request) error {
 		}
 		external = external || set && key == "reset_external"
 	}
+	if external {
+		if err := owners.check(w, r, *s.reloads.keys.Load()); err != nil {
+			return err
+		}
+	}
 	// Ignoring a body that asks for reset_external would report a false success.
 	if r.ContentLength != 0 {
 		if body, err := s.readBody(w, r); err != nil || len(body) > 0 && !sameJSON(body, "{}") {

@@ -44,6 +44,7 @@ type Server struct {
 	answers   answerBudget
 	reloads   reloads
 	accessLog hclog.Logger
+	routes    http.Handler
 	// serving ends when the server begins to stop.
 	serving     context.Context
 	stopServing context.CancelFunc
@@ -78,8 +79,11 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	if o.Events != nil {
 		s.metrics.watchEvents(o.Events)
 	}
-	s.core, err = enginecore.New(ctx, o.Options)
-	return s, err
+	if s.core, err = enginecore.New(ctx, o.Options); err != nil {
+		return nil, err
+	}
+	s.routes = s.handler()
+	return s, nil
 }
 
 // Serve answers until ctx ends. Then it takes no new connection, and gives the requests
@@ -87,7 +91,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	open := &connections{idleSince: map[net.Conn]time.Time{}}
 	web := &http.Server{
-		Handler: s.logged(s.handler()), ReadTimeout: clientTimeout, IdleTimeout: 2 * clientTimeout, ConnState: open.track,
+		Handler: s.logged(s.routes), ReadTimeout: clientTimeout, IdleTimeout: 2 * clientTimeout, ConnState: open.track,
 		ErrorLog: s.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
 	var cutOff context.CancelFunc
@@ -141,7 +145,7 @@ func (s *Server) handler() http.Handler {
 		modelPrefix:            {http.MethodGet, clients, s.model},
 		"/reset_prefix_cache":  {http.MethodPost, admins, s.reset},
 		"/admin/reload":        {http.MethodPost, admins, s.reload},
-		PurgePath:              {http.MethodPost, admins, s.purge},
+		PurgePath:              {http.MethodPost, owners, s.purge},
 		"/status":              {http.MethodGet, clients, s.status},
 		"/health":              {http.MethodGet, anyone, s.health},
 		"/metrics":             {http.MethodGet, anyone, s.metricsHandler()},
