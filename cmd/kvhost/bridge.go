@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
+	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -20,10 +23,7 @@ func bridgeCommand(a *app) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// Or a report to an engine that was killed would end us before the connector has flushed.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-			options, err := a.hostOptions()
-			if err == nil {
-				err = host.Bridge(cmd.Context(), options, cmd.InOrStdin(), cmd.OutOrStdout())
-			}
+			err := a.bridge(cmd)
 			if err != nil {
 				// So that the engine's own error says why, if it is still there to read this.
 				_ = json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]string{"error": err.Error()})
@@ -31,4 +31,23 @@ func bridgeCommand(a *app) *cobra.Command {
 			return err
 		},
 	}
+}
+
+func (a *app) bridge(cmd *cobra.Command) error {
+	// The engine's settings come in its first message, since anyone can read a command line.
+	var hello struct {
+		Overrides [][2]string `json:"overrides"`
+	}
+	var read bytes.Buffer
+	if err := json.NewDecoder(io.TeeReader(cmd.InOrStdin(), &read)).Decode(&hello); err != nil {
+		return inputError{fmt.Errorf("reading the engine's settings: %w", err)}
+	}
+	for _, override := range hello.Overrides {
+		a.set("the engine's settings", override[0], override[1])
+	}
+	options, err := a.hostOptions()
+	if err != nil {
+		return err
+	}
+	return host.Bridge(cmd.Context(), options, io.MultiReader(&read, cmd.InOrStdin()), cmd.OutOrStdout())
 }

@@ -24,6 +24,7 @@ class Keeper:
     def __init__(self, settings: Settings, hello: Message, sink: Sink, logger: logging.Logger) -> None:
         """Start the first kvhost and wait for it: an error now is one for the user to mend."""
         fds = [segment["fd"] for segment in hello["segments"]]
+        hello = {**hello, "overrides": settings.overrides()}
         self._start = functools.partial(Child, settings.command(), fds, hello, settings.silence_timeout)
         self._starter = ThreadPoolExecutor(1, "kvhost", _give_way)
         self._starting: Future[Child] | None = None

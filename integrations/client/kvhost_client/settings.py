@@ -52,8 +52,12 @@ class Settings:
         command = [self.executable, "bridge", f"--log-level={self.log_level}"]
         if self.config:
             command.append(f"--config={self.config}")
-        for section in _SECTIONS:
-            for key, value in (getattr(self, section) or {}).items():
-                text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                command.append(f"--set={section}.{key}={text}")
         return command
+
+    def overrides(self) -> list[tuple[str, str]]:
+        """Return the sections as keys and values. They may hold secrets, so they go in the hello, not the command."""
+        return [
+            (f"{section}.{key}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+            for section in _SECTIONS
+            for key, value in (getattr(self, section) or {}).items()
+        ]
