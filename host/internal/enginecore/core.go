@@ -18,6 +18,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/speed"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/host/internal/engine"
+	"github.com/kvhost/kvhost/host/internal/steploop"
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
@@ -63,6 +64,8 @@ type Core struct {
 	handOffs    []*handOff
 	sampling    []engine.Sampling
 	stepStarted time.Time
+	// newest is the last in the latest step.
+	newest *Generation
 	// quiet, if set, is closed once the tracker is idle.
 	quiet chan struct{}
 	// advanced is when work last moved or was due to; zero while there is none.
@@ -122,18 +125,23 @@ func (c *Core) startConnector(ctx context.Context) error {
 // Run steps until ctx ends. Requests that are left get ErrStopped.
 func (c *Core) Run(ctx context.Context) {
 	defer close(c.stopped)
+	loop := steploop.Loop{Scheduler: c.scheduler, Session: c.session, Driver: driver{c}}
 	for ctx.Err() == nil {
-		step := c.schedule()
-		if len(step.Work) == 0 {
-			c.sleep(ctx)
-		} else if err := c.execute(ctx, step); err != nil && ctx.Err() == nil {
-			c.recover(step, err)
+		c.runCommands()
+		sampled, err := loop.Step(ctx)
+		if err != nil && ctx.Err() == nil {
+			c.recover(err)
+		}
+		for _, r := range sampled {
+			if c.generations[r.Sequence].sampled(c.options.Tokenizer) {
+				c.scheduler.Finish(r)
+			}
 		}
 	}
 }
 
-// schedule takes in all that has happened, and plans a step.
-func (c *Core) schedule() *kv.Step {
+// runCommands runs those that have come since the last step began.
+func (c *Core) runCommands() {
 	for _, postponed := range c.postponed {
 		postponed.run()
 	}
@@ -141,98 +149,12 @@ func (c *Core) schedule() *kv.Step {
 	for range len(c.commands) {
 		(<-c.commands).run()
 	}
-	c.session.Pump()
-	step := c.scheduler.Schedule()
-	c.stepStarted = time.Now()
-	c.options.Engine.Release(step)
-	c.session.Send()
-	if c.quiet != nil && c.tracker.Idle() {
-		close(c.quiet)
-		c.quiet = nil
-	}
-	switch deadline := c.nextDeadline(); {
-	case c.scheduler.Unfinished() == 0:
-		c.advanced = time.Time{}
-	case len(step.Work) == 0 && !deadline.IsZero():
-		c.advanced = deadline // Waiting for a connector, within its time, is no stall.
-	case len(step.Work) > 0 || c.advanced.IsZero():
-		c.advanced = time.Now()
-	}
-	c.collect()
-	return step
-}
-
-func (c *Core) nextDeadline() time.Time {
-	return transfer.Earlier(c.tracker.NextDeadline(), c.scheduler.NextDeadline())
-}
-
-func (c *Core) execute(ctx context.Context, step *kv.Step) error {
-	c.sampling = c.sampling[:0]
-	for i := range step.Work {
-		g := c.generations[step.Work[i].Sequence]
-		c.sampling = append(c.sampling, g.nextSampling())
-		if g.result.Started.IsZero() {
-			g.result.Started = c.advanced
-		}
-	}
-	var samples []engine.Sample
-	var took time.Duration
-	var err error
-	c.beside(func() {
-		samples, err = c.options.Engine.Run(ctx, step, c.sampling)
-		took = time.Since(c.stepStarted)
-	})
-	if err != nil {
-		return err
-	}
-	for i := range step.Work {
-		g := c.generations[step.Work[i].Sequence]
-		g.reach(step.Work[i].To)
-		g.sample = samples[i]
-	}
-	c.tracker.Advance(time.Now())
-	for _, r := range c.scheduler.Complete(engine.Tokens(samples), took) {
-		if c.generations[r.Sequence].sampled(c.options.Tokenizer) {
-			c.scheduler.Finish(r)
-		}
-	}
-	return nil
-}
-
-// beside runs a step on another goroutine. Meanwhile transfers go on, and new
-// requests are looked up and loaded, so that a hit waits for one slow step at most.
-func (c *Core) beside(runStep func()) {
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		runStep()
-	}()
-	for {
-		select {
-		case <-ended:
-			return
-		case next := <-c.commands:
-			if !next.duringStep {
-				c.postponed = append(c.postponed, next)
-				continue
-			}
-			next.run()
-		case <-c.session.Events():
-		case <-connector.Alarm(c.tracker.NextDeadline()):
-		}
-		c.session.Pump()
-		c.scheduler.Prefetch()
-		c.session.Send()
-		c.settleHandOffs()
-		c.publish()
-	}
 }
 
 // recover follows a step that the engine lost. Its requests run again, but not for
 // ever: the newest is the likeliest cause, and fails if it is stuck at one position.
-func (c *Core) recover(step *kv.Step, err error) {
-	suspect := c.generations[step.Work[len(step.Work)-1].Sequence]
-	c.scheduler.Retract()
+func (c *Core) recover(err error) {
+	suspect := c.newest
 	if errors.Is(err, engine.ErrDown) {
 		for _, g := range c.generations {
 			c.scheduler.Fail(g.request, err)
@@ -249,6 +171,10 @@ func (c *Core) recover(step *kv.Step, err error) {
 // collect ends the generations of requests that have ended. The status comes first,
 // so that a client who has its answer finds itself counted.
 func (c *Core) collect() {
+	if c.quiet != nil && c.tracker.Idle() {
+		close(c.quiet)
+		c.quiet = nil
+	}
 	c.publish()
 	for _, r := range c.scheduler.TakeEnded() {
 		g := c.generations[r.Sequence]
@@ -257,17 +183,6 @@ func (c *Core) collect() {
 		delete(c.generations, r.Sequence)
 	}
 	c.settleHandOffs()
-}
-
-// sleep waits for a command, an event or a deadline.
-func (c *Core) sleep(ctx context.Context) {
-	select {
-	case next := <-c.commands:
-		next.run()
-	case <-c.session.Events():
-	case <-connector.Alarm(c.nextDeadline()):
-	case <-ctx.Done():
-	}
 }
 
 // post has a command run, unless the core stops first.

@@ -25,7 +25,8 @@ func TestAResetEndsBeforeWhatFollowsIt(t *testing.T) {
 	reset := make(chan error)
 	go func() { reset <- c.reset(t.Context(), "", func() error { return nil }) }()
 	(<-c.commands).run()
-	c.schedule()
+	c.runCommands()
+	c.collect()
 	if err := <-reset; err != nil {
 		t.Fatal(err)
 	}
@@ -35,8 +36,8 @@ func TestAResetEndsBeforeWhatFollowsIt(t *testing.T) {
 		c.tracker.Pause()
 		close(paused)
 	}})
-	c.beside(func() { <-paused })
-	c.schedule()
+	driver{c}.serveUntil(paused, func() {})
+	c.runCommands()
 	if c.tracker.CanLoad() {
 		t.Error("the reset has undone a later pause")
 	}

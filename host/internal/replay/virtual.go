@@ -2,7 +2,6 @@ package replay
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/connector"
@@ -12,6 +11,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/speed"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/host/internal/engine/synthetic"
+	"github.com/kvhost/kvhost/host/internal/steploop"
 )
 
 // epoch is where the virtual clock starts.
@@ -26,9 +26,10 @@ type virtual struct {
 	scheduler *scheduler.Scheduler
 	session   *connector.Session
 	engine    *synthetic.Engine
+	feed      *feed
 
 	clock    time.Duration
-	inFlight map[*kv.Sequence]*arrival
+	inFlight map[*scheduler.Request]*arrival
 	// awaitedRestart is set once the present outage has been waited for in vain.
 	awaitedRestart bool
 }
@@ -46,13 +47,13 @@ func newVirtual(ctx context.Context, o Options, t *tally) (*virtual, error) {
 		tally:    t,
 		cache:    kvcache.New(o.Layout),
 		engine:   synthetic.New(c.Model, o.Layout, o.Memory),
-		inFlight: map[*kv.Sequence]*arrival{},
+		inFlight: map[*scheduler.Request]*arrival{},
 	}
 	v.tracker = transfer.New(o.Target.TrackerConfig(len(o.Layout.Groups)), v.cache)
 	v.scheduler = scheduler.New(c, o.Layout, v.cache, v.tracker, scheduler.Options{Speed: modelledSpeed(o)})
 	v.session = connector.New(connector.Options{
 		Tracker: v.tracker, Memory: o.Memory, Logger: o.Logger, Copier: inline{},
-		Clock: func() time.Time { return epoch.Add(v.clock) },
+		Clock: v.Now,
 		Wrap:  func(plugin *connector.Plugin) connector.Link { return v.newLink(plugin) },
 	})
 	if !c.Connector.Enabled() {
@@ -88,14 +89,27 @@ func modelledSpeed(o Options) *speed.Engine {
 }
 
 func (v *virtual) run(ctx context.Context, feed *feed) error {
+	v.feed = feed
+	driver := &steploop.Virtual{Engine: v.engine, Cost: v.options.Config.Replay, World: v}
+	loop := steploop.Loop{Scheduler: v.scheduler, Session: v.session, Driver: driver}
 	for ctx.Err() == nil {
-		v.admit(ctx, feed)
-		if v.scheduler.Unfinished() == 0 && v.peek(ctx, feed) == nil {
+		v.Settle(ctx)
+		if v.scheduler.Unfinished() == 0 && v.upcoming(ctx) == nil {
 			return feed.err(ctx)
 		}
-		if err := v.step(ctx, feed); err != nil {
+		sampled, err := loop.Step(ctx)
+		if err != nil && v.scheduler.Unfinished() > 0 {
 			return err
 		}
+		if loop.Planning > 0 {
+			v.tally.steps.add(loop.Planning)
+		}
+		for _, request := range sampled {
+			if len(request.Output()) == 1 {
+				v.tally.firstTokens.add(v.Now().Sub(request.Arrived))
+			}
+		}
+		v.collect()
 		// Making room in the feed here has it hash beside the coming prefill, and
 		// not compete with the connector for a core during a lookup.
 		if len(feed.arrivals) > 0 { // A trace from a pipe may have no next line yet.
@@ -105,105 +119,50 @@ func (v *virtual) run(ctx context.Context, feed *feed) error {
 	return nil
 }
 
-// peek returns the next arrival. A pipe may take any time to bring it, so the stores
-// that would travel with its lookup go first.
-func (v *virtual) peek(ctx context.Context, feed *feed) *arrival {
-	if l := v.link(); l != nil && feed.next == nil && len(feed.arrivals) == 0 {
-		l.flush(nil)
-	}
-	return feed.peek(ctx)
-}
+// Now implements [steploop.World].
+func (v *virtual) Now() time.Time { return epoch.Add(v.clock) }
 
-// admit adds the requests that are due, or waits for the next if there is no other.
-func (v *virtual) admit(ctx context.Context, feed *feed) {
-	for v.scheduler.Unfinished() < v.options.mostInFlight() {
-		a := v.peek(ctx, feed)
-		switch {
-		case a == nil:
-			return
-		case v.options.Concurrency > 0:
-			a.at = v.clock
-		case a.at > v.clock && v.scheduler.Unfinished() > 0:
-			return
-		case a.at > v.clock:
-			v.runUntil(ctx, a.at, func() {})
-		}
-		feed.advance()
+// Settle implements [steploop.World]. Stores go before the lookups of later requests.
+func (v *virtual) Settle(ctx context.Context) bool {
+	happened := v.settle(ctx)
+	for a := v.upcoming(ctx); a != nil && a.at <= v.clock; a = v.upcoming(ctx) {
+		v.feed.advance()
 		a.request.Arrived = epoch.Add(a.at)
+		v.inFlight[a.request] = a
 		v.scheduler.Add(a.request)
-		if a.request.State == scheduler.Failed {
-			v.scheduler.TakeEnded()
-			v.ended(a)
-			continue
-		}
-		v.inFlight[a.request.Sequence] = a
+		v.collect() // It may have been refused.
+		happened = true
 	}
+	return happened
 }
 
-var errStalled = errors.New("the scheduler has requests but nothing to run and nothing to wait for; this is a bug in kvhost")
-
-// step runs one step with the connector beside it, or waits for the next event.
-func (v *virtual) step(ctx context.Context, feed *feed) error {
-	defer v.collect()
-	started := time.Now()
-	step := v.scheduler.Schedule()
-	planning := time.Since(started)
-	v.engine.Release(step)
-	v.session.Send()
-	if len(step.Work) == 0 {
-		return v.wait(ctx, feed)
-	}
-
-	took := synthetic.StepTime(v.options.Config.Replay, step.Work)
-	output := v.engine.Run(step)
-	v.runUntil(ctx, v.clock+took, v.scheduler.Prefetch)
-	started = time.Now()
-	sampled := v.scheduler.Complete(output, took)
-	v.tally.steps.add(planning + time.Since(started))
-	for _, request := range sampled {
-		if len(request.Output()) == 1 {
-			v.tally.firstTokens.add(v.clock - v.inFlight[request.Sequence].at)
-		}
-	}
-	v.settle(ctx)
-	return nil
-}
-
-// wait moves the clock to the next thing that could give the scheduler work.
-func (v *virtual) wait(ctx context.Context, feed *feed) error {
-	if v.settle(ctx) || v.scheduler.Unfinished() == 0 {
-		return nil
-	}
-	next := transfer.Earlier(v.nextEvent(), v.scheduler.NextDeadline())
-	if v.options.Concurrency == 0 && v.scheduler.Unfinished() < v.options.mostInFlight() {
-		if a := v.peek(ctx, feed); a != nil {
-			next = transfer.Earlier(next, epoch.Add(a.at))
-		}
+// Advance implements [steploop.World].
+func (v *virtual) Advance(ctx context.Context, limit time.Time) bool {
+	next := transfer.Earlier(v.nextEvent(), limit)
+	if a := v.upcoming(ctx); a != nil {
+		next = transfer.Earlier(next, epoch.Add(a.at))
 	}
 	if next.IsZero() {
-		return errStalled
+		return false
 	}
 	v.clock = max(v.clock, next.Sub(epoch))
-	v.settle(ctx)
-	return nil
+	return true
 }
 
-// runUntil takes the connector's events in order of time, and calls react after each.
-func (v *virtual) runUntil(ctx context.Context, end time.Duration, react func()) {
-	for {
-		for v.settle(ctx) {
-			react()
-		}
-		next := v.nextEvent()
-		if v.clock >= end || ctx.Err() != nil {
-			return
-		}
-		if next.IsZero() || next.Sub(epoch) > end {
-			v.clock = end
-		} else {
-			v.clock = next.Sub(epoch)
-		}
+// upcoming returns the next arrival, if there is room for it. A pipe may take any time to
+// bring it, so the stores that would travel with its lookup go first.
+func (v *virtual) upcoming(ctx context.Context) *arrival {
+	if v.scheduler.Unfinished() >= v.options.mostInFlight() {
+		return nil
 	}
+	if l := v.link(); l != nil && v.feed.next == nil && len(v.feed.arrivals) == 0 {
+		l.flush(nil)
+	}
+	a := v.feed.peek(ctx)
+	if a != nil && v.options.Concurrency > 0 {
+		a.at = v.clock
+	}
+	return a
 }
 
 // nextEvent returns when the connector's next reply or deadline is due; zero if never.
@@ -222,7 +181,7 @@ func (v *virtual) link() *link {
 	return l
 }
 
-// settle does all that takes no virtual time, and reports whether anything happened.
+// settle delivers the replies that are due, and reports whether anything happened.
 func (v *virtual) settle(ctx context.Context) (happened bool) {
 	v.session.Send()
 	for {
@@ -264,8 +223,8 @@ func (v *virtual) awaitRestart(ctx context.Context) {
 
 func (v *virtual) collect() {
 	for _, request := range v.scheduler.TakeEnded() {
-		v.ended(v.inFlight[request.Sequence])
-		delete(v.inFlight, request.Sequence)
+		v.ended(v.inFlight[request])
+		delete(v.inFlight, request)
 	}
 }
 

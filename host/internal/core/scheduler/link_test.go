@@ -1,6 +1,7 @@
 package scheduler_test
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
+	"github.com/kvhost/kvhost/host/internal/steploop"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
@@ -33,7 +35,7 @@ type link struct {
 	crashes bool
 }
 
-// timed runs a world by its clock, with the engine and the link side by side.
+// timed runs a world in the step loop of serve and replay, with the engine and the link side by side.
 type timed struct {
 	*world
 	link
@@ -42,10 +44,26 @@ type timed struct {
 	restartAt  time.Time
 	// handOff is the part of the requests that serve adds.
 	handOff scheduler.HandOff
+	// arrivals are yet to come, in order of time.
+	arrivals []arrival
+	start    time.Time
+	clock    *steploop.Virtual
+	loop     steploop.Loop
+}
+
+// arrival is a request that comes some time after the start.
+type arrival struct {
+	at      time.Duration
+	prompt  []kv.Token
+	output  sdk.Tokens
+	handOff scheduler.HandOff
 }
 
 func newTimed(w *world, l link) *timed {
-	return &timed{world: w, link: l, known: map[*call]bool{}, firstToken: map[*scheduler.Request]time.Duration{}}
+	t := &timed{world: w, link: l, known: map[*call]bool{}, firstToken: map[*scheduler.Request]time.Duration{}}
+	t.clock = &steploop.Virtual{Engine: w.engine, Cost: w.config.Replay, World: t}
+	t.loop = steploop.Loop{Scheduler: w.scheduler, Session: w.session, Driver: t.clock}
+	return t
 }
 
 // serve adds a request, runs until it has ended, and returns it with its time to first token.
@@ -60,48 +78,26 @@ func (t *timed) runWhile(condition func() bool) error {
 		if !condition() {
 			return t.audit()
 		}
-		step := t.schedule()
-		if len(step.Work) == 0 {
-			if t.react() {
-				continue
-			}
-			next := transfer.Earlier(t.nextEvent(), t.scheduler.NextDeadline())
-			if next.IsZero() && condition() {
-				return fmt.Errorf("%d requests wait, with no event or deadline to wake them", t.scheduler.Unfinished())
-			}
-			t.moveTo(next)
-			t.react()
-			continue
+		sampled, err := t.loop.Step(context.Background())
+		if err != nil && condition() {
+			return err
 		}
-		t.pass(t.stepTime(step))
-		t.complete(step)
-		for _, r := range t.requests {
-			if _, seen := t.firstToken[r]; !seen && len(r.Output()) > 0 {
+		for _, r := range sampled {
+			if len(r.Output()) == 1 {
 				t.firstToken[r] = t.now.Sub(r.Arrived)
 			}
 		}
-		t.react()
+		t.Settle(context.Background())
 	}
 	return fmt.Errorf("%d requests never end", t.scheduler.Unfinished())
 }
 
 // pass lets time go by with the engine busy, or with nothing to do.
-func (t *timed) pass(d time.Duration) {
-	end := t.now.Add(d)
-	for {
-		for t.react() {
-			t.scheduler.Prefetch()
-		}
-		if !t.now.Before(end) {
-			return
-		}
-		t.moveTo(transfer.Earlier(t.nextEvent(), end))
-	}
-}
+func (t *timed) pass(d time.Duration) { t.clock.Pass(context.Background(), d, t.scheduler.Prefetch) }
 
-// drain lets the connector finish, and checks the end.
+// drain lets all requests and the connector finish, and checks the end.
 func (t *timed) drain() error {
-	if err := t.runWhile(func() bool { return t.scheduler.Unfinished() > 0 || !t.tracker.Idle() }); err != nil {
+	if err := t.runWhile(func() bool { return len(t.arrivals)+t.scheduler.Unfinished() > 0 || !t.tracker.Idle() }); err != nil {
 		return err
 	}
 	return t.auditEnd()
@@ -109,8 +105,14 @@ func (t *timed) drain() error {
 
 const cancelGrace = 2 * time.Second
 
-// react does all that takes no time, and reports whether anything happened.
-func (t *timed) react() (happened bool) {
+func (t *timed) Now() time.Time { return t.now }
+
+func (t *timed) Settle(context.Context) (happened bool) {
+	for ; len(t.arrivals) > 0 && !t.now.Before(t.start.Add(t.arrivals[0].at)); t.arrivals = t.arrivals[1:] {
+		a := t.arrivals[0]
+		t.addAs(a.handOff, a.prompt, a.output, kv.Scope{}).Arrived = t.now
+		happened = true
+	}
 	for {
 		if t.process == nil && t.config.Connector.Enabled() && !t.now.Before(t.restartAt) {
 			t.up()
@@ -201,6 +203,9 @@ func (t *timed) sharing(op client.Op) []*call {
 
 func (t *timed) nextEvent() time.Time {
 	next := t.tracker.NextDeadline()
+	if len(t.arrivals) > 0 {
+		next = transfer.Earlier(next, t.start.Add(t.arrivals[0].at))
+	}
 	if t.process == nil && t.config.Connector.Enabled() {
 		next = transfer.Earlier(next, t.restartAt)
 	}
@@ -220,9 +225,10 @@ func (t *timed) nextEvent() time.Time {
 	return next
 }
 
-func (t *timed) moveTo(next time.Time) {
+func (t *timed) Advance(_ context.Context, limit time.Time) bool {
+	next := transfer.Earlier(t.nextEvent(), limit)
 	if !next.After(t.now) {
-		return
+		return !next.IsZero()
 	}
 	for _, op := range []client.Op{client.OpLookup, client.OpLoad, client.OpStore} {
 		calls := t.sharing(op)
@@ -231,6 +237,7 @@ func (t *timed) moveTo(next time.Time) {
 		}
 	}
 	t.now = next
+	return true
 }
 
 // distinctPrompt shares no token with that of another name.

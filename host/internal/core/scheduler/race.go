@@ -116,9 +116,9 @@ func (s *Scheduler) chargeWaits() {
 }
 
 // NextDeadline returns when Schedule must next be called, because a request's credit
-// ends; zero if never.
+// or a job's time ends; zero if never.
 func (s *Scheduler) NextDeadline() time.Time {
-	var next time.Time
+	next := s.tracker.NextDeadline()
 	for _, r := range s.plan.deferred {
 		next = transfer.Earlier(next, r.wait.until)
 	}
