@@ -22,6 +22,9 @@ type Config struct {
 
 	// unset lists the keys of [modelDefaults] that no source gave.
 	unset []string
+	// references has, for each text that may hold a secret, the references that it was written with.
+	references      map[string]string
+	secretVariables []string
 }
 
 // Model says whose KV is cached. All but its Path is part of every key.

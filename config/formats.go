@@ -92,6 +92,9 @@ func parseYAML(text []byte) (any, error) {
 	if errors.Is(err, io.EOF) {
 		return nil, nil
 	}
+	if err == nil && expandedBytes(&root, map[*yaml.Node]int{}) > maxFileBytes {
+		return nil, errors.New("has excessive aliasing: written out, it would pass the limit of 1MiB")
+	}
 	if err == nil {
 		// A plain decoding refuses repeated keys, and aliases that loop or explode.
 		err = root.Decode(new(any))
@@ -121,6 +124,19 @@ func parseYAML(text []byte) (any, error) {
 		message += fmt.Sprintf("; line %d has a tab or a no-break space where YAML needs plain spaces", lineAt(text, int64(at[1])))
 	}
 	return nil, errors.New(message)
+}
+
+// expandedBytes returns about how long a node is with its aliases written out, if that is within the limit.
+func expandedBytes(node *yaml.Node, known map[*yaml.Node]int) int {
+	if node.Alias != nil {
+		return known[node.Alias] // An anchor comes before its aliases.
+	}
+	size := len(node.Value) + 1
+	for _, child := range node.Content {
+		size = min(size+expandedBytes(child, known), 2*maxFileBytes)
+	}
+	known[node] = size
+	return size
 }
 
 // invisible finds the causes of a YAML error that an editor does not show.

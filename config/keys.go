@@ -43,8 +43,10 @@ func Keys() (names []string) {
 func (k key) String() string { return k.section + "." + k.name }
 func (k key) isMap() bool    { return k.kind == reflect.Map }
 
-func (k key) variable() string {
-	return variablePrefix + strings.ToUpper(k.section+"_"+k.name)
+func (k key) variable() string { return variableOf(k.String()) }
+
+func variableOf(key string) string {
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
 }
 
 const (
@@ -72,7 +74,11 @@ func (l *loader) environLayers() (layers []layer) {
 		}
 		if path := variablePath(name); path != nil {
 			layers = append(layers, l.textLayers(name, path, l.environ[name])...)
-		} else {
+			// Or each child of multi would have the others' passwords.
+			if path[0] == "connector" && slices.Contains([]string{"options", "env", "args"}, path[1]) {
+				l.secretVariables = append(l.secretVariables, name)
+			}
+		} else if meantSecret(name) == "" {
 			l.warn(name, "not a setting, so it is ignored"+suggestVariable(name))
 		}
 	}
@@ -122,6 +128,9 @@ func (l *loader) flagLayers(flags []Flag) (layers []layer) {
 // textLayers returns the layer of one variable or flag, or none if it is bad.
 func (l *loader) textLayers(source string, path []string, text string) []layer {
 	value, err := parseValue(path, text)
+	if text == "" && isOneOf(secretKeys, strings.Join(path, ".")) {
+		err = errEmpty
+	}
 	if err != nil {
 		l.fail(source, fmt.Errorf("%s: %w", strings.Join(path, "."), err))
 		return nil

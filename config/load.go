@@ -20,6 +20,8 @@ type Sources struct {
 	KVTransferConfig string
 	// Flags apply in order.
 	Flags []Flag
+	// Serving is set for kvhost serve, the one command that has a model and keys to lose.
+	Serving bool
 }
 
 // Flag sets one key from the command line.
@@ -45,7 +47,8 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 	strong := l.flagLayers(sources.Flags)
 	// vLLM may count a chunk in blocks, whose size any other source may set.
 	blockTokens := merge(slices.Concat(weak, strong)).settings.Cache.BlockTokens
-	merged := merge(slices.Concat(weak, l.vllmLayers(sources.KVTransferConfig, blockTokens), strong))
+	layers := slices.Concat(weak, l.vllmLayers(sources.KVTransferConfig, blockTokens), strong)
+	merged := merge(layers)
 	if l.tierFile != "" && sources.File == "" {
 		sources.File = l.tierFile
 		return Load(sources)
@@ -65,7 +68,10 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 		merged.settings.Cache.OffloadPromptOnly = false // A real reply comes back in the next turn.
 	}
 
+	l.checkLostValues(layers, sources.Serving)
+	l.checkMisspeltSecrets(merged)
 	config = merged.settings.config()
+	config.references, config.secretVariables = l.references, l.secretVariables
 	config.Connector.Dir = merged.optionsDir(workDir)
 	for _, key := range modelDefaults {
 		if leftToModel(key) {
@@ -97,6 +103,9 @@ type loader struct {
 	environ  map[string]string
 	problems []error
 	warnings []string
+	// These become the [Config]'s.
+	references      map[string]string
+	secretVariables []string
 
 	// inVLLM says that --kv-transfer-config has kvhost as a tier, whose entry may name a tierFile.
 	inVLLM   bool
@@ -116,7 +125,7 @@ type layer struct {
 
 // newLayer expands the references in values, and checks their keys and types.
 func (l *loader) newLayer(source, dir string, values map[string]any) layer {
-	expanded, err := expand(values, l.environ, dir)
+	expanded, err := l.expand(values, dir)
 	l.fail(source, err)
 	l.fail(source, sdk.DecodeOptions(expanded, &settings{}, dir))
 	return layer{source, dir, expanded}

@@ -26,6 +26,7 @@ func (c Config) WriteYAML(w io.Writer, connector map[string]any) error {
 	if len(c.Connector.PluginDirs) > 0 {
 		section["plugin_dirs"] = c.Connector.PluginDirs
 	}
+	c.Cache.Secret = hide(c.Cache.Secret)
 	// By way of JSON, so that the tags that name the keys also print them, in order.
 	text, err := json.Marshal(struct {
 		Model     modelSettings     `json:"model"`
@@ -48,7 +49,7 @@ func (c Config) WriteYAML(w io.Writer, connector map[string]any) error {
 	if err := yaml.Unmarshal(escapeControls(text), &document); err != nil {
 		return err
 	}
-	restyle(&document)
+	c.restyle(&document, false)
 	encoder := yaml.NewEncoder(w)
 	encoder.SetIndent(2)
 	if err := encoder.Encode(&document); err != nil {
@@ -66,17 +67,27 @@ func escapeControls(text []byte) []byte {
 	})
 }
 
-// restyle drops JSON's braces and needless quotes, and puts names first.
-func restyle(node *yaml.Node) {
+// restyle drops JSON's braces and needless quotes, and puts names first. Within the connector's
+// section it puts references back, since the connector may not know that they hold secrets.
+func (c Config) restyle(node *yaml.Node, inConnector bool) {
 	node.Style = 0
-	node.Value = escapeReferences(node.Value)
+	if written, ok := c.references[node.Value]; ok && inConnector && node.Tag == "!!str" {
+		node.Value = written
+	} else {
+		node.Value = escapeReferences(node.Value)
+	}
 	for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
 		if node.Content[i].Value == "name" {
 			node.Content = slices.Concat(node.Content[i:i+2], node.Content[:i], node.Content[i+2:])
 		}
 	}
-	for _, child := range node.Content {
-		restyle(child)
+	for i, child := range node.Content {
+		if node.Kind != yaml.MappingNode {
+			c.restyle(child, inConnector)
+		} else {
+			isValue := i%2 == 1
+			c.restyle(child, isValue && (inConnector || node.Content[i-1].Value == "connector"))
+		}
 	}
 }
 
@@ -92,7 +103,7 @@ func (m Model) settings() modelSettings {
 }
 
 func (c Cache) settings() cacheSettings {
-	return cacheSettings{c.Namespace, c.BlockTokens, c.Blocks, c.ChunkTokens, retention(c.Retention), c.OffloadPromptOnly}
+	return cacheSettings{c.Namespace, c.Secret, c.BlockTokens, c.Blocks, c.ChunkTokens, retention(c.Retention), c.OffloadPromptOnly}
 }
 
 // printableLlama is nil if there is no model to apply it to, and nothing was set.
@@ -115,16 +126,8 @@ func (l Llama) settings() llamaSettings {
 	}
 }
 
-// hiddenKey is printed in place of the API key and the admin key.
-const hiddenKey = "(secret)"
-
 func (s Server) printable() any {
-	if s.APIKey != "" {
-		s.APIKey = hiddenKey
-	}
-	if s.AdminKey != "" {
-		s.AdminKey = hiddenKey
-	}
+	s.APIKey, s.AdminKey = hide(s.APIKey), hide(s.AdminKey)
 	return struct {
 		serverSettings
 		DrainTimeout string `json:"drain_timeout"`

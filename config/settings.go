@@ -43,6 +43,7 @@ type groupSettings struct {
 
 type cacheSettings struct {
 	Namespace         string     `json:"namespace"`
+	Secret            string     `json:"secret,omitempty"`
 	BlockTokens       sdk.Tokens `json:"block_tokens"`
 	Blocks            sdk.Blocks `json:"blocks"`
 	ChunkTokens       sdk.Tokens `json:"chunk_tokens"`
@@ -125,7 +126,7 @@ func (s settings) config() Config {
 	c := Config{
 		Model: Model{Name: s.Model.Name, Path: string(s.Model.Path), Revision: s.Model.Revision},
 		Cache: Cache{
-			Namespace: s.Cache.Namespace, BlockTokens: s.Cache.BlockTokens, Blocks: s.Cache.Blocks, ChunkTokens: s.Cache.ChunkTokens,
+			Namespace: s.Cache.Namespace, Secret: s.Cache.Secret, BlockTokens: s.Cache.BlockTokens, Blocks: s.Cache.Blocks, ChunkTokens: s.Cache.ChunkTokens,
 			Retention: sdk.Retention(s.Cache.Retention), OffloadPromptOnly: s.Cache.OffloadPromptOnly,
 		},
 		Scheduler: Scheduler(s.Scheduler),

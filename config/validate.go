@@ -71,6 +71,7 @@ func validate(s settings) []problem {
 	v.connector(c.Connector)
 	v.llama(c.Llama)
 	v.server(c.Server)
+	v.secrets(c)
 	v.kvEvents(c.KVEvents)
 	inRange(v, "replay.step_micros", c.Replay.StepMicros, 0, maxMicros)
 	inRange(v, "replay.token_micros", c.Replay.TokenMicros, 0, maxMicros)
@@ -174,15 +175,6 @@ func (v *validator) server(s Server) {
 	_, port, _ := net.SplitHostPort(s.Listen)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 		v.fail("server.listen", "%q is not an address; write HOST:PORT, such as 127.0.0.1:8000", s.Listen)
-	}
-	const placeholder = "is the placeholder that kvhost check prints; give the key itself"
-	if s.APIKey == hiddenKey {
-		v.fail("server.api_key", placeholder)
-	}
-	if s.AdminKey == hiddenKey {
-		v.fail("server.admin_key", placeholder)
-	} else if s.AdminKey != "" && s.AdminKey == s.APIKey {
-		v.fail("server.admin_key", "is the same as server.api_key, so every client would have it; choose another")
 	}
 	inRange(v, "server.max_body", s.MaxBody, 1, maxBodyBytes)
 	inRange(v, "server.max_queued", s.MaxQueued, 0, maxQueued)

@@ -35,7 +35,7 @@ func (l *loader) vllmLayers(given string, blockTokens sdk.Tokens) []layer {
 		l.fail(vllmFlag, err)
 		return nil
 	}
-	document, err = expand(document, l.environ, dir)
+	document, err = l.expand(document, dir)
 	l.fail(vllmFlag, err)
 	t := translator{loader: l, dir: dir, blockTokens: blockTokens, values: map[string]any{}}
 	if tiers := findTiers("", document); len(tiers) > 0 {

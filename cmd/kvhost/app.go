@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/kvhost/kvhost/config"
@@ -52,6 +55,9 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 		return nil
 	})
 	flags.Func("connector", "the `PLUGIN` to use: a connector's name, a path with a slash, or none", func(connector string) error {
+		if connector == "" {
+			return errEmpty
+		}
 		a.selectConnector("--connector", connector)
 		return nil
 	})
@@ -61,10 +67,31 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 func (a *app) addKeyFlags(flags *pflag.FlagSet, keys []keyFlag) {
 	for _, flag := range keys {
 		flags.Func(flag.name, fmt.Sprintf("%s (%s)", flag.usage, flag.key), func(value string) error {
+			if value == "" {
+				return errEmpty
+			}
 			a.set("--"+flag.name, flag.key, value)
 			return nil
 		})
 	}
+}
+
+// An empty value is most often a variable that a script forgot to set. Taken for none,
+// it would turn off a key, a model or a whole configuration.
+var errEmpty = errors.New("it is empty; give a value, or leave it out")
+
+// refuseEmpty finds an empty argument, or an empty value for a flag that names a file.
+func refuseEmpty(cmd *cobra.Command, args []string) (err error) {
+	if slices.Contains(args, "") && !cmd.Hidden {
+		return fmt.Errorf("an argument: %w", errEmpty)
+	}
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		placeholder, _ := pflag.UnquoteUsage(flag)
+		if (placeholder == "FILE" || placeholder == "JSON") && flag.Value.Type() == "string" && flag.Value.String() == "" {
+			err = fmt.Errorf("--%s: %w", flag.Name, errEmpty)
+		}
+	})
+	return err
 }
 
 func (a *app) set(flag, key, value string) {
@@ -85,10 +112,14 @@ func (a *app) selectConnector(flag, connector string) {
 func (a *app) load() (config.Config, sdk.Discovery, error) {
 	loaded, warnings, err := config.Load(a.sources)
 	for _, warning := range warnings {
-		a.logger.Warn(escapeControls(warning))
+		a.logger.Warn(warning)
 	}
 	if err != nil {
 		return config.Config{}, sdk.Discovery{}, inputError{err}
+	}
+	// No child inherits them. A reload finds them in a.sources.
+	for _, name := range loaded.SecretVariables() {
+		_ = os.Unsetenv(name)
 	}
 	found, err := discovery(loaded.Connector.PluginDirs)
 	return loaded, found, err

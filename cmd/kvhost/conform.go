@@ -74,6 +74,9 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 	// Made first, so that a bad path does not waste a run.
 	junit := io.Discard
 	if f.junit != "" {
+		if err := checkOutput(cmd, "--junit", f.junit, junitFile); err != nil {
+			return err
+		}
 		file, err := os.Create(f.junit)
 		if err != nil {
 			return inputError{fmt.Errorf("--junit: %w", err)}

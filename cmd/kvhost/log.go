@@ -5,11 +5,12 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
+
+	"github.com/kvhost/kvhost/sdk"
 )
 
 var (
@@ -46,7 +47,7 @@ func (a *app) announce(format string, values ...any) {
 	if a.logsJSON() {
 		a.newLogger(hclog.Info).Info(fmt.Sprintf(format, values...))
 	} else {
-		fmt.Fprintf(a.stderr, format+"\n", values...)
+		fmt.Fprintln(a.stderr, sdk.Printable(fmt.Sprintf(format, values...)))
 	}
 }
 
@@ -59,26 +60,25 @@ func (a *app) reportError(w io.Writer, err error) {
 	}
 }
 
-// escapingLogger escapes names, such as a connector's id. In text, hclog escapes only values.
+// escapingLogger escapes names and messages. In text, hclog escapes only values.
 type escapingLogger struct{ hclog.Logger }
 
 func (l escapingLogger) Named(name string) hclog.Logger {
-	return escapingLogger{l.Logger.Named(escapeControls(name))}
+	return escapingLogger{l.Logger.Named(sdk.Printable(name))}
 }
 
 func (l escapingLogger) With(fields ...any) hclog.Logger {
 	return escapingLogger{l.Logger.With(fields...)}
 }
 
-// escapeControls keeps text from forging a line or driving the terminal.
-func escapeControls(text string) string {
-	var escaped strings.Builder
-	for _, r := range text {
-		if strconv.IsGraphic(r) || r == '\t' {
-			escaped.WriteRune(r)
-		} else {
-			escaped.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
+func (l escapingLogger) Log(level hclog.Level, message string, fields ...any) {
+	if level >= l.GetLevel() {
+		l.Logger.Log(level, sdk.Printable(message), fields...)
 	}
-	return escaped.String()
 }
+
+func (l escapingLogger) Trace(message string, fields ...any) { l.Log(hclog.Trace, message, fields...) }
+func (l escapingLogger) Debug(message string, fields ...any) { l.Log(hclog.Debug, message, fields...) }
+func (l escapingLogger) Info(message string, fields ...any)  { l.Log(hclog.Info, message, fields...) }
+func (l escapingLogger) Warn(message string, fields ...any)  { l.Log(hclog.Warn, message, fields...) }
+func (l escapingLogger) Error(message string, fields ...any) { l.Log(hclog.Error, message, fields...) }

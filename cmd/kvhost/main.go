@@ -15,6 +15,7 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host"
+	"github.com/kvhost/kvhost/sdk"
 )
 
 func main() {
@@ -44,10 +45,12 @@ request slower, never wrong, and never take the host down.
 
 Settings come from, weakest first: --config, KVHOST_* variables,
 --kv-transfer-config and flags. "kvhost check" prints them all.`,
-		Version:           version(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		PersistentPreRunE: a.startLogging,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, args []string) error {
+			return errors.Join(a.startLogging(cmd, args), refuseEmpty(cmd, args))
+		},
 	}
 	a.addFlags(root.PersistentFlags())
 	root.AddCommand(
@@ -65,6 +68,9 @@ Settings come from, weakest first: --config, KVHOST_* variables,
 	)
 	for _, command := range root.Commands() {
 		markFailures(command)
+		if !command.Hidden {
+			command.SetOut(terminalWriter{os.Stdout})
+		}
 	}
 	a.addCompletions(root)
 	return root
@@ -109,10 +115,10 @@ func exitStatus(err error) int {
 func printError(w io.Writer, err error) {
 	message := strings.TrimSpace(err.Error())
 	if isUsage(err) {
-		fmt.Fprintf(w, "kvhost: %s\nRun \"kvhost --help\" for usage.\n", message)
+		fmt.Fprintf(terminalWriter{w}, "kvhost: %s\nRun \"kvhost --help\" for usage.\n", message)
 		return
 	}
 	for line := range strings.SplitSeq(message, "\n") {
-		fmt.Fprintln(w, "kvhost:", escapeControls(line))
+		fmt.Fprintln(w, "kvhost:", sdk.Printable(line))
 	}
 }

@@ -125,6 +125,9 @@ func (f *planFlags) parse(rateGiven bool) error {
 }
 
 func (f *planFlags) run(cmd *cobra.Command, a *app, args []string) error {
+	if err := checkOutput(cmd, "--html", f.htmlFile, pageFile); err != nil {
+		return err
+	}
 	options, err := a.hostOptions()
 	if err = errors.Join(err, f.parse(cmd.Flags().Changed("prefill-rate"))); err != nil {
 		return inputError{err}

@@ -116,14 +116,15 @@ func TestAReloadNeverLeavesTheServerWithoutAKey(t *testing.T) {
 	for _, key := range []string{"api_key", "admin_key"} {
 		file := configFile(t, "")
 		secret := filepath.Join(filepath.Dir(file), "key")
-		writeFile(t, secret, "")
+		writeFile(t, secret, "first")
 		writeFile(t, file, "server: {"+key+": '${file:key}'}")
 		s := startServe(t, "--config", file)
-		writeFile(t, secret, "sesame")
-		s.expect(http.StatusOK, reloadPath, "{}")
 
 		// So it looks while it is being written.
 		writeFile(t, secret, "")
+		s.must(s.cmd.Process.Signal(syscall.SIGHUP))
+		s.awaitLogged("server."+key+": is empty", 1)
+		writeFile(t, file, "server: {}")
 		s.must(s.cmd.Process.Signal(syscall.SIGHUP))
 		s.awaitLogged("server."+key+" is now empty", 1)
 		s.expect(http.StatusUnauthorized, resetLocal, "{}")

@@ -45,7 +45,7 @@ Without it, a generated chat workload is replayed.`,
 
 func (f *replayFlags) run(cmd *cobra.Command, a *app, args []string) error {
 	options, err := a.hostOptions()
-	if err = errors.Join(err, f.workload.validate()); err != nil {
+	if err = errors.Join(err, f.workload.validate(), checkOutput(cmd, "--cpuprofile", f.cpuProfile, profileFile)); err != nil {
 		return inputError{err}
 	}
 	closeTrace, err := f.workload.open(cmd, a, args)

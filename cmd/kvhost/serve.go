@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -33,8 +34,9 @@ and the keys.`,
 			// From the start, so that a reload while a model loads does not end the process.
 			hangups := make(chan os.Signal, 1)
 			signal.Notify(hangups, syscall.SIGHUP)
+			a.sources.Serving = true
 			options, err := a.hostOptions()
-			if err != nil {
+			if err = errors.Join(err, checkOutput(cmd, "--record", recordFile, recordingFile)); err != nil {
 				return err
 			}
 			options.Reread = a.load

@@ -11,6 +11,7 @@ model:
 
 cache:
   namespace: default            # the scope of reset and purge on a shared store
+  # secret: ${file:secret}      # encrypts what is stored; make it with openssl rand -hex 32
   block_tokens: 16              # what the host allocates
   # blocks: 32768               # the local pool: 524,288 tokens
   # chunk_tokens: 256           # what a connector stores; a multiple of every block
@@ -55,8 +56,8 @@ llama:                          # the engine for model.path
 
 server:                         # kvhost serve
   listen: 127.0.0.1:8000
-  api_key: ""                   # such as ${env:API_KEY}; empty lets everyone in
-  admin_key: ""                 # for reset, reload and purge; empty lets every client
+  # api_key: ${env:API_KEY}     # without it, everyone is let in
+  # admin_key: ${env:ADMIN_KEY} # for reset, reload and purge
   max_body: 16MiB
   max_queued: 1024              # requests accepted beyond max_num_seqs
   drain_timeout: 20s
@@ -65,7 +66,7 @@ server:                         # kvhost serve
 kv_events:                      # for routers; the keys of vLLM's --kv-events-config
   enable_kv_cache_events: false # they carry the prompts' tokens
   publisher: zmq
-  endpoint: tcp://*:5557        # * is the host of server.listen
+  endpoint: tcp://*:5557        # * is loopback; 0.0.0.0 is every interface
   replay_endpoint: ""           # such as tcp://*:5558
   topic: ""
   buffer_steps: 10000           # batches that can be replayed

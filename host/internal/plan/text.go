@@ -10,7 +10,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/kvhost/kvhost/host/internal/replay"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -18,7 +17,7 @@ import (
 func (r *Report) WriteText(w io.Writer) error {
 	var text strings.Builder
 	for _, f := range r.facts() {
-		fmt.Fprintf(&text, "%-11s %s\n", f.Label, replay.Printable(f.Text))
+		fmt.Fprintf(&text, "%-11s %s\n", f.Label, sdk.Printable(f.Text))
 	}
 	text.WriteString("\nPrompt tokens hit, in the local pool or the cache:\n\n")
 	writeTable(&text, r.table())

@@ -6,12 +6,12 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/kvhost/kvhost/sdk"
 )
 
 // WriteText writes the report for people.
@@ -25,7 +25,7 @@ func (r *Report) WriteText(w io.Writer) error {
 		verb = "Interrupted after"
 	}
 	fmt.Fprintf(&text, "%s %s requests in %.1f s (synthetic engine, connector %s)\n\n",
-		verb, humanize.Comma(r.Requests), r.WallSeconds, Printable(r.Connector))
+		verb, humanize.Comma(r.Requests), r.WallSeconds, sdk.Printable(r.Connector))
 	row("Requests", "%s finished%s", humanize.Comma(r.Finished),
 		counted(", ", count{r.Failed, "failed"}, count{r.Aborted, "aborted"}, count{r.Preemptions, "preemptions"}))
 
@@ -45,13 +45,13 @@ func (r *Report) WriteText(w io.Writer) error {
 		}
 	}
 	for _, source := range slices.Sorted(maps.Keys(r.LoadedBytesBySource)) {
-		row("  from "+Printable(source), "%s", size(r.LoadedBytesBySource[source]))
+		row("  from "+sdk.Printable(source), "%s", size(r.LoadedBytesBySource[source]))
 	}
 	for i, source := range slices.Sorted(maps.Keys(r.ConnectorStats)) {
 		if i == 0 {
 			text.WriteString("Connector\n")
 		}
-		row("  "+Printable(source), "%s", describeStats(r.ConnectorStats[source]))
+		row("  "+sdk.Printable(source), "%s", describeStats(r.ConnectorStats[source]))
 	}
 
 	row("Faults", "%s", cmp.Or(counted("",
@@ -93,7 +93,7 @@ func describeStats(stats map[string]int64) string {
 			value, label = size(stats[name]), cmp.Or(strings.TrimPrefix(rest, "_"), "holds")
 		}
 		if stats[name] != 0 {
-			parts = append(parts, Printable(strings.ReplaceAll(label, "_", " "))+" "+value)
+			parts = append(parts, sdk.Printable(strings.ReplaceAll(label, "_", " "))+" "+value)
 		}
 	}
 	return cmp.Or(strings.Join(parts, ", "), "nothing to report")
@@ -107,12 +107,4 @@ func duration(seconds float64) time.Duration {
 		return d.Round(100 * time.Millisecond)
 	}
 	return d.Round(time.Millisecond)
-}
-
-// Printable keeps an outsider's text from forging lines or driving the terminal.
-func Printable(text string) string {
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		return strconv.Quote(text)
-	}
-	return text
 }

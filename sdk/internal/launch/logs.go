@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/kvhost/kvhost/sdk"
 )
 
 // longestLine leaves room for a stack trace in one structured line.
@@ -53,15 +53,15 @@ func relayStructured(logger hclog.Logger, line string) bool {
 		return false
 	}
 	if module, ok := entry["@module"].(string); ok {
-		logger = logger.Named(printable(module))
+		logger = logger.Named(sdk.Printable(module))
 	}
 	var fields []any
 	for _, key := range slices.Sorted(maps.Keys(entry)) {
 		if !strings.HasPrefix(key, "@") {
-			fields = append(fields, printable(key), flatten(entry[key]))
+			fields = append(fields, sdk.Printable(key), flatten(entry[key]))
 		}
 	}
-	logger.Log(level, printable(message), fields...)
+	logger.Log(level, sdk.Printable(message), fields...)
 	return true
 }
 
@@ -74,12 +74,4 @@ func flatten(value any) any {
 		return string(text)
 	}
 	return value
-}
-
-// printable keeps a plugin's text from forging log lines or driving the terminal.
-func printable(text string) string {
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		return strconv.Quote(text)
-	}
-	return text
 }

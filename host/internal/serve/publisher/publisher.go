@@ -47,11 +47,14 @@ type Counts struct {
 	Skipped int64
 }
 
-// Open starts listening, or connecting. In an endpoint, * stands for the host of serverAddress.
+// Open starts listening, or connecting. In an endpoint, * stands for loopback.
 func Open(settings config.KVEvents, serverAddress string, blockTokens sdk.Tokens, logger hclog.Logger) (*Publisher, error) {
 	p := &Publisher{
 		settings: settings, topic: []byte(settings.Topic), logger: logger.Named("kv_events"),
 		highWaterMark: settings.HighWaterMark, closing: make(chan struct{}),
+	}
+	if narrowerThanServer(settings.Endpoint, serverAddress) || narrowerThanServer(settings.ReplayEndpoint, serverAddress) {
+		p.logger.Warn("* listens on loopback only, since events carry tokens and salts; for routers on other machines, write tcp://0.0.0.0:PORT")
 	}
 	if p.highWaterMark == 0 {
 		p.highWaterMark = math.MaxInt // As in ZeroMQ.
