@@ -176,6 +176,10 @@ type Stat struct {
 	Tenant Tenant `json:"-"`
 }
 
+// StatErasedChunks counts what resets and drops of tenants have removed so far. Stats is
+// called while they run, so this shows the progress of a long one.
+const StatErasedChunks = "erased_chunks"
+
 // A connector that starts others reports these, and the host adds them to its
 // own counts.
 const (

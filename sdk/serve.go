@@ -41,6 +41,7 @@ func Serve(p Plugin) {
 		}
 		return
 	}
+	LeaveStoppingToParent()
 	go exitWithHost()
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig:  wire.Handshake,
@@ -49,6 +50,11 @@ func Serve(p Plugin) {
 		Logger:           logger,
 	})
 }
+
+// LeaveStoppingToParent makes SIGTERM and SIGINT do nothing. A service manager may send
+// them to every process of a service at once, while the parent still has work for this
+// one. [Serve] calls it. Programs that this one starts can be stopped as usual.
+func LeaveStoppingToParent() { signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGTERM) }
 
 type server struct {
 	pb.UnimplementedConnectorServer

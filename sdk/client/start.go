@@ -76,7 +76,7 @@ func Start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 
 func start(ctx context.Context, spec sdk.Spec, env sdk.Env) (*Process, error) {
 	logger := cmp.Or(env.Logger, hclog.NewNullLogger()).Named(spec.ID)
-	plugin, description, err := connect(ctx, spec, env.Discovery, logger)
+	plugin, description, err := connect(ctx, spec, env, logger)
 	if err != nil {
 		return nil, err
 	}
@@ -111,15 +111,15 @@ func Describe(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery) (Desc
 	spec = WithDefaults(spec)
 	ctx, cancel := context.WithTimeout(ctx, spec.StartTimeout)
 	defer cancel()
-	plugin, description, err := connect(ctx, spec, discovery, hclog.NewNullLogger())
+	plugin, description, err := connect(ctx, spec, sdk.Env{Discovery: discovery}, hclog.NewNullLogger())
 	if err == nil {
 		plugin.Kill()
 	}
 	return description, err
 }
 
-func connect(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery, logger hclog.Logger) (*launch.Plugin, Description, error) {
-	plugin, err := dial(ctx, spec, discovery, logger)
+func connect(ctx context.Context, spec sdk.Spec, env sdk.Env, logger hclog.Logger) (*launch.Plugin, Description, error) {
+	plugin, err := dial(ctx, spec, env, logger)
 	if err != nil {
 		return nil, Description{}, fmt.Errorf("connector %q: %w", spec.ID, err)
 	}
@@ -132,21 +132,23 @@ func connect(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery, logger
 	return plugin, decodeDescription(described), nil
 }
 
-func dial(ctx context.Context, spec sdk.Spec, discovery sdk.Discovery, logger hclog.Logger) (*launch.Plugin, error) {
+func dial(ctx context.Context, spec sdk.Spec, env sdk.Env, logger hclog.Logger) (*launch.Plugin, error) {
 	if spec.Attach != "" {
 		if spec.SHA256 != "" {
 			return nil, errors.New("sha256 cannot be checked for a plugin that is attached; remove one of the two")
 		}
 		return launch.Attach(string(spec.Attach))
 	}
-	config, err := launch.Resolve(spec, discovery, logger)
+	config, err := launch.Resolve(spec, env.Discovery, logger)
 	if err != nil {
 		return nil, err
 	}
+	config.Window = env.WindowPath
 	return launch.Start(ctx, config)
 }
 
 func (p *Process) openSession(env sdk.Env) error {
+	env.WindowPath = p.plugin.WindowPath(env.WindowPath)
 	open, err := launch.EncodeOpen(p.spec, env)
 	if err != nil {
 		return err

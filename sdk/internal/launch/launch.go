@@ -31,6 +31,8 @@ type Config struct {
 	File string
 	// Env is added to this process's environment.
 	Env []string
+	// Window is the path of the transfer window, if the plugin will be opened.
+	Window string
 	// Versions are the major versions of the contract that the host speaks.
 	Versions []int
 	Logger   hclog.Logger
@@ -60,6 +62,10 @@ func Start(ctx context.Context, config Config) (*Plugin, error) {
 	// A connected socket needs no name, and without one a killed host leaves nothing.
 	defer sockets.remove()
 	r := newChildRunner(config)
+	if r.window, err = windowToInherit(config.Window); err != nil {
+		return nil, err
+	}
+	defer r.window.Close()
 	p := &Plugin{runner: r, Secrets: &r.secrets}
 	p.client = plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig:  wire.Handshake,

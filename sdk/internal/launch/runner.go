@@ -25,6 +25,7 @@ type childRunner struct {
 	secrets Secrets
 	cmd     *exec.Cmd
 	child   *supervise.Child
+	window  *os.File // nil unless the child inherits it
 	// starting ends the process if it ends before the handshake does.
 	starting     context.Context
 	stopWatching func() bool
@@ -48,6 +49,9 @@ func (r *childRunner) prepare(starting context.Context, handshakeEnv []string) {
 	r.starting = starting
 	r.cmd = exec.Command(cmp.Or(r.config.File, r.config.Argv[0]), r.config.Argv[1:]...)
 	r.cmd.Args[0] = r.config.Argv[0]
+	if r.window != nil {
+		r.cmd.ExtraFiles = []*os.File{r.window}
+	}
 	logging := []string{"KVHOST_PLUGIN_LISTEN=", "KVHOST_PLUGIN_LOG_LEVEL=" + r.config.Logger.GetLevel().String()}
 	r.cmd.Env = slices.Concat(os.Environ(), logging, r.config.Env, handshakeEnv)
 }

@@ -1,9 +1,11 @@
 """A connector's process: the handshake, the gRPC service and opening."""
 
+import functools
 import json
 import mmap
 import os
 import select
+import signal
 import sys
 import threading
 import urllib.parse
@@ -60,6 +62,7 @@ class Plugin(Generic[Options]):
 
     def _serve_parent(self) -> None:
         socket = os.path.join(os.environ["PLUGIN_UNIX_SOCKET_DIR"], "socket")
+        _leave_stopping_to_host()
         ended = threading.Event()
         server = self._listen(socket, on_session_end=ended.set)
         threading.Thread(target=_exit_with_host, daemon=True).start()
@@ -131,6 +134,15 @@ class Plugin(Generic[Options]):
             notify=Notifier(outbox.put if request.want_notices else None),
         )
         return Session(self._open_connector(env, options), env, outbox)
+
+
+def _leave_stopping_to_host() -> None:
+    """A service manager may signal every process of a service at once, while the host still has stores for this one.
+    The signals are caught rather than ignored, so that the connector's own children can be stopped as usual."""
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.SIGTERM, signal.SIGINT:
+            usual = signal.signal(number, lambda *_: None)
+            os.register_at_fork(after_in_child=functools.partial(signal.signal, number, usual))
 
 
 def _exit_with_host() -> None:

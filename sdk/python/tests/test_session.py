@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -129,3 +130,13 @@ def test_a_server_starts_although_opening_was_refused(tmp_path):
             assert any(line.startswith("Serving") for line in server.stderr)
         finally:
             server.terminate()
+
+
+def test_a_connector_leaves_stopping_to_its_host(tmp_path_factory):
+    env = os.environ | {"KVHOST_PLUGIN": "connector", "PLUGIN_UNIX_SOCKET_DIR": str(tmp_path_factory.mktemp("s"))}
+    with subprocess.Popen([sys.executable, PROGRAM], env=env, stdout=subprocess.PIPE) as plugin:
+        assert plugin.stdout.readline().startswith(b"1|1|unix|")
+        plugin.send_signal(signal.SIGTERM)
+        plugin.send_signal(signal.SIGINT)
+        plugin.stdout.close()  # As when its host ends.
+    assert plugin.returncode == 1

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/engine/llama/protocol"
+	"github.com/kvhost/kvhost/sdk"
 )
 
 func main() {
@@ -20,6 +21,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "kvhost starts this program itself; run: kvhost serve --model FILE.gguf")
 		os.Exit(2)
 	}
+	sdk.LeaveStoppingToParent() // The host lets requests finish first.
 	e := &Engine{tasks: make(chan func())}
 	if err := rpc.Register(e); err != nil {
 		panic(err)
