@@ -49,10 +49,13 @@ func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	if err == nil && env.Role.Stores() {
 		c.owner, err = c.startOwner(o, trust)
 	}
+	staging := &staging{agent: c.agent}
+	if err == nil && env.Role.Loads() && len(o.Peers) > 0 {
+		err = staging.prepare()
+	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
-	staging := &staging{agent: c.agent}
 	for _, address := range o.Peers {
 		address = canonical(address)
 		// Every host may have the same list.

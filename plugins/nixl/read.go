@@ -2,6 +2,7 @@ package nixl
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -158,6 +159,16 @@ type staging struct {
 
 	mu   sync.Mutex
 	idle [][]byte
+}
+
+// prepare makes the first buffer, so that a host which cannot register one finds out at the start.
+func (s *staging) prepare() error {
+	buffer, err := s.take()
+	if err != nil {
+		return fmt.Errorf("peers: a buffer to read them into: %w; raise ulimit -l", err)
+	}
+	s.put(buffer)
+	return nil
 }
 
 func (s *staging) fetch(owner agent.Identity, from []agent.Extent) arrival {

@@ -171,3 +171,11 @@ func TestPeersOnLoopbackListenNowhereElse(t *testing.T) {
 	expect(t, "other listeners", listeners("127.0.0.1:0"), "")
 	expect(t, "listeners of a host that others can reach", strings.Count(listeners("192.0.2.1:0"), "192.0.2.1:"), 2)
 }
+
+func TestAnEnginesTelemetrySettingsOpenNoPort(t *testing.T) {
+	t.Setenv("NIXL_TELEMETRY_ENABLE", "y")
+	t.Setenv("NIXL_TELEMETRY_EXPORTER", "prometheus")
+	t.Setenv("NIXL_TELEMETRY_PROMETHEUS_PORT", "19464")
+	startOwner(t, 1, 100, nil)
+	expect(t, "listeners on that port", shell(t, "ss -Hltn sport = :19464"), "")
+}

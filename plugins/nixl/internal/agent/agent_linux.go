@@ -68,6 +68,7 @@ type Agent struct {
 
 // Start loads the library and starts an agent, with a thread that serves readers.
 func Start(config Config) (*Agent, error) {
+	dropInheritedSettings()
 	configureUCX(config.LoopbackOnly)
 	nixl, err := loadLibrary(config.Library)
 	if err != nil {

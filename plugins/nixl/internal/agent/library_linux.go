@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -138,6 +139,17 @@ func loadLibrary(path string) (*library, error) {
 		purego.RegisterFunc(function, address)
 	}
 	return l, nil
+}
+
+// dropInheritedSettings removes what was meant for an engine's own NIXL agent. With it,
+// ours would serve telemetry on every interface, take that agent's port, or join its etcd.
+func dropInheritedSettings() {
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "NIXL_TELEMETRY_") || strings.HasPrefix(name, "NIXL_ETCD_") {
+			_ = os.Unsetenv(name) // It fails only for a bad name.
+		}
+	}
+	_ = os.Setenv("NIXL_TELEMETRY_ENABLE", "n") // This overrides NIXL's own file too.
 }
 
 // configureUCX sets what the operator has not. UCX reads its environment as it is loaded.
