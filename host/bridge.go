@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/control"
 	"github.com/kvhost/kvhost/host/internal/tier"
 )
 
@@ -18,6 +20,7 @@ func Bridge(ctx context.Context, o Options, requests io.Reader, reports io.Write
 	if err := decoder.Decode(&hello); err != nil {
 		return inputError{fmt.Errorf("reading the description of the engine's rows: %w", err)}
 	}
+	asRead := o
 	if o.Config, err = hello.Configure(o.Config); err != nil {
 		return inputError{err}
 	}
@@ -29,5 +32,9 @@ func Bridge(ctx context.Context, o Options, requests io.Reader, reports io.Write
 	if err != nil {
 		return startError(ctx, err)
 	}
+	t.Operate(ctx, control.Options{
+		Engine: hello.Describe(asRead.Config.Model), Config: o.Config, Logger: o.logger(),
+		ReadConfig: asRead.rereader(hello.LargestChunk(), config.Connector.AsTier),
+	})
 	return t.Serve(ctx, decoder)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/purge"
 )
@@ -25,17 +26,21 @@ func Purge(ctx context.Context, o Options) error {
 type PurgeOptions struct {
 	// Salt, if not empty, is the cache salt of the one tenant to purge.
 	Salt string
-	// Servers are the URLs of running servers. If there are none, the one at server.listen
-	// is purged, or failing that the configured connector.
-	Servers []string
-	// Offline leaves the server at server.listen alone.
+	// Choice, if it names hosts, has only those purged.
+	Choice Choice
+	// Offline leaves running hosts alone.
 	Offline bool
 }
 
-// PurgeAndReport is Purge for running servers too, and for one tenant. It writes to report
+// PurgeAndReport is Purge for running hosts too, and for one tenant. It writes to report
 // what was and was not emptied, and fails if anything that it tried was not.
 func PurgeAndReport(ctx context.Context, o Options, p PurgeOptions, report io.Writer) error {
-	o.Config.Connector.Required = true // A store that is down cannot be purged.
-	job := purge.Job{Config: o.Config, Salt: p.Salt, Servers: p.Servers, Offline: p.Offline, WithPlugin: o.withPlugin}
+	withPlugin := func(ctx context.Context, c config.Connector, use func(*connector.Plugin) error) error {
+		opened := o
+		opened.Config.Connector = c
+		opened.Config.Connector.Required = true // A store that is down cannot be purged.
+		return opened.withPlugin(ctx, use)
+	}
+	job := purge.Job{Config: o.Config, Salt: p.Salt, Choice: p.Choice, Offline: p.Offline, WithPlugin: withPlugin}
 	return job.Run(ctx, report)
 }

@@ -63,7 +63,10 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 		}
 		defer parts.Events.Close()
 	}
-	s, err := api.New(ctx, api.Options{Options: parts, ReadConfig: asRead.rereader(parts.Layout), AccessLog: o.AccessLog})
+	s, err := api.New(ctx, api.Options{
+		Options: parts, ReadConfig: asRead.rereader(parts.Layout.LargestChunkBytes(), nil), AccessLog: o.AccessLog,
+		Describe: describeServer(o.Config, parts.Config.Model.Name, listener.Addr()),
+	})
 	if err != nil {
 		return startError(ctx, err)
 	}
@@ -73,7 +76,8 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 	}
 	ctx, stopReloading := context.WithCancel(ctx)
 	defer stopReloading()
-	go o.reloadOnSignal(ctx, s)
+	s.Control().Listen()
+	go o.reloadOnSignal(ctx, s.Control())
 	ready(listener.Addr(), parts.Config.Model.Name)
 	return s.Serve(ctx, listener)
 }

@@ -86,7 +86,8 @@ func encodeHealth(all []Health) []*pb.Health {
 
 // isStoreDown reports whether a refusal to open is an outage, and no mistake in the options.
 func isStoreDown(err error) bool {
-	if errors.Is(err, ErrUnavailable) {
+	// Credentials expire by themselves, and are renewed without a change to the options.
+	if errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDenied) {
 		return true
 	}
 	network, ok := errors.AsType[*net.OpError](err)

@@ -49,5 +49,6 @@ func (a *app) bridge(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	options.Reread = a.load
 	return host.Bridge(cmd.Context(), options, io.MultiReader(&read, cmd.InOrStdin()), cmd.OutOrStdout())
 }

@@ -2,7 +2,8 @@ package main
 
 import (
 	"errors"
-	"net/url"
+	"io"
+	"os"
 	"strings"
 	"unicode/utf8"
 
@@ -15,15 +16,14 @@ func purgeCommand(a *app) *cobra.Command {
 	var purge host.PurgeOptions
 	command := &cobra.Command{
 		Use:   "purge",
-		Short: "Empty the configured namespace, or one tenant of it",
+		Short: "Empty a namespace, or one tenant of it",
 		Long: `Drops everything that is cached under cache.namespace, and says what was and was
 not emptied. Other namespaces are left alone.
 
-If a server runs at server.listen, that empties its prefix cache and its
-connectors, and may need server.admin_key. Otherwise the configured connectors
-are opened and emptied.`,
-		Example: `  kvhost purge -c kvhost.yaml
-  kvhost purge -c kvhost.yaml --salt "$SALT" --server host1:8000 --server host2:8000`,
+It purges this user's running hosts, and the store that engines use by default.
+Given a connector's settings, it purges only that store, and the hosts on it.`,
+		Example: `  kvhost purge
+  kvhost purge -c kvhost.yaml --salt-file salt.txt --server host1:8000 --server host2:8000`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			options, err := a.hostOptions()
@@ -33,8 +33,7 @@ are opened and emptied.`,
 			return host.PurgeAndReport(cmd.Context(), options, purge, cmd.OutOrStdout())
 		},
 	}
-	flags := command.Flags()
-	flags.Func("salt", "drop only the chunks of requests with this cache_salt, `SALT`", func(salt string) error {
+	setSalt := func(salt string) error {
 		switch {
 		case salt == "": // An unset variable must not purge every tenant.
 			return errors.New("it is empty; leave it out to purge every tenant")
@@ -45,18 +44,38 @@ are opened and emptied.`,
 		}
 		purge.Salt = salt
 		return nil
-	})
-	flags.Func("server", "purge the server at `URL` instead of the one at server.listen; may be repeated", func(server string) error {
-		if !strings.Contains(server, "://") {
-			server = "http://" + server
+	}
+	flags := command.Flags()
+	flags.Func("salt-file", "drop only the chunks of requests whose cache_salt is in `FILE`; - is standard input", func(path string) error {
+		salt, err := readSalt(path, command.InOrStdin())
+		if err != nil {
+			return err
 		}
-		if u, err := url.Parse(server); err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
-			return errors.New("write HOST:PORT, or a URL such as http://127.0.0.1:8000")
-		}
-		purge.Servers = append(purge.Servers, server)
-		return nil
+		return setSalt(salt)
 	})
-	flags.BoolVar(&purge.Offline, "offline", false, "contact no server, and empty only the configured connectors")
+	flags.Func("salt", "like --salt-file, but other users can read a `SALT` on the command line", setSalt)
+	addChoiceFlags(command, &purge.Choice)
+	flags.BoolVar(&purge.Offline, "offline", false, "leave running hosts alone, and empty only the configured store")
 	command.MarkFlagsMutuallyExclusive("server", "offline")
+	command.MarkFlagsMutuallyExclusive("pid", "offline")
 	return command
+}
+
+// readSalt leaves out what an editor adds, since any other salt would name another tenant.
+func readSalt(path string, in io.Reader) (string, error) {
+	const mostBytes = 64 << 10
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return "", err
+		}
+		defer file.Close()
+		in = file
+	}
+	text, err := io.ReadAll(io.LimitReader(in, mostBytes+1))
+	salt := strings.Trim(strings.TrimPrefix(string(text), "\ufeff"), "\r\n")
+	if len(text) > mostBytes || strings.ContainsAny(salt, "\r\n") {
+		return "", errors.New("it must hold one salt, on one line")
+	}
+	return salt, err
 }

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -23,7 +24,7 @@ const (
 func purge(t *testing.T, url string, args []string, status int, patterns ...string) {
 	t.Helper()
 	cmd := exec.Command("kvhost", append([]string{"purge", "--set=server.listen=" + strings.TrimPrefix(url, "http://")}, args...)...)
-	cmd.Env = []string{noRaceSleep}
+	cmd.Env = append(ownDirectories(t), noRaceSleep)
 	output, _ := cmd.CombinedOutput()
 	if got := cmd.ProcessState.ExitCode(); got != status {
 		t.Fatalf("purge %v: got status %d, want %d\n%s", args, got, status, output)
@@ -56,11 +57,45 @@ func TestPurgeEmptiesALiveServer(t *testing.T) {
 	s.hits(0, "")
 	s.awaitStored(3)
 
-	purge(t, s.url, nil, 1, "was not purged: it wants its key", "nothing was purged")
+	purge(t, s.url, []string{"--server=" + s.url}, 1, "was not purged: it wants its key")
 	s.hits(768, "")
-	purge(t, s.url, []string{"--set=server.admin_key=sesame"}, 0,
+	purge(t, s.url, []string{"--server=" + s.url, "--set=server.admin_key=sesame"}, 0,
 		"Emptied the whole prefix cache of the server at "+s.url, `Purged namespace "default"`, `"memory" held 6.\d KiB, and now holds 0 B`)
 	s.hits(0, "")
+}
+
+func TestPurgeFindsHostsAtAnyAddress(t *testing.T) {
+	t.Parallel()
+	hosts := []*served{startServe(t, "--set=server.admin_key=sesame"), startServe(t, "--set=connector.options.memory=8MiB")}
+	for _, s := range hosts {
+		s.hits(0, "")
+		s.awaitStored(3)
+	}
+	purge(t, refusingURL(t), nil, 0, `(?s)Purged .* in host.*Purged .* in host`)
+	purge(t, refusingURL(t), []string{"--pid", hosts[0].pid()}, 0, `\A.*\nFound no chunks to purge for namespace "default".*\n\z`)
+	for _, s := range hosts {
+		s.hits(0, "")
+	}
+}
+
+func TestPurgeFindsTheEnginesDefaultStore(t *testing.T) {
+	t.Parallel()
+	disk := "--set=connector.options.disk={size: 8MiB, path: " + filepath.Join(ownRoot(t), "cache/kvhost/kv") + "}"
+	s := startServe(t, disk)
+	s.hits(0, "")
+	s.stop()
+	purge(t, refusingURL(t), nil, 0, `\APurged .*cache/kvhost/kv\.\n  "disk" held 12 KiB, and now holds 0 B\.\n\z`)
+	purge(t, refusingURL(t), nil, 0, `\AFound no chunks to purge.*\n\z`)
+	startServe(t, disk).hits(0, "")
+}
+
+func TestPurgeMakesNoDirectory(t *testing.T) {
+	t.Parallel()
+	mistyped := filepath.Join(t.TempDir(), "kvv")
+	purge(t, refusingURL(t), []string{"--set=connector.options.disk.path=" + mistyped}, 1, "nothing was purged.*kvv: no such file")
+	if _, err := os.Stat(mistyped); err == nil {
+		t.Error("it has made the directory")
+	}
 }
 
 func TestPurgeErasesOneTenantThroughMulti(t *testing.T) {
@@ -81,12 +116,24 @@ func TestPurgeErasesOneTenantThroughMulti(t *testing.T) {
 	s.hits(768, asAlice)
 	s.hits(768, asBob)
 	alicesBytes := func(tier string) float64 {
-		return s.metric("kvhost_tier_tenant_bytes", `tenant="`+alicesLabel+`"`, `tier="`+tier+`"`)
+		for _, tenant := range s.adminStatus().Tenants {
+			if tenant.Tenant == alicesLabel && tenant.Source == tier {
+				return tenant.Bytes
+			}
+		}
+		return 0
 	}
 	s.until("both children count the tenant", func() bool { return alicesBytes("fast/memory") > 0 && alicesBytes("slow/disk") == 3*4096 })
 
-	purge(t, s.url, append(config, "--salt=alice"), 0, "Purged tenant "+alicesLabel, `"slow/disk" held 36 KiB, and now holds 24 KiB`,
-		"Not emptied: the memory of any other host", "Not emptied: any chunks without a tenant's label")
+	for _, path := range []string{"/metrics", "/status"} {
+		if strings.Contains(string(s.expect(http.StatusOK, path, "")), alicesLabel) {
+			t.Errorf("%s confirms a guessed salt", path)
+		}
+	}
+
+	salt := filepath.Join(t.TempDir(), "salt")
+	writeFile(t, salt, "\ufeffalice\r\n")
+	purge(t, s.url, append(config, "--salt-file="+salt), 0, "Purged tenant "+alicesLabel, `"slow/disk" held 36 KiB, and now holds 24 KiB`)
 	if left := alicesBytes("fast/memory") + alicesBytes("slow/disk"); left != 0 {
 		t.Errorf("the tenant still has %v bytes", left)
 	}
@@ -98,7 +145,7 @@ func TestPurgeErasesOneTenantThroughMulti(t *testing.T) {
 	}
 
 	s.stop()
-	purge(t, refusingURL(t), append(config, "--salt=bob"), 0, "No server is running at", `"slow/disk" held 36 KiB, and now holds 24 KiB`)
+	purge(t, refusingURL(t), append(config, "--salt=bob"), 0, `"slow/disk" held 36 KiB, and now holds 24 KiB`)
 	last := startServe(t, config...)
 	last.hits(0, asBob)
 	last.hits(768, asAlice)
@@ -122,9 +169,10 @@ func TestPurgeSparesAServerThatItWasNotMeantFor(t *testing.T) {
 	s := startServe(t)
 	s.hits(0, "")
 	disk := "--set=connector.options.disk={path: " + t.TempDir() + ", size: 8MiB}"
-	purge(t, s.url, []string{disk, "--namespace=other"}, 0, `was left alone: it serves namespace "default"`, `Purged namespace "other"`)
-	purge(t, s.url, []string{disk}, 1, "its connector has other settings; use --server", `Purged namespace "default" of connector "offloading"\.`)
-	purge(t, s.url, []string{disk, "--offline"}, 0, `\APurged`)
+	purge(t, s.url, []string{disk, "--namespace=other"}, 0, `Left host \d+ alone: it serves namespace "default"`, `Found no chunks .* "other"`)
+	purge(t, s.url, []string{disk}, 0, `Left host \d+ alone: its connector has other settings`)
+	purge(t, s.url, []string{"--connector=faulty"}, 1, "its connector has other settings; use --pid "+s.pid())
+	purge(t, s.url, []string{disk, "--offline"}, 0, `Not emptied: the memory of host `+s.pid())
 	purge(t, s.url, []string{"--salt="}, 2, "it is empty")
 	for _, body := range []string{`{"salt": "alice"}`, `{"cache_salt": ""}`, `{"cache_salt": null}`, `{"cache_salt": 7}`, "alice"} {
 		s.expect(http.StatusBadRequest, "/admin/purge", body)

@@ -71,7 +71,7 @@ func TestABadReloadChangesNothingAndSaysWhy(t *testing.T) {
 		"connector: {" + down + "}" + newKey:                            "not mounted",
 		"connector: {window: 1KiB}" + newKey:                            "connector.window",
 		"connector: {name: none}" + newKey:                              "connector.name (to or from none)",
-		"connector: {role: consumer}\ncache: {blocks: 99}" + newKey:     "cache.blocks, connector.role: cannot change while the server runs",
+		"connector: {role: consumer}\ncache: {blocks: 99}" + newKey:     "cache.blocks, connector.role: cannot change while the host runs",
 	} {
 		writeFile(t, file, text)
 		answer := string(s.expect(http.StatusBadRequest, reloadPath, "{}"))

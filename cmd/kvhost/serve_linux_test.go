@@ -42,7 +42,7 @@ func startProgram(t *testing.T, program string, env []string, args ...string) *s
 	s.must(err)
 	defer log.Close()
 	s.cmd = exec.CommandContext(t.Context(), program, append([]string{"serve", "--listen=127.0.0.1:0"}, args...)...)
-	s.cmd.Env, s.cmd.Stderr = []string{patient, noRaceSleep}, log
+	s.cmd.Env, s.cmd.Stderr = append(ownDirectories(t), patient, noRaceSleep), log
 	s.cmd.Env = append(s.cmd.Env, env...)
 	// Each test ends with the signal that users send, and wants a clean exit.
 	s.cmd.Cancel, s.cmd.WaitDelay = func() error { return s.cmd.Process.Signal(syscall.SIGTERM) }, time.Minute

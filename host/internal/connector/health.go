@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/supervise"
@@ -33,7 +34,12 @@ func (s *Session) recordTimeout(op client.Op) {
 }
 
 // recordSeals counts as a kind of call of its own, since the load itself has succeeded.
-func (s *Session) recordSeals(verified []bool) {
+func (s *Session) recordSeals(chunks []transfer.Chunk, verified []bool) {
+	for i, sound := range verified {
+		if !sound {
+			s.tell(func(w Watcher) { w.Damaged(chunks[i].Key) })
+		}
+	}
 	if slices.Contains(verified, false) {
 		s.record("verify", ErrDamaged)
 	} else if len(verified) > 0 {
@@ -54,15 +60,35 @@ func (s *Session) health() []sdk.Health {
 	return supervise.MergeHealth(c.keeper.Health(c.monitor.Health()), reported)
 }
 
-// probe looks up a key that nothing has, if a store is down. Otherwise an idle host
-// would never learn that it is back. Only an answer in time counts, as for a request.
+// FailedSince reports whether a store is down, or has failed since a time. Any goroutine may call it.
+func (s *Session) FailedSince(t time.Time) bool {
+	return slices.ContainsFunc(s.health(), func(h sdk.Health) bool {
+		return (h.Down || h.LastErrorAt.After(t) && !sdk.IsRefusal(h.LastError)) && !errors.Is(h.LastError, ErrDamaged)
+	})
+}
+
+// idleProbeInterval is how long a watched connector may go without a call.
+const idleProbeInterval = 5 * time.Second
+
+// probe looks up a key that nothing has, if a store is down or idle. Otherwise an idle host
+// would never learn that it is back, or gone. Only an answer in time counts, as for a request.
 func (s *Session) probe(plugin *Plugin) {
-	if !plugin.Spec().Role.Loads() || !slices.ContainsFunc(s.health(), func(h sdk.Health) bool { return h.Down }) {
+	o, spec := &s.observer, plugin.Spec()
+	down := slices.ContainsFunc(s.health(), func(h sdk.Health) bool { return h.Down })
+	idle := o.watcher.Load() != nil && time.Since(time.Unix(0, o.lastReply.Load())) > idleProbeInterval
+	if !spec.Role.Loads() || !down && !idle || o.probing.Swap(true) {
 		return
 	}
+	silence := time.AfterFunc(spec.JobTimeout, func() {
+		s.record(client.OpLookup.String(), fmt.Errorf("a lookup %w after connector.job_timeout, %v", ErrTimedOut, spec.JobTimeout))
+	})
+	defer o.probing.Store(false)
+	defer silence.Stop()
 	sent := time.Now()
+	// As for Stats, a deadline could get the plugin killed.
 	outcomes, err := plugin.Lookup(context.Background(), []sdk.Chunk{{}})
-	if err == nil && outcomes[0] != sdk.Pending && time.Since(sent) < plugin.Spec().LookupTimeout {
-		s.record(client.OpLookup.String(), nil)
+	o.lastReply.Store(time.Now().UnixNano())
+	if err != nil && plugin.Err() == nil || err == nil && outcomes[0] != sdk.Pending && time.Since(sent) < spec.LookupTimeout {
+		s.record(client.OpLookup.String(), err)
 	}
 }

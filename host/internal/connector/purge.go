@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/sdk"
@@ -80,4 +82,39 @@ func StoreDigest(c config.Connector) string {
 	}
 	text, _ := json.Marshal([]any{c.Name, c.Path, c.Attach, c.Args, c.Env, c.Options, c.Dir}) // The connector gets them as JSON too.
 	return fmt.Sprintf("%x", sha256.Sum256(text))
+}
+
+// Directories returns the real paths of a connector's disk tiers, and of its children's.
+// They show that two configurations share a store, whatever else differs.
+func Directories(c config.Connector) (dirs []string) {
+	var search func(value any)
+	search = func(value any) {
+		switch value := value.(type) {
+		case []any:
+			for _, child := range value {
+				search(child)
+			}
+		case map[string]any:
+			disk, _ := value["disk"].(map[string]any)
+			if path, _ := disk["path"].(string); path != "" {
+				dirs = append(dirs, realPath(c.Dir, path))
+			}
+			for _, child := range value {
+				search(child)
+			}
+		}
+	}
+	search(c.Options)
+	slices.Sort(dirs)
+	return dirs
+}
+
+func realPath(base, path string) string {
+	if !filepath.IsAbs(path) {
+		path, _ = filepath.Abs(filepath.Join(base, path))
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return path
 }

@@ -40,7 +40,7 @@ func (s *Session) Send() {
 		s.options.Copier.Start(job, func() {
 			verified := copyChunks(job, sealer, s.options.Memory, link.Window())
 			s.doFrom(link, func() {
-				s.recordSeals(verified)
+				s.recordSeals(job.Chunks, verified)
 				s.tracker.Copied(job.ID, verified)
 			})
 		})
@@ -62,9 +62,7 @@ func (s *Session) newCall(link Link, job transfer.Job) *client.Call {
 	sent := s.options.Clock()
 	call.Done = func(reply client.Reply) {
 		ended := s.options.Clock()
-		if s.options.Observe != nil {
-			s.options.Observe(job.Op, ended.Sub(sent), reply)
-		}
+		s.observe(call, ended.Sub(sent), reply)
 		s.doFrom(link, func() {
 			s.tracker.Advance(ended)
 			s.replied(job, reply)

@@ -7,31 +7,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
-
-// Counters is the one list of what a session counts, under the names that reports use.
-type Counters struct {
-	StoredBytes int64 `json:"stored_bytes"`
-	LoadedBytes int64 `json:"loaded_bytes"`
-
-	LookupFailures     int64 `json:"lookup_failures"`
-	LoadFailures       int64 `json:"load_failures"`
-	StoreFailures      int64 `json:"store_failures"`
-	Timeouts           int64 `json:"timeouts"`
-	BreakerOpenings    int64 `json:"connector_rests"`
-	ContractViolations int64 `json:"contract_violations"`
-
-	MissingChunks  int64 `json:"missing_chunks"`
-	DeclinedChunks int64 `json:"declined_chunks"`
-	DroppedChunks  int64 `json:"dropped_chunks"`
-	// These two include what a connector reports about its children.
-	RejectedChunks int64 `json:"rejected_chunks"`
-	PluginRestarts int64 `json:"plugin_restarts"`
-}
 
 // Snapshot is all that can be seen of a session. Nothing changes its maps and slices.
 type Snapshot struct {
@@ -43,6 +24,8 @@ type Snapshot struct {
 	PID         int
 	Up          bool
 	BreakerOpen bool
+	// Outlives is set if the connector runs, and its store outlives its process.
+	Outlives bool
 	// Health has the connector as a whole, and then each store that it names.
 	Health []sdk.Health
 	// Stats are the connector's own. Counters do not fall when it restarts, nor
@@ -54,6 +37,11 @@ type Snapshot struct {
 
 // observer is the part of a session that other goroutines read.
 type observer struct {
+	watcher atomic.Pointer[Watcher]
+	// lastReply is when a call last ended, in Unix nanoseconds, if there is a watcher.
+	lastReply atomic.Int64
+	probing   atomic.Bool
+
 	mu        sync.Mutex
 	published Snapshot
 	// link is the one that was current at the last Publish.
@@ -76,25 +64,13 @@ type observer struct {
 func (s *Session) Publish() {
 	counts := &s.tracker.Counts
 	next := Snapshot{
-		Counters: Counters{
-			StoredBytes:        sum(counts.StoredBytes),
-			LoadedBytes:        sum(counts.LoadedBytes),
-			LookupFailures:     counts.LookupFailures,
-			LoadFailures:       counts.LoadFailures,
-			StoreFailures:      counts.StoreFailures,
-			Timeouts:           counts.Timeouts,
-			BreakerOpenings:    counts.BreakerOpenings,
-			ContractViolations: s.violations,
-			MissingChunks:      counts.Evicted,
-			DeclinedChunks:     counts.Declined,
-			DroppedChunks:      counts.Dropped,
-			RejectedChunks:     counts.Rejected,
-		},
+		Counters:      countersOf(counts),
 		StoredByGroup: slices.Clone(counts.StoredBytes),
 		LoadedByGroup: slices.Clone(counts.LoadedBytes),
 		Sources:       s.tracker.Estimates(),
 		Up:            s.link != nil,
 	}
+	next.ContractViolations = s.violations
 
 	// Only this goroutine writes it, so reading needs no lock.
 	last := &s.observer.published
@@ -139,10 +115,18 @@ func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	restarts := s.Restarts()
 	plugin := s.runningPlugin()
 	if plugin != nil {
-		polled, since := o.poll(plugin, s.probe)
-		select {
-		case <-polled:
-		case <-Alarm(since.Add(wait)):
+		// The two are apart, since a connector that hangs may answer only one of them.
+		probed := make(chan struct{})
+		go func() {
+			defer close(probed)
+			s.probe(plugin)
+		}()
+		polled, since := o.poll(plugin)
+		for _, done := range []<-chan struct{}{polled, probed} {
+			select {
+			case <-done:
+			case <-Alarm(since.Add(wait)):
+			}
 		}
 	}
 	health := s.health()
@@ -156,6 +140,7 @@ func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	}
 	if plugin != nil && snapshot.Up {
 		snapshot.PID = plugin.PID()
+		snapshot.Outlives = plugin.Traits().Persistent || plugin.Traits().Shared
 	}
 	if plugin == o.plugin {
 		snapshot.TenantStats = o.tenants
@@ -164,26 +149,18 @@ func (s *Session) Snapshot(wait time.Duration) Snapshot {
 	for stat, value := range o.totals(plugin == o.plugin) {
 		stat.Value = value
 		snapshot.Stats = append(snapshot.Stats, stat)
-		switch stat.Name {
-		case sdk.StatRestarts:
-			snapshot.PluginRestarts += value
-		case sdk.StatRejectedChunks:
-			snapshot.RejectedChunks += value
-		}
 	}
+	snapshot.addChildren(snapshot.Stats)
 	return snapshot
 }
 
-func (o *observer) poll(plugin *Plugin, probe func(*Plugin)) (polled <-chan struct{}, since time.Time) {
+func (o *observer) poll(plugin *Plugin) (polled <-chan struct{}, since time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.polled == nil {
 		o.polled = make(chan struct{})
 		o.polledAt = time.Now()
-		go func() {
-			probe(plugin)
-			o.update(plugin)
-		}()
+		go o.update(plugin)
 	}
 	return o.polled, o.polledAt
 }

@@ -54,8 +54,12 @@ func (s *Session) Launch(ctx context.Context, target *Target) (*Plugin, error) {
 
 // Replace stops the connector, and keeps another in its place. If that has not been
 // launched yet it is now, and should it fail, the old one is started again. Any one
-// goroutine may call it, while the tracker is paused.
+// goroutine may call it, during a Pause.
 func (s *Session) Replace(ctx context.Context, target Target, launched *Plugin) (err error) {
+	defer s.Do(func() {
+		spec := s.Spec()
+		s.tracker.Replaced(spec.LookupTimeout, spec.JobTimeout)
+	})
 	old := s.connector.Load()
 	if err := old.keeper.Stop(); err != nil {
 		old.logger.Warn("the connector did not stop cleanly", "error", err)
@@ -96,6 +100,7 @@ func (s *Session) watch(plugin *Plugin) {
 	go func() {
 		<-plugin.Done()
 		s.Disconnect(link)
+		s.tell(func(w Watcher) { w.Ended(plugin.Traits()) })
 	}()
 }
 

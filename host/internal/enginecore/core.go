@@ -12,6 +12,7 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/control"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/kvcache"
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
@@ -19,7 +20,6 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/steploop"
-	"github.com/kvhost/kvhost/sdk/client"
 )
 
 // mostLostSteps is how often the engine may die before a request gets any further.
@@ -40,9 +40,9 @@ type Options struct {
 	Instant bool
 	// OutlastOutage starts without a connector whose store is down, unless that is required.
 	OutlastOutage bool
-	// ObserveCall is [connector.Options.Observe].
-	ObserveCall func(client.Op, time.Duration, client.Reply)
-	Events      *Events
+	Events        *Events
+	// Observe, if set, hears of each request that got its first token, before its client does of its end.
+	Observe func(control.Request)
 }
 
 // Core serves requests. Any goroutine may call its methods, but for Run, Drain and Close.
@@ -58,7 +58,6 @@ type Core struct {
 	// postponed commands came during a step, and run after it.
 	postponed []command
 	stopped   chan struct{}
-	resetting chan struct{} // holds a token during a reset, or while the connector is replaced
 
 	generations map[*kv.Sequence]*Generation
 	handOffs    []*handOff
@@ -66,8 +65,6 @@ type Core struct {
 	stepStarted time.Time
 	// newest is the last in the latest step.
 	newest *Generation
-	// quiet, if set, is closed once the tracker is idle.
-	quiet chan struct{}
 	// advanced is when work last moved or was due to; zero while there is none.
 	advanced time.Time
 
@@ -91,12 +88,11 @@ func New(ctx context.Context, o Options) (*Core, error) {
 		cache:       kvcache.New(o.Layout),
 		commands:    make(chan command, 256),
 		stopped:     make(chan struct{}),
-		resetting:   make(chan struct{}, 1),
 		generations: map[*kv.Sequence]*Generation{},
 	}
 	c.tracker = transfer.New(o.Target.TrackerConfig(len(o.Layout.Groups)), c.cache)
 	c.session = connector.New(connector.Options{
-		Tracker: c.tracker, Memory: o.Memory, Logger: o.Target.Env.Logger, Observe: o.ObserveCall,
+		Tracker: c.tracker, Memory: o.Memory, Logger: o.Target.Env.Logger,
 		Notice: o.Events.follow(c.cache, o.Target.Spec.Role),
 	})
 	if !o.Instant {
@@ -171,10 +167,6 @@ func (c *Core) recover(err error) {
 // collect ends the generations of requests that have ended. The status comes first,
 // so that a client who has its answer finds itself counted.
 func (c *Core) collect() {
-	if c.quiet != nil && c.tracker.Idle() {
-		close(c.quiet)
-		c.quiet = nil
-	}
 	c.publish()
 	for _, r := range c.scheduler.TakeEnded() {
 		g := c.generations[r.Sequence]

@@ -15,6 +15,8 @@ import (
 
 // Request is a prompt and how to continue it.
 type Request struct {
+	// ID is the one in its reply.
+	ID string
 	// Prompt is not empty. The core may append to it, but changes nothing.
 	Prompt []kv.Token
 	Salt   string
@@ -60,6 +62,7 @@ type Result struct {
 // slow client never holds up a step.
 type Generation struct {
 	core *Core
+	id   string
 	// These belong to the core until ended is set.
 	request   *scheduler.Request
 	sampling  engine.Sampling
@@ -96,7 +99,7 @@ func (c *Core) Submit(r Request) (*Generation, error) {
 		return nil, err
 	}
 	g := &Generation{
-		core: c, sampling: r.Sampling, ignoreEOS: r.IgnoreEOS, minTokens: int(r.MinTokens),
+		core: c, id: r.ID, sampling: r.Sampling, ignoreEOS: r.IgnoreEOS, minTokens: int(r.MinTokens),
 		text: textFilter{stops: r.Stop}, wake: make(chan struct{}, 1),
 		request: &scheduler.Request{
 			Sequence:     c.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
@@ -184,6 +187,7 @@ func (g *Generation) end() {
 	g.result.PromptTokens = r.PromptTokens
 	g.result.CachedTokens = r.LocalHit + r.ExternalHit
 	g.result.OutputTokens = r.Sequence.Len() - r.PromptTokens
+	g.core.writeReceipt(g)
 	g.notify(func() { g.ended = true })
 }
 

@@ -41,6 +41,9 @@ func (c *Core) Status() Status {
 // Connector is [connector.Session.Snapshot].
 func (c *Core) Connector(wait time.Duration) connector.Snapshot { return c.session.Snapshot(wait) }
 
+// Session returns the one that the core pumps, for the methods that any goroutine may call.
+func (c *Core) Session() *connector.Session { return c.session }
+
 func (c *Core) publish() {
 	c.options.Events.announce()
 	c.session.Publish()

@@ -1,6 +1,6 @@
 // Package purge empties a namespace, or one tenant of it, and says what was and was not
-// emptied. A running server must do that itself, since only it can reach its memory. The
-// configured connector is opened here only if no server did.
+// emptied. A running host must do that itself, since only it can reach its memory. A store
+// is opened here only if no host has purged it.
 package purge
 
 import (
@@ -8,15 +8,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"os"
+	"slices"
 	"strings"
-
-	"github.com/dustin/go-humanize"
+	"syscall"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/control"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
-	"github.com/kvhost/kvhost/host/internal/serve/api"
-	"github.com/kvhost/kvhost/sdk"
 )
 
 // Job is one purge.
@@ -24,130 +25,189 @@ type Job struct {
 	Config config.Config
 	// Salt, if not empty, limits it to one tenant.
 	Salt string
-	// Servers are the URLs of those to purge. If there are none, the one at server.listen
-	// is tried, unless Offline is set.
-	Servers []string
+	// Choice, if it names hosts, has those purged whatever their connector, and nothing else.
+	Choice control.Choice
+	// Offline leaves running hosts alone.
 	Offline bool
-	// WithPlugin starts the configured connector for as long as use takes.
-	WithPlugin func(ctx context.Context, use func(*connector.Plugin) error) error
+	// WithPlugin starts a connector for as long as use takes.
+	WithPlugin func(ctx context.Context, c config.Connector, use func(*connector.Plugin) error) error
 
-	report strings.Builder
-	// emptied is set once any connector was; shared, if other hosts may use its store.
-	emptied, shared bool
+	report report
+	// reached is set once a host has taken the purge on. directories are those of such hosts.
+	reached     bool
+	directories []string
 }
 
 // Run writes what was emptied to out. Its error says what should have been and was not.
-func (j *Job) Run(ctx context.Context, out io.Writer) error {
-	var err error
-	for _, server := range j.Servers {
-		_, failure := j.throughServer(ctx, server, "")
-		err = errors.Join(err, failure)
-	}
-	if len(j.Servers) == 0 {
+func (j *Job) Run(ctx context.Context, out io.Writer) (err error) {
+	if j.Choice.Named() {
+		err = j.namedHosts(ctx)
+	} else {
 		err = j.asConfigured(ctx)
-	}
-	if j.shared {
-		j.say("Not emptied: the memory of any other host that runs on this store. Name each with --server.")
-	}
-	if j.emptied && j.Salt != "" {
-		j.say("Not emptied: any chunks without a tenant's label, which other engines and older versions of kvhost store.")
 	}
 	_, writeErr := io.WriteString(out, j.report.String())
 	return errors.Join(err, writeErr)
 }
 
-func (j *Job) asConfigured(ctx context.Context) error {
-	server := localURL(j.Config.Server.Listen)
-	if server == "" || j.Offline {
-		return j.directly(ctx)
+func (j *Job) namedHosts(ctx context.Context) error {
+	hosts, err := j.Choice.Hosts(j.Config.Server)
+	for _, host := range hosts {
+		err = errors.Join(err, j.through(ctx, host, j.request()))
 	}
-	// Some other server may have this address, and must not lose its store by mistake. But
-	// the default connector names no store, so then whichever runs there is meant.
-	digest := connector.StoreDigest(j.Config.Connector)
-	if digest == connector.StoreDigest(config.Default().Connector) {
-		digest = ""
-	}
-	reached, err := j.throughServer(ctx, server, digest)
-	refusal, _ := errors.AsType[*refusal](err)
-	switch {
-	case reached || ctx.Err() != nil:
-		return err
-	case isNobodyThere(err):
-		j.say("No server is running at %s.", server)
-		err = nil
-	case refusal != nil && refusal.code == api.CodeOtherNamespace:
-		j.say("The server at %s was left alone: %v.", server, refusal)
-		err = nil
-	case refusal != nil && refusal.code == api.CodeOtherConnector:
-		err = fmt.Errorf("%w; use --server %s to purge it all the same, or --offline to leave it alone", err, server)
-	default:
-		err = fmt.Errorf("%w; use --offline to leave it alone", err)
-	}
-	return errors.Join(err, j.directly(ctx))
+	return err
 }
 
-// throughServer reports whether the server took the purge on, if only in part.
-func (j *Job) throughServer(ctx context.Context, server, storeDigest string) (reached bool, err error) {
-	request := api.PurgeRequest{Salt: j.Salt, Namespace: j.Config.Cache.Namespace, StoreDigest: storeDigest}
-	reply, err := post(ctx, server, j.Config.Server, request)
-	if err != nil {
-		return false, fmt.Errorf("the server at %s was not purged: %w", server, err)
+func (j *Job) request() control.PurgeRequest {
+	return control.PurgeRequest{Salt: j.Salt, Namespace: j.Config.Cache.Namespace}
+}
+
+// namesNoStore reports whether the connector has its default settings. Then every host is meant.
+func (j *Job) namesNoStore() bool {
+	return connector.StoreDigest(j.Config.Connector) == connector.StoreDigest(config.Default().Connector)
+}
+
+func (j *Job) asConfigured(ctx context.Context) error {
+	if !j.Config.Connector.Enabled() {
+		j.report.say("No connector is configured, so there is nothing to purge.")
+		return nil
 	}
-	j.say("Emptied the whole prefix cache of the server at %s.", server)
+	store := j.store()
+	directories := connector.Directories(store)
+	err := j.runningHosts(ctx, directories)
+	// A host that has only memory says nothing about a directory.
+	left := slices.DeleteFunc(directories, func(dir string) bool { return slices.Contains(j.directories, dir) })
+	if j.reached && len(left) == 0 || ctx.Err() != nil {
+		return err
+	}
+	for _, dir := range left {
+		if _, missing := os.Stat(dir); missing != nil {
+			return errors.Join(err, fmt.Errorf("nothing was purged in connector %q: %w; check its disk.path", store.ID, missing))
+		}
+	}
+	return errors.Join(err, j.directly(ctx, store))
+}
+
+// store returns the configured connector. Where that names no directory and no memory, it is
+// what an engine makes of the same settings, if one has ever stored there.
+func (j *Job) store() config.Connector {
+	configured := j.Config.Connector
+	inEngine, err := configured.AsTier()
+	directories := connector.Directories(inEngine)
+	if err != nil || len(connector.Directories(configured)) > 0 || len(directories) == 0 {
+		return configured
+	}
+	if entries, _ := os.ReadDir(directories[0]); len(entries) == 0 {
+		return configured
+	}
+	return inEngine
+}
+
+// runningHosts purges this user's hosts that are on the configured store, and the server at server.listen.
+func (j *Job) runningHosts(ctx context.Context, directories []string) error {
+	hosts, err := control.Local()
+	request := j.request()
+	if !j.namesNoStore() {
+		request.StoreDigest = connector.StoreDigest(j.Config.Connector)
+	}
+	local := request
+	local.Directories = directories
+	listen := localAddress(j.Config.Server.Listen)
+	for _, host := range hosts {
+		status, _ := host.Status(ctx) // If it does not answer, the purge will say so.
+		if localAddress(status.Listen) == listen {
+			listen = ""
+		}
+		if !j.Offline {
+			err = errors.Join(err, j.ifMeant(ctx, host, local))
+		} else if status.Namespace == request.Namespace {
+			j.report.caveat("the memory of %v, because of --offline.", host)
+		}
+	}
+	// The default address is also vLLM's, so it is only a last resort.
+	isDefault := j.Config.Server.Listen == config.Default().Server.Listen
+	if j.Offline || listen == "" || isDefault && len(hosts) > 0 {
+		return err
+	}
+	failure := j.ifMeant(ctx, control.Remote("http://"+listen, j.Config.Server), request)
+	if errors.Is(failure, syscall.ECONNREFUSED) {
+		return err
+	}
+	return errors.Join(err, failure)
+}
+
+// localAddress returns where a server with this listen address is found, or "" if its port is random.
+func localAddress(listen string) string {
+	host, port, err := net.SplitHostPort(listen)
+	if err != nil || port == "0" {
+		return ""
+	}
+	if host == "" || host == "localhost" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return net.JoinHostPort(host, port)
+}
+
+// ifMeant purges a host that nobody has named, which must not lose another store by mistake.
+func (j *Job) ifMeant(ctx context.Context, host control.Client, request control.PurgeRequest) error {
+	err := j.through(ctx, host, request)
+	refusal, refused := errors.AsType[*control.Error](err)
+	// offloading has no store but its directory, which this user's hosts have compared.
+	surelyOther := j.Config.Connector.Name == "offloading" && len(request.Directories) > 0
+	switch {
+	case err == nil || refused && refusal.Code == control.CodePurgeFailed:
+		return err
+	case refused && (refusal.Code == control.CodeOtherNamespace || refusal.Code == control.CodeOtherConnector && surelyOther):
+		j.report.say("Left %v alone: %v.", host, refusal)
+		return nil
+	case refused && refusal.Code == control.CodeOtherConnector:
+		return fmt.Errorf("%w; use %s to purge it all the same, or --offline to leave it alone", err, host.Flag())
+	}
+	return fmt.Errorf("%w; use --offline to leave it alone", err)
+}
+
+func (j *Job) through(ctx context.Context, host control.Client, request control.PurgeRequest) error {
+	reply, err := host.Purge(ctx, request)
+	if err != nil {
+		return fmt.Errorf("%v was not purged: %w", host, err)
+	}
+	j.reached = true
+	j.directories = append(j.directories, reply.Directories...)
+	if reply.KeptBy == "" {
+		j.report.say("Emptied the whole prefix cache of %v.", host)
+	} else {
+		j.report.engineKeeps(reply.KeptBy, host)
+	}
 	if reply.Error != nil {
 		err = reply.Error
 	}
 	if reply.Connector.ID == "" {
-		return true, err
+		return err
 	}
-	return true, j.record(*reply.Connector, " in the server at "+server, err)
+	// A running host has not counted what others wrote to a store that it shares.
+	return j.report.purged(j.what(reply.Tenant, reply.Connector.ID)+" in "+host.String(), *reply.Connector, reply.Connector.Private, err)
 }
 
-func (j *Job) directly(ctx context.Context) error {
-	if !j.Config.Connector.Enabled() {
-		j.say("No connector is configured, so there is nothing to purge.")
-		return nil
-	}
-	return j.WithPlugin(ctx, func(plugin *connector.Plugin) error {
-		purged, err := plugin.Purge(ctx, j.tenant())
+func (j *Job) directly(ctx context.Context, store config.Connector) error {
+	return j.WithPlugin(ctx, store, func(plugin *connector.Plugin) error {
+		tenant := kv.TenantOf(j.Config.Cache, j.Salt)
+		purged, err := plugin.Purge(ctx, tenant)
 		if purged.Private {
-			return fmt.Errorf("nothing was purged: connector %q keeps chunks only inside a running host; name that with --server", purged.ID)
+			return fmt.Errorf("nothing was purged: connector %q keeps chunks only inside a running host, and none was reached", purged.ID)
 		}
-		return j.record(purged, "", err)
+		what := j.what(tenant.String(), purged.ID)
+		if directories := connector.Directories(store); len(directories) > 0 {
+			what += " in " + strings.Join(directories, ", ")
+		}
+		// The memory of a connector that was opened just now is nobody's cache.
+		purged.Tiers = slices.DeleteFunc(purged.Tiers, func(tier connector.PurgedTier) bool { return tier.Before == 0 })
+		return j.report.purged(what, purged, store.Name == "offloading", err)
 	})
 }
 
-func (j *Job) record(purged connector.Purged, where string, err error) error {
-	what := fmt.Sprintf("namespace %q of connector %q%s", j.Config.Cache.Namespace, purged.ID, where)
+func (j *Job) what(tenant, connectorID string) string {
+	what := fmt.Sprintf("namespace %q of connector %q", j.Config.Cache.Namespace, connectorID)
 	if j.Salt != "" {
-		what = fmt.Sprintf("tenant %v from %s", j.tenant(), what)
+		return fmt.Sprintf("tenant %s from %s", tenant, what)
 	}
-	var tiers []string
-	for _, tier := range purged.Tiers {
-		// The memory of a connector that was opened just now is nobody's cache.
-		if where != "" || tier.Before > 0 {
-			tiers = append(tiers, fmt.Sprintf("  %q held %s, and now holds %s.", tier.Name, size(tier.Before), size(tier.After)))
-		}
-	}
-	switch {
-	case err == nil:
-		j.say("Purged %s.", what)
-	case len(tiers) > 0:
-		j.say("Tried to purge %s.", what)
-	}
-	for _, line := range tiers {
-		j.say("%s", line)
-	}
-	if err != nil {
-		return fmt.Errorf("could not purge %s: %w", what, err)
-	}
-	j.emptied = true
-	j.shared = j.shared || !purged.Private
-	return nil
+	return what
 }
-
-func (j *Job) tenant() sdk.Tenant { return kv.TenantOf(j.Config.Cache, j.Salt) }
-
-func (j *Job) say(format string, values ...any) { fmt.Fprintf(&j.report, format+"\n", values...) }
-
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

@@ -3,6 +3,7 @@ package replay
 import (
 	"cmp"
 
+	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -19,28 +20,14 @@ type Report struct {
 	LocalHitTokens    int64 `json:"local_hit_tokens"`
 	ExternalHitTokens int64 `json:"external_hit_tokens"`
 	ComputedTokens    int64 `json:"computed_tokens"`
-	OvertakenTokens   int64 `json:"overtaken_tokens"`
 	OutputTokens      int64 `json:"output_tokens"`
 
-	Connector           string           `json:"connector"`
-	StoredBytes         int64            `json:"stored_bytes"`
-	LoadedBytes         int64            `json:"loaded_bytes"`
+	Connector string `json:"connector"`
+	connector.Counters
 	Groups              []GroupReport    `json:"groups"`
 	LoadedBytesBySource map[string]int64 `json:"loaded_bytes_by_source"`
 	// ConnectorStats holds the connector's own figures, by source and name.
 	ConnectorStats map[string]map[string]int64 `json:"connector_stats"`
-
-	LoadFailures       int64 `json:"load_failures"`
-	StoreFailures      int64 `json:"store_failures"`
-	LookupFailures     int64 `json:"lookup_failures"`
-	RejectedChunks     int64 `json:"rejected_chunks"`
-	MissingChunks      int64 `json:"missing_chunks"`
-	DeclinedChunks     int64 `json:"declined_chunks"`
-	DroppedChunks      int64 `json:"dropped_chunks"`
-	Timeouts           int64 `json:"timeouts"`
-	ConnectorRests     int64 `json:"connector_rests"`
-	ContractViolations int64 `json:"contract_violations"`
-	PluginRestarts     int64 `json:"plugin_restarts"`
 
 	WrongKVBlocks int64  `json:"wrong_kv_blocks"`
 	LeakedBlocks  int64  `json:"leaked_blocks"`
@@ -76,6 +63,7 @@ func (r *Report) Sound() bool { return r.WrongKVBlocks == 0 && r.LeakedBlocks ==
 func (r *Replay) report(t totals) *Report {
 	s := t.requests
 	c := t.connector
+	c.OvertakenTokens = s.OvertakenTokens
 	report := &Report{
 		Requests:    s.Requests,
 		Finished:    s.Finished,
@@ -88,26 +76,12 @@ func (r *Replay) report(t totals) *Report {
 		LocalHitTokens:    s.LocalHitTokens,
 		ExternalHitTokens: s.ExternalHitTokens,
 		ComputedTokens:    s.PromptTokens - s.LocalHitTokens - s.ExternalHitTokens,
-		OvertakenTokens:   s.OvertakenTokens,
 		OutputTokens:      s.OutputTokens,
 
 		Connector:           r.options.Config.Connector.ID,
-		StoredBytes:         c.StoredBytes,
-		LoadedBytes:         c.LoadedBytes,
+		Counters:            c.Counters,
 		LoadedBytesBySource: c.LoadedBySource,
 		ConnectorStats:      map[string]map[string]int64{},
-
-		LoadFailures:       c.LoadFailures,
-		StoreFailures:      c.StoreFailures,
-		LookupFailures:     c.LookupFailures,
-		RejectedChunks:     c.RejectedChunks,
-		MissingChunks:      c.MissingChunks,
-		DeclinedChunks:     c.DeclinedChunks,
-		DroppedChunks:      c.DroppedChunks,
-		Timeouts:           c.Timeouts,
-		ConnectorRests:     c.BreakerOpenings,
-		ContractViolations: c.ContractViolations,
-		PluginRestarts:     c.PluginRestarts,
 
 		WrongKVBlocks: t.wrongBlocks,
 		LeakedBlocks:  int64(t.leakedBlocks),

@@ -12,6 +12,7 @@ import (
 
 // Hello describes the engine's rows.
 type Hello struct {
+	About
 	// Identity is all that changes the bytes of a row, but for its tokens.
 	Identity string `json:"identity"`
 	// Revision names the weights, if the engine can tell.
@@ -108,7 +109,7 @@ type status struct {
 	// Healthy is set while the connector's store works too.
 	Healthy bool `json:"healthy"`
 	// Counts are since this process started.
-	Counts counts `json:"counts"`
+	Counts connector.Counters `json:"counts"`
 	// Stats are the connector's own, as of the ping before.
 	Stats []sdk.Stat `json:"stats,omitempty"`
 	// Sources and PrefillRate, in tokens a second, are what has been measured.
@@ -117,12 +118,6 @@ type status struct {
 	// The timeouts are in seconds. An engine that has no deadlines of its own keeps these.
 	LookupTimeout float64 `json:"lookup_timeout"`
 	JobTimeout    float64 `json:"job_timeout"`
-}
-
-type counts struct {
-	connector.Counters
-	// OvertakenTokens were answered as misses, because computing them was quicker.
-	OvertakenTokens int64 `json:"overtaken_tokens"`
 }
 
 type source struct {

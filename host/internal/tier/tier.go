@@ -14,6 +14,7 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/control"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/speed"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
@@ -28,6 +29,8 @@ type Tier struct {
 	tracker *transfer.Tracker
 	session *connector.Session
 	reports *json.Encoder
+	// control is nil until Operate, and then takes what an operator is told.
+	control *control.Host
 	// mostChunkBytes is 0 where each chunk is one row.
 	mostChunkBytes int
 
@@ -114,6 +117,7 @@ func (t *Tier) Serve(ctx context.Context, requests *json.Decoder) error {
 	for id := range t.lookups {
 		t.withdraw(id)
 	}
+	t.control.Close()
 	t.session.Drain()
 	return errors.Join(err, t.session.Close())
 }
@@ -240,7 +244,8 @@ func (t *Tier) report() error {
 func (t *Tier) status() *status {
 	t.session.Publish()
 	snapshot := t.session.Snapshot(0)
-	s := &status{Up: snapshot.Up, Counts: counts{snapshot.Counters, t.overtaken}, Stats: snapshot.Stats}
+	snapshot.OvertakenTokens = t.overtaken
+	s := &status{Up: snapshot.Up, Counts: snapshot.Counters, Stats: snapshot.Stats}
 	for _, e := range snapshot.Sources {
 		s.Sources = append(s.Sources, source{e.Source, e.Latency.Seconds(), e.BytesPerSecond, e.PaysOff})
 	}

@@ -16,6 +16,8 @@ func (s *Server) completions(newAPI func() api) func(http.ResponseWriter, *http.
 		if err != nil {
 			return err
 		}
+		reply := s.newReply(api, c, r)
+		c.ID = reply.header.ID
 		generation, err := s.core.Submit(c.Request)
 		if err != nil {
 			return err
@@ -30,7 +32,7 @@ func (s *Server) completions(newAPI func() api) func(http.ResponseWriter, *http.
 		if c.stream {
 			send = s.sendStream
 		}
-		result, err = send(r.Context(), w, s.newReply(api, c, r), generation)
+		result, err = send(r.Context(), w, reply, generation)
 		if result != nil {
 			s.metrics.observeRequest(arrived, result)
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/kvhost/kvhost/host/internal/control"
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/enginecore"
@@ -57,6 +58,13 @@ func asAPIError(err error) *apiError {
 	if e, ok := errors.AsType[*apiError](err); ok {
 		return e
 	}
+	if e, ok := errors.AsType[*control.Error](err); ok {
+		refusal := refuse(e.Status, e.Code, "%s", e.Message)
+		if e.Param != "" {
+			refusal.Param = &e.Param
+		}
+		return refusal
+	}
 	switch {
 	case errors.Is(err, scheduler.ErrTooLong), errors.Is(err, engine.ErrTooLong):
 		return refuse(http.StatusBadRequest, "context_length_exceeded", "%v", err)
@@ -66,7 +74,7 @@ func asAPIError(err error) *apiError {
 		return refuse(http.StatusInternalServerError, "engine_failed", "%v", err)
 	case errors.Is(err, engine.ErrDown):
 		return refuse(http.StatusServiceUnavailable, "engine_down", "%v", err)
-	case errors.Is(err, enginecore.ErrStopped):
+	case errors.Is(err, enginecore.ErrStopped), errors.Is(err, control.ErrStopping):
 		return refuse(http.StatusServiceUnavailable, "server_stopping", "%v", err)
 	case errors.Is(err, context.Canceled):
 		return refuse(statusClientGone, "client_gone", "the client has gone")

@@ -18,7 +18,7 @@ func (s *Server) reset(w http.ResponseWriter, r *http.Request) error {
 		external = external || set && key == "reset_external"
 	}
 	if external {
-		if err := owners.check(w, r, *s.reloads.keys.Load()); err != nil {
+		if err := owners.check(w, r, *s.keys.Load()); err != nil {
 			return err
 		}
 	}
@@ -28,7 +28,7 @@ func (s *Server) reset(w http.ResponseWriter, r *http.Request) error {
 			return refuse(http.StatusBadRequest, "invalid_value", "this route takes no body; use ?reset_external=true")
 		}
 	}
-	if err := s.core.Reset(r.Context(), external); err != nil {
+	if err := s.resetCaches(r.Context(), external); err != nil {
 		return refuse(http.StatusServiceUnavailable, "reset_failed", "%v", err)
 	}
 	writeJSON(w, http.StatusOK, object{"success": true})

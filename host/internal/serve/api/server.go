@@ -5,15 +5,18 @@ package api
 import (
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/control"
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/enginecore"
 	"github.com/kvhost/kvhost/host/internal/trace"
@@ -39,10 +42,12 @@ type Server struct {
 	// recorder is nil unless the traffic is recorded.
 	recorder *trace.Recorder
 	// places holds a token for each request that is queued.
-	places    chan struct{}
-	bodies    *bodyBudget
-	answers   answerBudget
-	reloads   reloads
+	places  chan struct{}
+	bodies  *bodyBudget
+	answers answerBudget
+	control *control.Host
+	// keys has those that the latest reload has read.
+	keys      atomic.Pointer[config.Server]
 	accessLog hclog.Logger
 	routes    http.Handler
 	// serving ends when the server begins to stop.
@@ -56,8 +61,10 @@ type Server struct {
 type Options struct {
 	enginecore.Options
 	// ReadConfig and AccessLog may be nil.
-	ReadConfig ReadConfig
+	ReadConfig control.ReadConfig
 	AccessLog  hclog.Logger
+	// Describe is what kvhost status says of the engine.
+	Describe control.Engine
 }
 
 // New starts the connector, which only Serve stops again.
@@ -70,18 +77,16 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	s.answers.limit = s.bodies.limit
 	s.accessLog = o.AccessLog
 	s.serving, s.stopServing = context.WithCancel(context.Background())
-	s.reloads.read = o.ReadConfig
-	s.reloads.connector = o.Config.Connector
-	s.reloads.keys.Store(&o.Config.Server)
-	s.metrics.connectorID = func() string { return label(s.core.ConnectorSpec().ID) }
+	s.keys.Store(&o.Config.Server)
+	o.Observe = func(r control.Request) { s.control.Observe(r) }
 	var err error
-	o.ObserveCall = s.metrics.observeCall
 	if o.Events != nil {
 		s.metrics.watchEvents(o.Events)
 	}
 	if s.core, err = enginecore.New(ctx, o.Options); err != nil {
 		return nil, err
 	}
+	s.control = s.newControl(o)
 	s.routes = s.handler()
 	return s, nil
 }
@@ -122,7 +127,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	waitFor(cutOffGrace, open.quiet)
 	_ = web.Close()
 	running.Wait()
-	s.awaitReload()
+	s.control.Close()
 	return errors.Join(webErr, s.core.Close())
 }
 
@@ -144,12 +149,11 @@ func (s *Server) handler() http.Handler {
 		"/v1/models":           {http.MethodGet, clients, s.models},
 		modelPrefix:            {http.MethodGet, clients, s.model},
 		"/reset_prefix_cache":  {http.MethodPost, admins, s.reset},
-		"/admin/reload":        {http.MethodPost, admins, s.reload},
-		PurgePath:              {http.MethodPost, owners, s.purge},
 		"/status":              {http.MethodGet, clients, s.status},
 		"/health":              {http.MethodGet, anyone, s.health},
 		"/metrics":             {http.MethodGet, anyone, s.metricsHandler()},
 	}
+	maps.Copy(routes, s.adminRoutes())
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if id := r.Header.Get("X-Request-Id"); id != "" {
 			w.Header().Set("X-Request-Id", id)
@@ -162,7 +166,7 @@ func (s *Server) handler() http.Handler {
 			path = modelPrefix
 		}
 		route, found := routes[path]
-		err := route.access.check(w, r, *s.reloads.keys.Load())
+		err := route.access.check(w, r, *s.keys.Load())
 		switch {
 		case err != nil:
 		case !found:

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/enginecore"
 )
@@ -29,40 +28,9 @@ func (s *Server) health(w http.ResponseWriter, _ *http.Request) error {
 	return nil
 }
 
-// connectorStatus is the connector's part of /status.
-type connectorStatus struct {
-	ID          string `json:"id"`
-	Up          bool   `json:"up"`
-	PID         int    `json:"pid,omitempty"`
-	BreakerOpen bool   `json:"resting"`
-	healthStatus
-	Stores []healthStatus `json:"stores"`
-	connector.Counters
-	OvertakenTokens int64    `json:"overtaken_tokens"`
-	Sources         []object `json:"sources"`
-}
-
-func (s *Server) connectorStatus(overtaken int64) *connectorStatus {
-	if !s.config.Connector.Enabled() {
-		return nil
-	}
-	snapshot := s.core.Connector(statsWait)
-	status := &connectorStatus{
-		ID: s.core.ConnectorSpec().ID, Up: snapshot.Up, PID: snapshot.PID, BreakerOpen: snapshot.BreakerOpen,
-		Counters: snapshot.Counters, OvertakenTokens: overtaken, Sources: []object{},
-	}
-	status.healthStatus, status.Stores = summarizeHealth(snapshot.Health)
-	for _, e := range snapshot.Sources {
-		status.Sources = append(status.Sources, object{
-			"source": e.Source, "latency_seconds": e.Latency.Seconds(), "bytes_per_second": int64(e.BytesPerSecond),
-			"backlog_bytes": e.BacklogBytes, "pays_off": e.PaysOff,
-		})
-	}
-	return status
-}
-
 func (s *Server) status(w http.ResponseWriter, _ *http.Request) error {
 	status := s.core.Status()
+	host := s.control.Status()
 	counts := status.Requests
 	uploading, bodyBytes := s.bodies.usage()
 	writeJSON(w, http.StatusOK, object{
@@ -76,8 +44,8 @@ func (s *Server) status(w http.ResponseWriter, _ *http.Request) error {
 		"computed_tokens": counts.PromptTokens - counts.LocalHitTokens - counts.ExternalHitTokens, "output_tokens": counts.OutputTokens,
 		"held_blocks": status.HeldBlocks, "wrong_kv_blocks": status.Engine.WrongBlocks,
 		"step_seconds": status.StepTime.Seconds(), "prefill_tokens_per_second": int64(status.PrefillRate),
-		"last_reload_error": s.reloads.lastFailure.Load(),
-		"connector":         s.connectorStatus(counts.OvertakenTokens),
+		"last_reload_error": host.LastReloadError,
+		"connector":         host.Connector,
 	})
 	return nil
 }

@@ -29,3 +29,6 @@ func writeEvent(w http.ResponseWriter, value any) {
 	text, _ := json.Marshal(value) // Our own types always encode.
 	_, _ = fmt.Fprintf(patient{w}, "data: %s\n\n", text)
 }
+
+// Unwrap lets [http.ResponseController] flush and set deadlines.
+func (w patient) Unwrap() http.ResponseWriter { return w.ResponseWriter }
