@@ -1,120 +1,146 @@
 package tier
 
 import (
+	"maps"
+	"slices"
 	"time"
 
-	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// The engine waits for whatever it is told is a hit, so there is no race here. Instead,
-// once the engine's speed is known, a lookup is answered after at most a small share of
-// the time that computing its keys would take, and with misses wherever loading would
-// take longer than computing.
-const (
-	waitShare = 10
-	// mostSources bounds the hits whose source is remembered.
-	mostSources = 1 << 16
-)
+// mostSources bounds the hits whose source is remembered.
+const mostSources = 1 << 16
 
+// lookup is one question of the engine's.
 type lookup struct {
-	*transfer.Lookup
 	keys []sdk.Chunk
+	// found matches keys.
+	found []bool
+	// call asks the connector for the keys at the indices asked. A hand-off makes several.
+	call  *transfer.Lookup
+	asked []int
+	// askAgain, if not zero, is when the next call is due.
+	askAgain time.Time
+	started  time.Time
 	// deadline, if not zero, is when the engine gets the answers that there are.
 	deadline time.Time
-	// answered is set once it has them. The lookup goes on, to measure the connector.
-	answered bool
-}
 
-func (t *Tier) observeStep(r request) {
-	work := make([]kv.Work, len(r.Prefills))
-	for i, span := range r.Prefills {
-		work[i] = kv.Work{From: span[0], To: span[1]}
-	}
-	t.speed.Observe(work, time.Duration(r.Seconds*float64(time.Second)))
-}
-
-func (t *Tier) isWeighing() bool { return t.weighs && t.speed.Measured() }
-
-// span returns the tokens that the chunks from one position to another cover.
-func (t *Tier) span(first, last sdk.Chunks) (from, to sdk.Tokens) {
-	return sdk.Tokens(first) * t.chunkTokens, sdk.Tokens(last+1) * t.chunkTokens
+	// visit is nil if the engine tells nothing of its requests. It then gets every hit.
+	visit  *visit
+	places []place
+	// from is where the request's hit ends without what this has yet to offer.
+	from sdk.Tokens
+	// paused is set while the engine loads a part of the hit. See [Tier.offer].
+	paused bool
 }
 
 // startLookup takes keys in order of position.
 func (t *Tier) startLookup(r request) {
-	l := &lookup{keys: make([]sdk.Chunk, len(r.wrapped))}
-	for i, key := range r.wrapped {
-		l.keys[i] = sdk.Chunk{Key: key, Position: r.Positions[i]}
-	}
-	l.Lookup = t.tracker.StartLookup(l.keys, r.Chain)
-	if t.isWeighing() && len(l.keys) > 0 {
-		wait := t.speed.Time(t.span(l.keys[0].Position, l.keys[len(l.keys)-1].Position))/waitShare + t.speed.Step()
-		if t.tracker.LookupLatency() > wait {
-			wait = 0
+	now := t.tracker.Now()
+	l := &lookup{keys: make([]sdk.Chunk, len(r.wrapped)), found: make([]bool, len(r.wrapped)), started: now}
+	hint := r.Chain
+	peer := ""
+	if v := t.visits[r.Chain]; v != nil && len(r.Ends) > 0 {
+		v.local, v.round = r.Local, duration(r.Round)
+		if v.opened {
+			hint = 0 // Only its first lookup runs from head to tail.
+		} else {
+			t.openAccount(v)
 		}
-		l.deadline = t.tracker.Now().Add(wait)
+		t.addCalls(v, 1)
+		peer = v.handOff.Peer
+		l.visit, l.places = v, t.layout.places(r)
+		l.from = hitStart(l.places, v.local)
+		// The other half is for loading what has been found by then.
+		l.deadline = now.Add(v.account.Credit() / 2)
 	} else if r.Seconds > 0 {
-		l.deadline = t.tracker.Now().Add(time.Duration(r.Seconds * float64(time.Second)))
+		l.deadline = now.Add(duration(r.Seconds))
 	}
+	for i, key := range r.wrapped {
+		l.keys[i] = sdk.Chunk{Key: key, Position: r.Positions[i], Peer: peer}
+	}
+	t.ask(l, hint)
 	t.lookups[r.ID] = l
 }
 
-// withdraw ends a lookup. The tracker keeps even an answered one's misses until then.
-func (t *Tier) withdraw(id int64) {
-	if l := t.lookups[id]; l != nil {
-		t.tracker.Withdraw(l.Lookup)
-		delete(t.lookups, id)
+// ask looks up the keys that have not been found.
+func (t *Tier) ask(l *lookup, hint uint64) {
+	t.tracker.Withdraw(l.call)
+	var keys []sdk.Chunk
+	l.asked = l.asked[:0]
+	for i, key := range l.keys {
+		if !l.found[i] {
+			keys = append(keys, key)
+			l.asked = append(l.asked, i)
+		}
+	}
+	l.call = t.tracker.StartLookup(keys, hint)
+	l.askAgain = time.Time{}
+}
+
+// collect takes in the connector's answers so far.
+func (t *Tier) collect(l *lookup) {
+	if len(t.sources) > mostSources {
+		clear(t.sources)
+	}
+	for n, i := range l.asked {
+		if !l.found[i] && l.call.Hit(n) {
+			l.found[i] = true
+			t.sources[l.keys[i].Key] = l.call.Source(n)
+		}
 	}
 }
 
+// withdraw ends a lookup. A call that has been sent goes on, and measures the connector.
+func (t *Tier) withdraw(id int64) {
+	l := t.lookups[id]
+	if l == nil {
+		return
+	}
+	t.tracker.Withdraw(l.call)
+	delete(t.lookups, id)
+	if l.visit != nil && !l.paused {
+		t.addCalls(l.visit, -1)
+	}
+}
+
+// answerLookups answers the oldest first, since they take turns at the engine's rows.
 func (t *Tier) answerLookups() []answer {
 	var answers []answer
-	for id, l := range t.lookups {
-		overdue := !l.deadline.IsZero() && !t.tracker.Now().Before(l.deadline)
-		if !l.answered && (l.Done() || overdue) {
-			l.answered = true
-			answers = append(answers, answer{ID: id, OK: t.hits(l)})
+	for _, id := range slices.Sorted(maps.Keys(t.lookups)) {
+		l := t.lookups[id]
+		a, ready := t.answerLookup(l)
+		if !ready {
+			continue
 		}
-		if l.Done() {
+		a.ID = id
+		answers = append(answers, a)
+		if a.Upto == 0 {
 			t.withdraw(id)
 		}
 	}
 	return answers
 }
 
-// hits says which of a lookup's keys the engine should load.
-func (t *Tier) hits(l *lookup) []bool {
-	hits := make([]bool, len(l.keys))
-	var chunks []transfer.Chunk
-	for i, key := range l.keys {
-		hits[i] = l.Hit(i)
-		if hits[i] {
-			chunks = append(chunks, transfer.Chunk{Key: key.Key, Position: key.Position, Bytes: t.rows.size, Source: l.Source(i)})
-		}
+func (t *Tier) answerLookup(l *lookup) (a answer, ready bool) {
+	due := !l.deadline.IsZero() && !t.tracker.Now().Before(l.deadline)
+	switch {
+	case l.paused:
+		return a, false
+	case l.visit != nil:
+		return t.offer(l, due)
+	case l.call.Done() || due:
+		t.collect(l)
+		return answer{OK: l.found}, true
 	}
-	if len(chunks) > 0 && t.isWeighing() && !t.worthLoading(chunks) {
-		clear(hits)
-		return hits
-	}
-	if len(t.sources) > mostSources {
-		clear(t.sources)
-	}
-	for _, chunk := range chunks {
-		t.sources[chunk.Key] = chunk.Source
-	}
-	return hits
+	return a, false
 }
 
-func (t *Tier) worthLoading(chunks []transfer.Chunk) bool {
-	from, to := t.span(chunks[0].Position, chunks[len(chunks)-1].Position)
-	computing := t.speed.Time(from, to)
-	t.tracker.Judge(chunks, computing)
-	if t.tracker.LastArrival(chunks) <= computing {
-		return true
+// nextDeadline returns when a lookup must next be looked at; zero if never.
+func (l *lookup) nextDeadline(now time.Time) time.Time {
+	if l.paused || !l.deadline.After(now) {
+		return time.Time{}
 	}
-	t.overtaken += int64(to - from)
-	t.tracker.Probe(chunks)
-	return false
+	return transfer.Earlier(l.deadline, l.askAgain)
 }

@@ -35,10 +35,16 @@ type Tier struct {
 	mostChunkBytes int
 
 	// weighs is set if a hit is weighed against computing it, at the engine's speed.
-	weighs      bool
-	speed       speed.Engine
-	chunkTokens sdk.Tokens
-	overtaken   int64
+	weighs    bool
+	speed     speed.Engine
+	layout    layout
+	overtaken int64
+	handOffs  handOffCounts
+
+	// visits are by chain. The engine has yet to hear the credits of those in untold.
+	visits, untold map[uint64]*visit
+	// reserved is the sum of their rows.
+	reserved int
 
 	lookups map[int64]*lookup
 	// sources remembers where recent hits are, until the engine loads them.
@@ -67,15 +73,17 @@ func Open(ctx context.Context, hello Hello, c config.Config, target connector.Ta
 
 func newTier(hello Hello, c config.Config, target connector.Target, memory []byte, reports io.Writer) *Tier {
 	t := &Tier{
-		spec:        target.Spec,
-		keys:        kv.NewRowKeys(c.Cache, c.Model.Name, c.Model.Revision, hello.RowBytes),
-		rows:        newRows(memory, hello.RowBytes),
-		reports:     json.NewEncoder(reports),
-		weighs:      c.Scheduler.LoadPolicy != config.LoadAlways && hello.ChunkTokens > 0,
-		chunkTokens: hello.ChunkTokens,
-		lookups:     map[int64]*lookup{},
-		sources:     map[sdk.Key]string{},
-		pinged:      true,
+		spec:    target.Spec,
+		keys:    kv.NewRowKeys(c.Cache, c.Model.Name, c.Model.Revision, hello.RowBytes),
+		rows:    newRows(memory, hello.RowBytes),
+		reports: json.NewEncoder(reports),
+		weighs:  c.Scheduler.LoadPolicy != config.LoadAlways,
+		layout:  newLayout(hello),
+		visits:  map[uint64]*visit{},
+		untold:  map[uint64]*visit{},
+		lookups: map[int64]*lookup{},
+		sources: map[sdk.Key]string{},
+		pinged:  true,
 
 		mostChunkBytes: hello.MostChunkBytes,
 	}
@@ -118,15 +126,31 @@ func (t *Tier) Serve(ctx context.Context, requests *json.Decoder) error {
 		t.withdraw(id)
 	}
 	t.control.Close()
-	t.session.Drain()
+	t.flushBriefly()
 	return errors.Join(err, t.session.Close())
+}
+
+// flushBriefly sends the stores that are in the window. A healthy connector takes them in
+// less than a lookup's timeout, and the engine's end does not wait for any other.
+func (t *Tier) flushBriefly() {
+	ctx, cancel := context.WithTimeout(context.Background(), min(t.tracker.LookupTimeout(), t.spec.StopTimeout))
+	defer cancel()
+	t.tracker.AbandonLoads()
+	t.session.PumpUntil(ctx, t.tracker.Idle)
+	t.tracker.Pause()
+	// Calls that are still open time out now, and so are cancelled.
+	t.tracker.Tick(t.tracker.Now().Add(t.tracker.JobTimeout()))
+	t.session.Send()
 }
 
 func (t *Tier) nextDeadline() time.Time {
 	next := t.tracker.NextDeadline()
 	for _, l := range t.lookups {
-		if !l.answered {
-			next = transfer.Earlier(next, l.deadline)
+		next = transfer.Earlier(next, l.nextDeadline(t.tracker.Now()))
+	}
+	for _, j := range t.jobs {
+		if !j.cancelled {
+			next = transfer.Earlier(next, j.deadline)
 		}
 	}
 	return next
@@ -138,7 +162,9 @@ func (t *Tier) receive(ctx context.Context, requests *json.Decoder) error {
 		if err := requests.Decode(&step); err != nil {
 			return err
 		}
-		for i, r := range step {
+		for i := range step {
+			step[i].Positions = t.layout.positions(step[i])
+			r := step[i]
 			if err := errors.Join(t.check(r), t.rows.locate(&step[i])); err != nil {
 				return fmt.Errorf("%s %d: %w", r.Op, r.ID, err)
 			}
@@ -183,9 +209,12 @@ func (t *Tier) check(r request) error {
 	switch {
 	case len(r.Positions) != len(r.Keys),
 		len(r.Rows) != len(r.Keys) && (isJob && len(r.Spans) != len(r.Keys) || len(r.Rows) > 0),
+		len(r.Groups) != len(r.Keys) && len(r.Groups) > 0,
 		len(r.Salts) != len(r.Keys) && len(r.Salts) > 0,
 		len(r.Lengths) != len(r.Keys) && t.mostChunkBytes > 0:
 		return errors.New("its lists differ in length")
+	case slices.ContainsFunc(r.Groups, func(group int) bool { return group < 0 || group >= len(t.layout.groups) }):
+		return fmt.Errorf("it names a group outside the %d that there are", len(t.layout.groups))
 	case slices.ContainsFunc(r.Lengths, func(bytes int) bool { return bytes <= 0 || bytes > t.mostChunkBytes }):
 		return fmt.Errorf("it has a length that is not from 1 to %d", t.mostChunkBytes)
 	}
@@ -207,6 +236,18 @@ func (t *Tier) handle(r request) {
 		t.jobs = append(t.jobs, t.store(r))
 	case "load":
 		t.jobs = append(t.jobs, t.load(r))
+	case "cancel", "drain":
+		for _, j := range t.jobs {
+			j.cancelled = j.cancelled || j.id == r.ID || r.Op == "drain"
+		}
+	case "arrive":
+		t.arrive(r)
+	case "overdue":
+		t.overdue(r)
+	case "start":
+		t.start(r)
+	case "finish":
+		t.finish(r)
 	case "step":
 		t.observeStep(r)
 	case "ping":
@@ -216,28 +257,34 @@ func (t *Tier) handle(r request) {
 
 // report tells the engine what has ended, if anything has.
 func (t *Tier) report() error {
-	r := report{Lookups: t.answerLookups()}
-	t.jobs = slices.DeleteFunc(t.jobs, func(j *job) bool {
-		ended := t.ended(j)
-		if ended {
-			r.Jobs = append(r.Jobs, t.answerJob(j))
-			for _, chunk := range j.chunks {
-				t.rows.forget(chunk.Blocks[0])
-			}
-		}
-		return ended
-	})
-	if t.evictions != nil {
-		r.Evicted = t.evictions.take()
-	}
+	r := t.news()
 	if t.pinged {
 		t.pinged = false
 		r.Status = t.status()
 	}
-	if len(r.Lookups)+len(r.Jobs)+len(r.Evicted) == 0 && r.Status == nil {
+	if len(r.Credits)+len(r.Lookups)+len(r.Loading)+len(r.Jobs)+len(r.Evicted) == 0 && r.Status == nil {
 		return nil
 	}
 	return t.reports.Encode(r)
+}
+
+func (t *Tier) news() report {
+	var r report
+	r.Loading, r.Jobs = t.followJobs()
+	r.Lookups = t.answerLookups()
+	r.Credits = t.takeCredits()
+	if t.evictions != nil {
+		r.Evicted = t.evictions.take()
+	}
+	return r
+}
+
+// traits returns none while the connector is down.
+func (t *Tier) traits() sdk.Traits {
+	if plugin, _ := t.session.Link().(*connector.Plugin); plugin != nil {
+		return plugin.Traits()
+	}
+	return sdk.Traits{}
 }
 
 // status never waits for the connector, so that its silence is never ours.
@@ -251,6 +298,8 @@ func (t *Tier) status() *status {
 	}
 	s.Healthy = snapshot.Up && len(snapshot.Health) > 0 && !snapshot.Health[0].Down
 	s.PrefillRate = t.speed.PrefillRate()
+	s.Credit = t.creditRule()
+	s.Shares, s.PeerAddress = t.isShared(), t.traits().PeerAddress
 	s.LookupTimeout = t.spec.LookupTimeout.Seconds()
 	s.JobTimeout = t.spec.JobTimeout.Seconds()
 	return s

@@ -11,7 +11,6 @@ import (
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
-	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -80,101 +79,13 @@ func TestStoreEndsWithTheConnectorsAnswers(t *testing.T) {
 func TestAnsweredLookupIsForgotten(t *testing.T) {
 	tier := unconnected(config.Config{})
 	tier.startLookup(twoRows)
-	asked := weak.Make(tier.lookups[twoRows.ID].Lookup)
+	asked := weak.Make(tier.lookups[twoRows.ID].call)
 	tier.tracker.Replied(tier.tracker.Flush().Calls[0].ID, []sdk.Result{{Outcome: sdk.Miss}, {Outcome: sdk.Miss}}, nil)
 	tier.answerLookups()
 	if runtime.GC(); asked.Value() != nil {
 		t.Error("a lookup whose keys are never stored is kept for ever")
 	}
 	runtime.KeepAlive(tier)
-}
-
-// computes512In tells the tier how quick its engine is.
-func (t *Tier) computes512In(d time.Duration) {
-	t.observeStep(request{Seconds: 0.001})
-	t.observeStep(request{Prefills: [][2]sdk.Tokens{{0, 512}}, Seconds: (d + time.Millisecond).Seconds()})
-}
-
-// offers has the connector hit both rows, and reports whether the engine is told so.
-func (t *Tier) offers() bool {
-	t.startLookup(twoRows)
-	t.tracker.Replied(t.tracker.Flush().Calls[0].ID, []sdk.Result{{Outcome: sdk.Hit}, {Outcome: sdk.Hit}}, nil)
-	return t.answerLookups()[0].OK[0]
-}
-
-// loadsTake ends the loads that are due, after a time.
-func (t *Tier) loadsTake(d time.Duration) {
-	calls := t.tracker.Flush().Calls
-	t.pass(d)
-	for _, call := range calls {
-		t.tracker.Replied(call.ID, slices.Repeat([]sdk.Result{{Outcome: sdk.Loaded}}, len(call.Chunks)), nil)
-		t.tracker.Copied(call.ID, slices.Repeat([]bool{true}, len(call.Chunks)))
-	}
-}
-
-func TestASlowStoreMissesUntilAProbeFindsItQuick(t *testing.T) {
-	for _, policy := range []config.LoadPolicy{config.LoadAuto, config.LoadAlways} {
-		tier := unconnected(config.Config{Scheduler: config.Scheduler{LoadPolicy: policy}})
-		tier.computes512In(100 * time.Millisecond)
-		if !tier.offers() {
-			t.Fatal("a store that has not been measured is not tried")
-		}
-		tier.load(twoRows)
-		tier.loadsTake(time.Second)
-		if got := tier.offers(); got != (policy == config.LoadAlways) {
-			t.Fatalf("%s: a store ten times slower than computing hits: %v", policy, got)
-		}
-		tier.loadsTake(time.Millisecond)
-		if want := map[config.LoadPolicy]int64{config.LoadAuto: 512}[policy]; !tier.offers() || tier.overtaken != want {
-			t.Errorf("%s: it is not used again, or %d tokens were overtaken", policy, tier.overtaken)
-		}
-	}
-}
-
-// Its first load is too small to show that it can carry any amount in the same time.
-func TestProbesFindTheBandwidthOfAFarStore(t *testing.T) {
-	const latency = 50 * time.Millisecond
-	tier := unconnected(config.Config{})
-	tier.tracker.Up(1<<20, 4)
-	tier.computes512In(10 * time.Millisecond)
-	chunks := make([]transfer.Chunk, 64)
-	for i := range chunks {
-		chunks[i] = transfer.Chunk{Key: sdk.Key{byte(i)}, Position: sdk.Chunks(i), Bytes: rowBytes}
-	}
-	finishLoads := func() {
-		for !tier.tracker.Idle() {
-			tier.loadsTake(latency)
-		}
-		tier.pass(time.Second)
-	}
-	tier.tracker.Probe(chunks[:1])
-	finishLoads()
-	for probes := 0; !tier.worthLoading(chunks); probes++ {
-		if finishLoads(); probes == 5 {
-			t.Fatalf("what takes %v is still thought to take %v", latency, tier.tracker.LastArrival(chunks))
-		}
-	}
-}
-
-func TestASlowLookupIsWaitedForBrieflyAndThenNotAtAll(t *testing.T) {
-	tier := unconnected(config.Config{})
-	tier.computes512In(100 * time.Millisecond)
-	tier.startLookup(twoRows)
-	call := tier.tracker.Flush().Calls[0]
-	if tier.pass(10 * time.Millisecond); len(tier.answerLookups()) > 0 {
-		t.Fatal("it was not waited for")
-	}
-	if tier.pass(2 * time.Millisecond); len(tier.answerLookups()) == 0 {
-		t.Fatal("it is waited for beyond a tenth of the time to compute, and a step")
-	}
-	tier.pass(200 * time.Millisecond)
-	tier.tracker.Replied(call.ID, []sdk.Result{{Outcome: sdk.Miss}, {Outcome: sdk.Miss}}, nil)
-	if again := tier.answerLookups(); len(again) > 0 {
-		t.Fatalf("it was answered twice: %v", again)
-	}
-	if tier.startLookup(twoRows); len(tier.answerLookups()) == 0 {
-		t.Error("the next one is waited for too")
-	}
 }
 
 func TestChunksMayDifferInLength(t *testing.T) {

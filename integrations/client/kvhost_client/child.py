@@ -71,13 +71,13 @@ class Child:
             self._answer_by = now + busy + self._silence_timeout if busy else None
             self.ready = not busy and self.failure is None
             if "error" in report:
-                self._give_up(report["error"])
+                self.give_up(report["error"])
         if self._answer_by is not None and now > self._answer_by:
             # After a long step, room in a socket that was full is its answer.
             if self._write():
                 self._extend_patience(now)
             else:
-                self._give_up("it stopped answering")
+                self.give_up("it stopped answering")
         return reports
 
     def gone(self) -> bool:
@@ -126,15 +126,15 @@ class Child:
         except OSError:
             data = b""
         if not data:
-            self._give_up("it ended")
+            self.give_up("it ended")
         lines, _, self._inbox = (self._inbox + data).rpartition(b"\n")
         try:
             reports: list[Message] = _decode_lines(lines)
         except msgspec.DecodeError:
-            self._give_up("it wrote something other than JSON")
+            self.give_up("it wrote something other than JSON")
             return []
         return reports
 
-    def _give_up(self, why: str) -> None:
+    def give_up(self, why: str) -> None:
         self.ready, self.failure = False, self.failure or why
         self._process.kill()

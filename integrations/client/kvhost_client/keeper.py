@@ -54,6 +54,15 @@ class Keeper:
         self.child.queue(message)
         return True
 
+    def flush(self) -> None:
+        if self.child is not None:
+            self.child.flush()
+
+    def wait(self) -> None:
+        """Send what is queued, and pause briefly for news."""
+        if self.child is not None:
+            self.child.wait()
+
     def receive(self) -> list[Message]:
         """Return the reports that have come. It never blocks."""
         if self.child is None:

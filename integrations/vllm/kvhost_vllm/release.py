@@ -5,9 +5,11 @@ from kvhost_client.release import Release
 TESTED = "0.35.0"
 
 _TIERING = "vllm.v1.kv_offload.tiering.base"
+_OFFLOADING = "vllm.distributed.kv_transfer.kv_connector.v1.offloading"
 _REQUIRED_METHODS = {"lookup", "submit_store", "submit_load", "get_finished_jobs", "drain_jobs"}
 _USED = {
     (_TIERING, "SecondaryTierManager"): {
+        "on_new_request",
         "on_schedule_end",
         "on_request_finished",
         "get_stats",
@@ -15,7 +17,9 @@ _USED = {
         "block_size_bytes",
     },
     (_TIERING, "TransferJob"): {"job_id", "keys", "chunk_ids", "is_promotion", "req_context"},
-    (_TIERING, "JobResult"): {"job_id", "success", "successful_keys", "transfer_time", "transfer_bytes"},
+    (_TIERING, "JobResult"): {"success", "successful_keys", "transfer_time", "transfer_bytes", "deferred_release"},
+    (f"{_OFFLOADING}.scheduler", "_VllmReqContext"): {"_scheduler"},
+    (f"{_OFFLOADING}.state", "RequestOffloadState"): {"num_locally_computed_tokens", "transfer_jobs"},
     ("vllm.v1.kv_offload.base", "ReqContext"): {
         "req_id",
         "get_offload_key_position",

@@ -2,12 +2,12 @@
 
 import itertools
 import os
-from collections.abc import Collection
-from dataclasses import dataclass, field
+import threading
+import time
 from typing import Any
 
-from vllm.v1.kv_offload.base import Locality, LookupResult, Medium, ReqContext
-from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, TransferJob
+from vllm.v1.kv_offload.base import Locality, LookupResult, Medium, ReqContext, get_offload_group_idx
+from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, SecondaryTierRequestContext, TransferJob
 
 from kvhost_client.child import Message
 from kvhost_client.keeper import Keeper
@@ -15,18 +15,10 @@ from kvhost_client.settings import Settings
 from kvhost_vllm import engine, metrics, rows
 from kvhost_vllm.events import Events
 from kvhost_vllm.release import RELEASE
+from kvhost_vllm.requests import Job, Lookup, Request
 from kvhost_vllm.steps import StepTimer
 
 _HIT, _MISS, _RETRY = LookupResult.HIT, LookupResult.MISS, LookupResult.RETRY
-
-
-@dataclass(slots=True)
-class _Request:
-    context: ReqContext
-    chain: int
-    # Each request has its own, so a newer one never gets a stale miss. kvhost merges the questions.
-    answers: dict[bytes, LookupResult] = field(default_factory=dict)
-    hinted: bool = False
 
 
 class KVHostTier(SecondaryTierManager):
@@ -47,6 +39,12 @@ class KVHostTier(SecondaryTierManager):
         self.locality = Locality(locality) if locality is not None else None
         self._chunk_tokens: int = max(offloading_spec.tokens_per_block) * offloading_spec.blocks_per_chunk
         hello = engine.describe(offloading_spec, self.block_size_bytes) | {"chunk_tokens": self._chunk_tokens}
+        groups = offloading_spec.config.groups
+        self._group_indices = {group.group_id: index for index, group in enumerate(groups)}
+        hello["groups"] = [
+            {"tokens": g.tokens_per_block * offloading_spec.blocks_per_chunk, "window": g.sliding_window_size_in_chunks}
+            for g in groups
+        ]
         hello["events"] = bool(enable_kv_events and offloading_spec.kv_events_config.enable_kv_cache_events)
         if enable_kv_events and not hello["events"]:
             RELEASE.logger.warning("enable_kv_events has no effect until --kv-events-config turns vLLM's events on")
@@ -59,42 +57,56 @@ class KVHostTier(SecondaryTierManager):
             self._close_rows()
             raise
         self._ids = itertools.count(1)
-        self._requests: dict[str, _Request] = {}
-        self._unasked: dict[str, list[bytes]] = {}
-        self._lookups: dict[int, tuple[_Request, list[bytes]]] = {}
-        self._jobs: dict[int, TransferJob] = {}
+        self._requests: dict[str, Request] = {}
+        self._chains: dict[int, Request] = {}
+        # Those that have been preempted, until they run again.
+        self._preempted: set[Request] = set()
+        self._unasked: dict[Request, list[bytes]] = {}
+        self._lookups: dict[int, Lookup] = {}
+        self._jobs: dict[int, Job] = {}
         self._results: list[JobResult] = []
+        # Set from the end of a credit until kvhost is heard again. Nobody else waits for it meanwhile.
+        self._silent = False
         self._steps = StepTimer()
         self._events = Events(self.locality)
 
+    def on_new_request(self, req_context: ReqContext) -> SecondaryTierRequestContext:
+        self._announce(self._request(req_context))
+        return SecondaryTierRequestContext()
+
     def lookup(self, key: bytes, req_context: ReqContext) -> LookupResult:
         request = self._request(req_context)
+        if key in request.promoted:
+            return _MISS
         answer = request.answers.get(key)
         if answer is None:
             answer = request.answers[key] = _RETRY
-            self._unasked.setdefault(req_context.req_id, []).append(key)
+            self._unasked.setdefault(request, []).append(key)
         return answer
 
     def on_schedule_end(self, context: Any) -> None:
-        self._time_step(context)
-        for req_id, keys in self._unasked.items():
-            self._ask(self._requests[req_id], keys)
+        self._follow_step(context)
+        for request, keys in self._unasked.items():
+            self._ask(request, keys)
         self._unasked.clear()
-        if self._keeper.child is not None:
-            self._keeper.child.flush()
+        self._keeper.flush()
 
     def on_request_finished(self, req_context: ReqContext) -> None:
-        request = self._requests.pop(req_context.req_id, None)
-        self._unasked.pop(req_context.req_id, None)
         self._steps.finish(req_context.req_id)
-        for lookup_id in [lookup_id for lookup_id, (asker, _) in self._lookups.items() if asker is request]:
-            del self._lookups[lookup_id]
-            self._keeper.send({"op": "withdraw", "id": lookup_id})
+        if request := self._requests.pop(req_context.req_id, None):
+            del self._chains[request.chain]
+            self._preempted.discard(request)
+            self._unasked.pop(request, None)
+            self._stop_waiting(request)
+            self._keeper.send({"op": "finish", "chain": request.chain})
 
     def submit_store(self, job_metadata: TransferJob) -> None:
         self._submit("store", job_metadata)
 
     def submit_load(self, job_metadata: TransferJob) -> None:
+        request = self._request(job_metadata.req_context)
+        request.promoted.update(job_metadata.keys)
+        request.since = time.monotonic()
         self._submit("load", job_metadata)
 
     def get_finished_jobs(self) -> list[JobResult]:
@@ -106,8 +118,10 @@ class KVHostTier(SecondaryTierManager):
         return self._events.take()
 
     def drain_jobs(self) -> None:
-        while self._jobs and self._keeper.child is not None:
-            self._keeper.child.wait()
+        """Wait only for the copies that are under way. A store whose rows have been copied goes on by itself."""
+        self._keeper.send({"op": "drain"})
+        while self._jobs:
+            self._keeper.wait()
             self._poll()
 
     def shutdown(self) -> None:
@@ -122,83 +136,173 @@ class KVHostTier(SecondaryTierManager):
     def get_stats(self) -> Any:
         return self._metrics.take()
 
-    def _time_step(self, context: Any) -> None:
-        for req_id in context.preempted_req_ids:
-            self._steps.forget(req_id)
-        if step := self._steps.measure():
+    def has_followed_long_enough(self, req_id: str) -> bool:
+        """Return whether a request has spent its credit on another's load, for which vLLM makes it wait."""
+        request = self._requests[req_id]
+        loads = [job for job in self._open_loads() if job.request is not request and request.end_of(job.keys[0])]
+        if all(load.serves_as_well(request) for load in loads):
+            return False
+        now = time.monotonic()
+        request.following_since = request.following_since or now
+        return now > request.following_since + request.first_credit(self._keeper.status["credit"])
+
+    def _follow_step(self, context: Any) -> None:
+        for request in filter(None, map(self._requests.get, context.preempted_req_ids)):
+            self._steps.forget(request.context.req_id)
+            self._preempted.add(request)
+            request.restart()
+        for step in self._steps.measure():
             self._keeper.send(step)
-        for req_id in context.new_req_ids:
-            if request := self._requests.get(req_id):
+        started = [request for request in self._preempted if request.context.num_computed_tokens]
+        started += filter(None, map(self._requests.get, context.new_req_ids))
+        for request in dict.fromkeys(started):
+            self._preempted.discard(request)
+            self._unasked.pop(request, None)
+            self._stop_waiting(request)
+            self._keeper.send({"op": "start", "chain": request.chain, "tokens": request.context.num_computed_tokens})
+            # One that resumes may have run a step by now, whose time is not known.
+            if request.context.req_id in context.new_req_ids:
                 self._steps.follow(request.context)
 
-    def _request(self, context: ReqContext) -> _Request:
+    def _request(self, context: ReqContext) -> Request:
         request = self._requests.get(context.req_id)
         if request is None:
-            request = self._requests[context.req_id] = _Request(context, next(self._ids))
+            request = Request(context, next(self._ids))
+            self._requests[context.req_id] = self._chains[request.chain] = request
         return request
 
-    def _ask(self, request: _Request, keys: list[bytes]) -> None:
-        # A request's first lookup is its eviction hint too, and a hint runs from head to tail.
-        keys.sort(key=lambda key: request.context.get_offload_key_position(key) or 0)
-        lookup_id, chain, request.hinted = next(self._ids), 0 if request.hinted else request.chain, True
-        self._lookups[lookup_id] = request, keys
-        if not self._keeper.send({"op": "lookup", "id": lookup_id, "chain": chain} | self._name(keys, request.context)):
-            self._answer(lookup_id, [])
+    def _announce(self, request: Request) -> None:
+        if not request.announced:
+            message = {"op": "arrive", "chain": request.chain, "tokens": request.context.num_prompt_tokens}
+            request.announced = self._keeper.send(message)
+
+    def _ask(self, request: Request, keys: list[bytes]) -> None:
+        self._announce(request)
+        keys.sort(key=request.end_of)
+        lookup_id = next(self._ids)
+        self._lookups[lookup_id] = Lookup(request, keys)
+        request.since = time.monotonic()
+        message = {"op": "lookup", "id": lookup_id, "local": request.local_tokens(), "round": self._steps.round_seconds}
+        if self._silent or not self._keeper.send(message | self._name(keys, request)):
+            self._answer({"id": lookup_id})
 
     def _submit(self, op: str, job: TransferJob) -> None:
-        self._jobs[job.job_id] = job
-        chain = self._request(job.req_context).chain
-        message = {"op": op, "id": job.job_id, "chain": chain, "rows": job.chunk_ids.tolist()}
-        if not self._keeper.send(message | self._name(job.keys, job.req_context)):
-            self._finish(job.job_id, [])
+        request = self._request(job.req_context)
+        rows = dict(zip(job.keys, job.chunk_ids.tolist(), strict=True))
+        # A load that ends early is of use as far as its leading chunks go.
+        keys = sorted(rows, key=request.end_of) if job.is_promotion else list(rows)
+        self._jobs[job.job_id] = Job(request, job, keys)
+        message = {"op": op, "id": job.job_id, "rows": [rows[key] for key in keys]}
+        if not self._keeper.send(message | self._name(keys, request)):
+            self._finish({"id": job.job_id})
 
-    def _name(self, keys: Collection[bytes], context: ReqContext) -> Message:
-        ends = [context.get_offload_key_position(key) or 1 for key in keys]
-        return {"keys": list(keys), "positions": [(end - 1) // self._chunk_tokens for end in ends]}
+    def _name(self, keys: list[bytes], request: Request) -> Message:
+        ends = [request.end_of(key) or self._chunk_tokens for key in keys]
+        message = {"chain": request.chain, "keys": keys, "ends": ends}
+        if len(self._group_indices) > 1:
+            message["groups"] = [self._group_indices[get_offload_group_idx(key)] for key in keys]
+        return message
 
     def _poll(self) -> None:
+        # The time is read first, so that an answer that waited for us is never taken for a late one.
+        now = time.monotonic()
         for report in self._keeper.receive():
-            for lookup in report.get("lookups", ()):
-                self._answer(lookup["id"], lookup["ok"])
-            self._events.evicted(report.get("evicted", ()))
-            for job in report.get("jobs", ()):
-                self._events.stored(self._jobs[job["id"]], job)
-                self._finish(job["id"], job["ok"], job.get("seconds"))
+            self._silent = False
+            self._take_in(report, now)
         if self._keeper.ready:
+            self._end_overdue_waits(now)
             return
-        for lookup_id in list(self._lookups):
-            self._answer(lookup_id, [])
+        for request in self._waiting():
+            self._stop_waiting(request)
         # vLLM reuses a job's rows once it has the result, so that waits until no process can write there.
         if self._keeper.replace_if_gone():
             self._events.restarted()
-            for job_id in list(self._jobs):
-                self._finish(job_id, [])
-
-    def _answer(self, lookup_id: int, hits: list[bool]) -> None:
-        if lookup_id in self._lookups:
-            request, keys = self._lookups.pop(lookup_id)
-            for key, hit in itertools.zip_longest(keys, hits):
-                if request.answers.get(key) is _RETRY:
-                    request.answers[key] = _HIT if hit else _MISS
-
-    def _finish(self, job_id: int, outcomes: list[bool], seconds: float | None = None) -> None:
-        job = self._jobs.pop(job_id)
-        done = list(itertools.compress(job.keys, outcomes))
-        result = JobResult(
-            job_id, len(done) == len(job.keys), transfer_time=seconds, transfer_bytes=len(done) * self.block_size_bytes
-        )
-        if job.is_promotion and not result.success:
-            result.successful_keys = done
-            # A request that still saw a hit would ask for the same load for ever.
-            failed = set(job.keys).difference(done)
             for request in self._requests.values():
-                request.answers.update(dict.fromkeys(request.answers.keys() & failed, _MISS))
-        elif not job.is_promotion and (owner := self._requests.get(job.req_context.req_id)):
+                request.announced = False
+            for job_id in list(self._jobs):
+                self._finish({"id": job_id})
+
+    def _take_in(self, report: Message, now: float) -> None:
+        for credit in report.get("credits", ()):
+            if request := self._chains.get(credit["chain"]):
+                request.credit = credit["seconds"]
+        for progress in report.get("loading", ()):
+            job = self._jobs[progress["id"]]
+            job.verified += [job.keys[index] for index in progress["verified"]]
+        self._events.evicted(report.get("evicted", ()))
+        for answer in report.get("jobs", ()):
+            job = self._jobs[answer["id"]]
+            if job.job.is_promotion:
+                job.request.since = now
+            self._events.stored(job.job, answer)
+            self._finish(answer)
+        for answer in report.get("lookups", ()):
+            if lookup := self._lookups.get(answer["id"]):
+                lookup.request.since = now
+                self._answer(answer)
+
+    def _open_loads(self) -> list[Job]:
+        return [job for job in self._jobs.values() if job.job.is_promotion and job.release is None]
+
+    def _waiting(self) -> set[Request]:
+        return {lookup.request for lookup in self._lookups.values()} | {job.request for job in self._open_loads()}
+
+    def _end_overdue_waits(self, now: float) -> None:
+        for request in self._waiting():
+            if request.is_overdue(now, self._keeper.status["credit"]):
+                self._keeper.send({"op": "overdue", "chain": request.chain})
+                self._silent = True
+                self._stop_waiting(request)
+
+    def _stop_waiting(self, request: Request) -> None:
+        """Answer a request's lookups with misses, and end its loads with the chunks that have come."""
+        self._withdraw_lookups(request)
+        for job in self._open_loads():
+            if job.request is request:
+                self._keeper.send({"op": "cancel", "id": job.job.job_id})
+                job.release = threading.Event()
+                self._give_result(job, job.verified)
+
+    def _withdraw_lookups(self, request: Request) -> None:
+        for lookup_id in [lookup_id for lookup_id, lookup in self._lookups.items() if lookup.request is request]:
+            self._keeper.send({"op": "withdraw", "id": lookup_id})
+            self._answer({"id": lookup_id})
+
+    def _answer(self, answer: Message) -> None:
+        """An answer with `upto` is for the chunks that end by then. Another will follow their load."""
+        upto = answer.get("upto")
+        lookup = self._lookups[answer["id"]] if upto else self._lookups.pop(answer["id"])
+        request = lookup.request
+        for key, hit in itertools.zip_longest(lookup.keys, answer.get("ok", ())):
+            if request.answers.get(key) is _RETRY and not (upto and request.end_of(key) > upto):
+                request.answers[key] = _HIT if hit else _MISS
+
+    def _finish(self, answer: Message) -> None:
+        """Follow the end of a job in kvhost, after which nothing touches its rows."""
+        job = self._jobs.pop(answer["id"])
+        if job.release is not None:
+            job.release.set()
+        else:
+            self._give_result(job, list(itertools.compress(job.keys, answer.get("ok", ()))), answer.get("seconds"))
+
+    def _give_result(self, job: Job, done: list[bytes], seconds: float | None = None) -> None:
+        whole, owner = len(done) == len(job.keys), job.request
+        result = JobResult(job.job.job_id, whole, transfer_time=seconds)
+        result.transfer_bytes = len(done) * self.block_size_bytes
+        self._results.append(result)
+        if not job.job.is_promotion:
             # If it is preempted, it will want what it missed and then stored itself.
             for key in done:
                 if owner.answers.get(key) is _MISS:
                     del owner.answers[key]
-        self._results.append(result)
+        elif not whole:
+            result.successful_keys, result.deferred_release = done, job.release
+            self._withdraw_lookups(owner)
+            if owner.chain in self._chains:
+                # Those who waited for the same chunks must not each wait for them again, in turn.
+                failed = set(job.keys).difference(done)
+                for request in self._requests.values():
+                    request.answers.update(dict.fromkeys(request.answers.keys() & failed, _MISS))
 
     def _close_rows(self) -> None:
         while self._fds:

@@ -20,7 +20,6 @@ from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import Offlo
 from vllm.utils.hashing import sha256
 from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
-from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request
@@ -148,7 +147,16 @@ class Engine:
 
     def run_in_lockstep(self, prompts: Sequence[list[int]] | Iterator[list[int]]) -> Outcome:
         """Let each step last as long as its transfers. vLLM skips stores when it outruns a tier."""
-        return self.run(prompts, self.tier.drain_jobs if self.manager.secondary_tiers else None)
+        return self.run(prompts, self.settle if self.manager.secondary_tiers else None)
+
+    def settle(self) -> None:
+        """Wait for the tier's jobs. Our tier's drain_jobs would cancel them."""
+        if not hasattr(self.tier, "_keeper"):
+            self.tier.drain_jobs()
+            return
+        while self.tier._jobs:
+            self.tier._keeper.wait()
+            self.tier._poll()
 
     def step_until(self, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -265,7 +273,7 @@ def new_scheduler(settings: Any, shape: Shape) -> Any:
     manager = kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
     layers = {"full": kv.KVCacheLayerConfig(manager, spec)}
     page, size = spec.page_size_bytes, spec.page_size_bytes * shape.gpu_blocks
-    return Scheduler(
+    return settings.scheduler_config.get_scheduler_cls()(
         vllm_config=settings,
         kv_cache_config=kv.KVCacheConfig(
             num_blocks=shape.gpu_blocks,

@@ -137,27 +137,3 @@ def test_every_file_is_damaged(server: Server) -> None:
 
     server.forget()
     assert server.complete(PROMPT) == own_hit, "the chunks were not stored again"
-
-
-def test_a_slow_store_is_not_waited_for_once_it_has_been_measured(tmp_path: Path) -> None:
-    # Even a busy machine computes one layer in far less time than the load's deadline.
-    quick = ["--load-format=dummy", '--hf-overrides={"num_hidden_layers":1}']
-    store = disk(tmp_path / "kv")
-    with Server(tmp_path, kvhost(store), quick) as first:
-        cold = [first.complete(prompt(seed)) for seed in range(3)]
-        first.reset()
-
-    slow = {
-        "name": "faulty",
-        "options": {"delay": "1h", "connector": store},
-        "job_timeout": "10s",
-        "stop_timeout": "1s",
-    }
-    with Server(tmp_path, kvhost(slow, scheduler={"load_policy": "auto"}), quick) as server:
-        # This one waits for its load until the deadline, and is then computed. That measures both sides.
-        assert server.complete(prompt(0)) == cold[0]
-        wait_until(lambda: server.metric("vllm:kvhost_prefill_tokens_per_second"), "vLLM's speed")
-        assert [server.complete(prompt(seed)) for seed in (1, 2)] == cold[1:]
-        wait_until(lambda: server.metric("vllm:kvhost_overtaken_tokens_total"), "a hit to be declined")
-        assert server.metric("vllm:kvhost_source_pays_off") == 0
-        assert "stopped paying off" in server.log.read_text()

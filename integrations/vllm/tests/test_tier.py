@@ -92,7 +92,7 @@ def test_a_request_finds_what_it_stored_after_a_miss(model: Path, tmp_path: Path
 
         assert answer() is LookupResult.MISS
         tier.submit_store(base.TransferJob(1, [b"key"], np.array([0]), False, context))
-        tier.drain_jobs()
+        engine.settle()
         assert [result.success for result in tier.get_finished_jobs()] == [True]
         assert answer() is LookupResult.HIT
 
@@ -102,9 +102,9 @@ def test_a_failed_load_names_the_keys_that_did_load(model: Path, tmp_path: Path)
         tier, context = engine.tier, ReqContext("partial")
         engine.rows[:5] = np.arange(5)[:, None]
         tier.submit_store(base.TransferJob(1, [b"a", b"b"], np.array([0, 1]), False, context))
-        tier.drain_jobs()
+        engine.settle()
         tier.submit_load(base.TransferJob(2, [b"a", b"b", b"absent"], np.array([3, 2, 4]), True, context))
-        tier.drain_jobs()
+        engine.settle()
         _, load = tier.get_finished_jobs()
         assert (load.job_id, load.success, load.successful_keys) == (2, False, [b"a", b"b"])
         assert (engine.rows[:5] == [[0], [1], [1], [0], [4]]).all()
