@@ -62,6 +62,17 @@ func (s eventsServer) expectReplayed(salt string, want bool) {
 	}
 }
 
+func TestALateRouterLearnsOfAllThatIsHeld(t *testing.T) {
+	t.Parallel()
+	s := startEventsServer(t, "--set=kv_events.buffer_steps=2")
+	for _, salt := range []string{"alice", "bob", "carol", "dave"} {
+		s.tell(salt)
+	}
+	s.expectReplayed("alice", true)
+	s.expect(http.StatusOK, "/reset_prefix_cache?reset_external=true", "{}")
+	s.expectReplayed("alice", false)
+}
+
 func TestPurgedPromptsAreNotReplayed(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

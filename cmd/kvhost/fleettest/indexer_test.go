@@ -33,7 +33,7 @@ func offloadingTiers(t *testing.T) object {
 
 func startEventsHost(t *testing.T, connector object) *eventsHost {
 	h := &eventsHost{port: nextPort(), replayPort: nextPort()}
-	flag, err := json.Marshal(object{"enable_kv_cache_events": true, "endpoint": "tcp://*:" + h.port, "replay_endpoint": "tcp://*:" + h.replayPort})
+	flag, err := json.Marshal(object{"enable_kv_cache_events": true, "endpoint": "tcp://*:" + h.port, "replay_endpoint": "tcp://*:" + h.replayPort, "buffer_steps": 2})
 	must(t, err)
 	h.server = startHost(t, connector, object{
 		"model": object{"groups": []object{{"kind": "full", "bytes_per_token": bytesPerToken}}},
@@ -180,7 +180,7 @@ func TestTheIndexerPredictsEveryHit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			host := startEventsHost(t, newConnector(t))
-			// The indexer comes late, and learns of these by a replay.
+			// The indexer comes late, and learns of these by a replay that reaches past the history.
 			prompts := []string{host.storeNew(), host.storeNew(), host.storeNew()}
 			x := startIndexer(t, host)
 			seen := map[string]int{}

@@ -107,6 +107,7 @@ func New(ctx context.Context, o Options) (*Core, error) {
 	if c.scheduler.Races() {
 		c.calibrate(ctx)
 	}
+	c.offerSnapshots()
 	c.publish()
 	return c, nil
 }

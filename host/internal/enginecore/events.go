@@ -41,6 +41,20 @@ func (e *Events) follow(cache *kvcache.Manager, role sdk.Role) func(sdk.Notice) 
 	return e.index.Notice
 }
 
+// offerSnapshots lets a router that comes late learn of all that is held.
+func (c *Core) offerSnapshots() {
+	e := c.options.Events
+	if e == nil {
+		return
+	}
+	e.OnSnapshotNeeded(func() error {
+		return c.betweenSteps(func() {
+			e.announce()
+			e.KeepSnapshot(e.index.Snapshot())
+		})
+	})
+}
+
 // forget is [kvevents.Index.Forget].
 func (e *Events) forget(salt string) {
 	if e != nil {

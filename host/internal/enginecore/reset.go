@@ -8,11 +8,18 @@ func (c *Core) Reset() error { return c.reset(func() {}) }
 func (c *Core) Forget(salt string) error { return c.reset(func() { c.options.Events.forget(salt) }) }
 
 func (c *Core) reset(then func()) error {
-	done := make(chan struct{})
-	c.post(command{run: func() {
+	return c.betweenSteps(func() {
 		c.scheduler.Reset()
 		then()
 		c.options.Events.announce() // Before the caller hears of it, a replay must have lost the tokens.
+	})
+}
+
+// betweenSteps has the step loop run a function, and waits for that.
+func (c *Core) betweenSteps(run func()) error {
+	done := make(chan struct{})
+	c.post(command{run: func() {
+		run()
 		close(done)
 	}})
 	select {

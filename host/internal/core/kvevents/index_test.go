@@ -211,6 +211,10 @@ func TestARouterEndsUpWithAllThatIsHeldAndReachable(t *testing.T) {
 			},
 			"take": func(t *rapid.T) {
 				w.router.apply(t, w.Take())
+				if rapid.Bool().Draw(t, "a late router takes over") {
+					w.router = newRouter()
+					w.router.apply(t, w.Snapshot())
+				}
 				for medium := range media {
 					want := slices.DeleteFunc(slices.Sorted(maps.Keys(w.holds(medium))), func(prefix string) bool { return !w.wants(medium, prefix) })
 					if got := w.router.prefixes(medium); !slices.Equal(got, want) {

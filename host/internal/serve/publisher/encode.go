@@ -49,9 +49,9 @@ func (t tokens) EncodeMsgpack(encoder *msgpack.Encoder) error {
 }
 
 // encodeBatch returns vLLM's KVEventBatch of the first events, and those that did not fit.
-func encodeBatch(events []kvevents.Event, now time.Time) (batch []byte, rest []kvevents.Event) {
+func encodeBatch(events []kvevents.Event, now time.Time, fullBytes int) (batch []byte, rest []kvevents.Event) {
 	encoded := []msgpack.RawMessage{} // Even with no event, it must be a list.
-	for size := 0; len(events) > 0 && size < batchBytes; events = events[1:] {
+	for size := 0; len(events) > 0 && size < fullBytes; events = events[1:] {
 		event := marshal(wireForm(events[0]))
 		encoded = append(encoded, event)
 		size += len(event)
@@ -59,6 +59,11 @@ func encodeBatch(events []kvevents.Event, now time.Time) (batch []byte, rest []k
 	const dataParallelRank = 0
 	seconds := float64(now.UnixMicro()) / 1e6
 	return bytes.Clone(marshal([]any{seconds, encoded, dataParallelRank})), events
+}
+
+func emptyBatch() []byte {
+	batch, _ := encodeBatch(nil, time.Now(), 0)
+	return batch
 }
 
 func wireForm(event kvevents.Event) any {

@@ -12,6 +12,9 @@ type history struct {
 	first   uint64
 	batches [][]byte
 	bytes   int
+	// snapshot, if set, amounts to all batches up to the one numbered snapshotAt.
+	snapshot   []byte
+	snapshotAt uint64
 	// grown is closed, and replaced, when a batch is added.
 	grown chan struct{}
 }
@@ -27,6 +30,9 @@ func (h *history) add(batch []byte) {
 		h.batches = h.batches[1:]
 		h.first++
 	}
+	if h.snapshotAt+1 < h.first {
+		h.snapshot = nil
+	}
 	close(h.grown)
 	h.grown = make(chan struct{})
 }
@@ -39,6 +45,7 @@ func (h *history) overwrite(batch []byte) {
 		h.batches[i] = batch
 	}
 	h.bytes = len(h.batches) * cap(batch)
+	h.snapshot = nil
 }
 
 // next returns the number that the next batch will have, and a channel that is closed once it is there.
@@ -53,6 +60,26 @@ func (h *history) next() (uint64, <-chan struct{}) {
 func (h *history) read(wanted uint64, latest int) (sequence uint64, batch []byte) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	sequence = max(wanted, h.first+uint64(max(len(h.batches)-latest, 0)))
+	sequence = max(wanted, h.oldest(latest))
 	return sequence, h.batches[sequence-h.first]
+}
+
+func (h *history) oldest(latest int) uint64 { return h.first + uint64(max(len(h.batches)-latest, 0)) }
+
+// keepSnapshot takes a batch that amounts to all so far, of which there is at least one.
+func (h *history) keepSnapshot(batch []byte) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.snapshot = batch
+	h.snapshotAt = h.first + uint64(len(h.batches)) - 1
+}
+
+// readSnapshot returns no batch unless all that follow it are among the latest so many.
+func (h *history) readSnapshot(latest int) (sequence uint64, batch []byte) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.snapshotAt+1 < h.oldest(latest) {
+		return 0, nil
+	}
+	return h.snapshotAt, h.snapshot
 }

@@ -3,8 +3,6 @@ package publisher
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
-	"math"
 	"math/bits"
 
 	"github.com/kvhost/kvhost/host/internal/serve/publisher/zmtp"
@@ -67,33 +65,6 @@ func (p *Publisher) awaitSubscription(conn *zmtp.Conn) error {
 		}
 		if prefix, subscribes := bytes.CutPrefix(frames[0], []byte{1}); subscribes && bytes.HasPrefix(p.topic, prefix) {
 			return nil
-		}
-	}
-}
-
-// endOfReplay stands in the place of a sequence number.
-const endOfReplay = math.MaxUint64
-
-// replay answers each request of a peer with the batches from the one that it names.
-func (p *Publisher) replay(conn *zmtp.Conn) error {
-	for {
-		frames, err := conn.Receive()
-		if err != nil {
-			return err
-		}
-		if len(frames) != 2 || len(frames[1]) != 8 {
-			return errors.New("a request for a replay must be an empty frame and a sequence number of 8 bytes")
-		}
-		end, _ := p.history.next()
-		for wanted := binary.BigEndian.Uint64(frames[1]); wanted < end; {
-			sequence, batch := p.history.read(wanted, p.settings.BufferSteps)
-			if err := conn.Send(nil, p.topic, sequenceFrame(sequence), batch); err != nil {
-				return err
-			}
-			wanted = sequence + 1
-		}
-		if err := conn.Send(nil, nil, sequenceFrame(endOfReplay), nil); err != nil {
-			return err
 		}
 	}
 }

@@ -29,6 +29,7 @@ type Publisher struct {
 	history  history
 	// highWaterMark is how many batches a subscriber may fall behind.
 	highWaterMark int
+	takeSnapshot  atomic.Pointer[func() error]
 
 	// ctx ends every listener and connection. Before it, closing tells subscribers to
 	// leave once they have everything.
@@ -103,12 +104,11 @@ func (p *Publisher) start(serverAddress string) error {
 // are erased. Its batches stay, empty: llm-d takes a replay with a gap for a failure.
 func (p *Publisher) Publish(events []kvevents.Event) {
 	if len(events) > 0 && events[0].Kind == kvevents.AllBlocksCleared {
-		empty, _ := encodeBatch(nil, time.Now())
-		p.history.overwrite(empty)
+		p.history.overwrite(emptyBatch())
 	}
 	for len(events) > 0 {
 		var batch []byte
-		batch, events = encodeBatch(events, time.Now())
+		batch, events = encodeBatch(events, time.Now(), batchBytes)
 		p.history.add(batch)
 	}
 }

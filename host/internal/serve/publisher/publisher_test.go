@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -178,20 +179,43 @@ func TestAStalledPeerCostsOnlyItself(t *testing.T) {
 	}
 }
 
-func TestReplayGivesTheLastBufferSteps(t *testing.T) {
+func TestAReplayPastTheHistoryHasASnapshotAndNoGap(t *testing.T) {
 	settings := newSettings(t)
 	settings.BufferSteps = 3
 	p := open(t, settings)
-	for range 10 {
-		p.Publish(stored(1))
-	}
+	p.OnSnapshotNeeded(func() error {
+		p.KeepSnapshot(slices.Concat(stored(1), stored(100_000), stored(1)))
+		return nil
+	})
 	dealer := shakeHands(t, dial(t, settings.ReplayEndpoint), "DEALER")
-	for from, want := range map[uint64][]uint64{0: {7, 8, 9}, 9: {9}, 10: nil, endOfReplay: nil} {
-		must(t, dealer.Send(nil, sequenceFrame(from)))
-		for _, wanted := range append(want, endOfReplay) {
-			if got, _ := dealer.receive("", topic); got != wanted {
-				t.Fatalf("from %d: got batch %d, want %d", from, got, wanted)
+	for _, c := range []struct {
+		published int
+		from      uint64
+		// want has the events of each batch.
+		want []int
+	}{
+		{6, 3, []int{1, 1, 1}},
+		{0, 6, nil},
+		{0, endOfReplay, nil},
+		{0, 0, []int{0, 0, 0, 0, 0, 3}},
+		{2, 4, []int{0, 3, 1, 1}},
+		{2, 4, []int{0, 0, 0, 0, 0, 3}},
+	} {
+		for range c.published {
+			p.Publish(stored(1))
+		}
+		must(t, dealer.Send(nil, sequenceFrame(c.from)))
+		var got []int
+		for sequence, batch := dealer.receive("", topic); sequence != endOfReplay; sequence, batch = dealer.receive("", topic) {
+			var parts []any
+			must(t, msgpack.Unmarshal(batch, &parts))
+			if sequence != c.from+uint64(len(got)) {
+				t.Fatalf("%+v: got batch %d after %v", c, sequence, got)
 			}
+			got = append(got, len(parts[1].([]any)))
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%+v: got %v", c, got)
 		}
 	}
 }
