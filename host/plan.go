@@ -10,6 +10,7 @@ import (
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/plan"
 	"github.com/kvhost/kvhost/host/internal/plan/hfconfig"
+	"github.com/kvhost/kvhost/host/internal/trace"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -47,16 +48,18 @@ type PlanOptions struct {
 // It leaves the configured connector and its stores alone.
 func Plan(ctx context.Context, o Options, options PlanOptions) (*PlanReport, error) {
 	var assumptions []string
-	source, done, err := options.open(ctx, o, func(assumption string) { assumptions = append(assumptions, assumption) })
+	var measured trace.Measured
+	assume := func(assumption string) { assumptions = append(assumptions, assumption) }
+	source, done, err := options.open(ctx, o, trace.Options{Assume: assume, Measured: &measured})
 	if err != nil {
 		return nil, err
 	}
 	defer done()
 	sweep := plan.Options{
-		Config: o.Config, Source: source, TraceName: options.TraceName, Concurrency: options.Concurrency, Limit: options.Limit,
+		Config: o.Config, Source: source, Measured: &measured, TraceName: options.TraceName, Concurrency: options.Concurrency, Limit: options.Limit,
 		Policies: options.Policies, Offloading: options.Offloading, Discovery: o.Discovery, Logger: o.logger(), Progress: options.Progress,
 	}
-	if sweep.Config.Model, sweep.InBytes, err = options.model(o.Config); err != nil {
+	if err := options.setModel(&sweep); err != nil {
 		return nil, inputError{err}
 	}
 	if sweep.Speeds, err = options.speeds(); err != nil {
@@ -94,27 +97,26 @@ func (p PlanOptions) speeds() (speeds plan.Speeds, err error) {
 	return speeds, nil
 }
 
-// model returns the model to plan for, and whether its sizes were given by anyone.
-func (p PlanOptions) model(c config.Config) (model config.Model, sized bool, err error) {
+// setModel gives a sweep the model to plan for, and says whether anyone gave its sizes.
+func (p PlanOptions) setModel(sweep *plan.Options) error {
+	c := &sweep.Config
 	switch {
 	case p.ModelConfig != "":
 		if err := hfconfig.CheckKVDtype(p.KVDtype); err != nil {
-			return model, false, fmt.Errorf("--kv-cache-dtype: %w", err)
+			return fmt.Errorf("--kv-cache-dtype: %w", err)
 		}
-		if model, err = hfconfig.Load(p.ModelConfig, hfconfig.Serving{KVDtype: p.KVDtype, TensorParallelSize: p.TensorParallelSize}); err != nil {
-			return model, false, fmt.Errorf("--model: %w", err)
+		model, err := hfconfig.Load(p.ModelConfig, hfconfig.Serving{KVDtype: p.KVDtype, TensorParallelSize: p.TensorParallelSize})
+		if err != nil {
+			return fmt.Errorf("--model: %w", err)
 		}
+		sweep.SetModel(model.Model)
+		sweep.KVDtype = model.KVDtype
 	case p.BytesPerToken > 0:
-		model.Groups = []config.Group{{Kind: sdk.Full, BytesPerToken: int(p.BytesPerToken)}}
+		sweep.SetModel(plan.FullAttention(int(p.BytesPerToken)))
 	default:
 		standIn := config.Default().Model.Groups
 		standIn[0].BlockTokens = c.Cache.BlockTokens
-		return c.Model, !slices.Equal(c.Model.Groups, standIn), nil
+		sweep.InBytes = !slices.Equal(c.Model.Groups, standIn)
 	}
-	for i, g := range model.Groups {
-		if model.Groups[i].BlockTokens = c.Cache.BlockTokens; g.Kind == sdk.Recurrent {
-			model.Groups[i].BlockTokens = c.Cache.ChunkTokens
-		}
-	}
-	return model, true, nil
+	return nil
 }

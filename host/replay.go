@@ -36,7 +36,7 @@ func Replay(ctx context.Context, o Options, options ReplayOptions) (*Report, err
 	if err != nil {
 		return nil, err
 	}
-	source, done, err := options.open(ctx, o, func(assumption string) { o.logger().Warn("assumed: " + assumption) })
+	source, done, err := options.open(ctx, o, trace.Options{Assume: func(assumption string) { o.logger().Warn("assumed: " + assumption) }})
 	if err != nil {
 		return nil, err
 	}

@@ -69,5 +69,5 @@ func isDirectory(path string) bool {
 
 // traceHelp is in the help of both commands.
 const traceHelp = `TRACE is a file, gzipped or not, a directory of them, or - for standard input. It
-may be from serve --record; in the format of Mooncake, Qwen-Bailian, aiperf,
+may be from kvhost record; in the format of Mooncake, Qwen-Bailian, aiperf,
 ShareGPT or kv-cache-tester; or a log or batch file of OpenAI requests or token ids.`

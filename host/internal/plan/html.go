@@ -19,10 +19,10 @@ var page = template.Must(template.New("page").Parse(pageSource))
 func (r *Report) WriteHTML(w io.Writer) error {
 	parts := map[string]any{
 		"Trace": r.Trace, "Verdict": r.verdict(), "Facts": r.facts(), "Table": r.table(), "Hits": r.hitsPlot(), "Gains": r.gainsPlot(),
+		"Against": r.lacksRate || r.Timing != nil && r.InsideVLLM == nil,
 	}
 	if r.Timing != nil {
 		parts["Verdict"] = r.timeVerdict()
-		parts["Against"] = r.Best == nil
 		parts["Times"] = r.timePlot()
 		parts["Links"] = r.linkPlot()
 		parts["TimeTable"] = r.timeTable()
@@ -92,7 +92,7 @@ func (r *Report) overSizes(name, class string, x func(Row) float64, y func(float
 // hitsPlot draws the hit ratio over the sizes.
 func (r *Report) hitsPlot() plot {
 	x := r.sizeAxis()
-	p := r.newPlot(x, r.Enough)
+	p := r.newPlot(x, r.enoughForHits())
 	y := p.scaleY(max(r.Sizes[len(r.Sizes)-1].BestPossible, r.Unlimited.Ratio), func(ratio float64) string { return points(ratio) + "%" })
 	draw := func(name, class string, ratio func(Row) float64) {
 		p.Series = append(p.Series, r.overSizes(name, class, x, y, percent, ratio))
@@ -142,7 +142,7 @@ func (r *Report) gainsPlot() plot {
 	return p
 }
 
-// newPlot lays out the axis of sizes, labelling those that have room.
+// newPlot lays out the axis of sizes.
 func (r *Report) newPlot(x func(Row) float64, enough *Choice) plot {
 	p := plot{XTitle: "Cache size"}
 	if r.Sizes[0].Bytes == 0 {
@@ -153,14 +153,19 @@ func (r *Report) newPlot(x func(Row) float64, enough *Choice) plot {
 		if row.Bytes > 0 {
 			tick.Label = formatBytes(row.Bytes)
 		}
-		if len(p.XTicks) == 0 || tick.X-p.XTicks[len(p.XTicks)-1].X >= labelWidth {
-			p.XTicks = append(p.XTicks, tick)
-		}
+		p.addXTick(tick)
 		if enough != nil && enough.Capacity == row.Capacity {
 			p.Rules = append(p.Rules, mark{X: tick.X, Label: "enough"})
 		}
 	}
 	return p
+}
+
+// addXTick leaves out a label that has no room.
+func (p *plot) addXTick(tick mark) {
+	if len(p.XTicks) == 0 || tick.X-p.XTicks[len(p.XTicks)-1].X >= labelWidth {
+		p.XTicks = append(p.XTicks, tick)
+	}
 }
 
 // scaleY lays out round ticks from 0 to past a value, and returns the height of any value.

@@ -22,15 +22,19 @@ type Options struct {
 	Config config.Config
 	// InBytes is set if those sizes are a real model's. If not, the plan counts tokens.
 	InBytes bool
+	// KVDtype says which type of KV those sizes are for and why, if they are from a config.json.
+	KVDtype string
 
 	Source             trace.Source
 	TraceName          string
 	Concurrency, Limit int
+	// Measured, if set, is filled in as Source is read, and gives what the options leave out.
+	Measured *trace.Measured
 
 	// Sizes, if there are none, follow from the trace.
 	Sizes    []Size
 	Policies []string
-	// Speeds, if any is set, add times to the hits.
+	// Speeds, with a prefill rate, add times to the hits.
 	Speeds Speeds
 
 	// Offloading, if set, spares each replay a process, which Discovery otherwise finds.
@@ -41,6 +45,23 @@ type Options struct {
 	Progress func(done, most int)
 }
 
+// SetModel takes a real model's groups, which have no BlockTokens yet.
+func (o *Options) SetModel(model config.Model) {
+	for i, g := range model.Groups {
+		model.Groups[i].BlockTokens = o.Config.Cache.BlockTokens
+		if g.Kind == sdk.Recurrent {
+			model.Groups[i].BlockTokens = o.Config.Cache.ChunkTokens
+		}
+	}
+	o.Config.Model = model
+	o.InBytes = true
+}
+
+// FullAttention returns a model of which only the size of a token's KV is known.
+func FullAttention(bytesPerToken int) config.Model {
+	return config.Model{Groups: []config.Group{{Kind: sdk.Full, BytesPerToken: bytesPerToken}}}
+}
+
 // ErrFault marks a replay in which something went wrong. Any other error of [Run]
 // lies in the options or the trace.
 var ErrFault = errors.New("a replay went wrong")
@@ -48,7 +69,12 @@ var ErrFault = errors.New("a replay went wrong")
 // Run reads the whole trace, and then sweeps.
 func Run(ctx context.Context, o Options) (*Report, error) {
 	started := time.Now()
-	w, err := readWorkload(ctx, o)
+	records, err := readAll(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	assumptions := o.adoptMeasured()
+	w, err := newWorkload(o, records)
 	if err != nil {
 		return nil, err
 	}
@@ -58,11 +84,11 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	assumptions, err := o.completeSpeeds(layout)
-	if err != nil {
+	if err := o.completeSpeeds(layout); err != nil {
 		return nil, err
 	}
-	if o.Speeds.given() {
+	timed := o.Speeds.PrefillRate > 0
+	if timed {
 		o.Config.Replay.TokenMicros = 1e6 / o.Speeds.PrefillRate
 	}
 	if err := w.shrink(layout); err != nil {
@@ -77,7 +103,8 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	}
 	report := s.report(layout)
 	report.Assumptions = assumptions
-	if o.Speeds.given() {
+	report.lacksRate = !timed && o.Speeds.given()
+	if timed {
 		if err := s.time(ctx, report); err != nil {
 			return nil, err
 		}

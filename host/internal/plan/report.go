@@ -30,6 +30,8 @@ type Report struct {
 
 	// Timing is nil unless the plan was given speeds.
 	*Timing
+	// lacksRate is set if it was given a link, but no prefill rate to set it against.
+	lacksRate bool
 
 	WallSeconds float64 `json:"wall_seconds"`
 }
@@ -38,6 +40,8 @@ type Report struct {
 type Model struct {
 	Name   string  `json:"name"`
 	Groups []Group `json:"groups"`
+	// KVDtype names the type of the KV, and the reason for it.
+	KVDtype string `json:"kv_cache_dtype,omitempty"`
 }
 
 // Group has the keys of model.groups in a configuration.
@@ -87,7 +91,7 @@ func (s *sweep) report(layout *kv.Layout) *Report {
 		NoCache: s.results[point{}].Hits, Unlimited: s.results[s.unlimited()].Hits,
 	}
 	if o.InBytes {
-		r.Model = &Model{Name: o.Config.Model.Name}
+		r.Model = &Model{Name: o.Config.Model.Name, KVDtype: o.KVDtype}
 		for _, g := range layout.Groups {
 			r.Model.Groups = append(r.Model.Groups, Group{g.Kind, g.Window, g.BytesPerToken, g.StateBytes})
 			r.LocalPool.Bytes += int64(g.PoolBlocks) * int64(g.BlockBytes)

@@ -19,7 +19,7 @@ import (
 
 // Speeds are those of the engine, and of the link to the cache.
 type Speeds struct {
-	// PrefillRate is in tokens a second. If it is 0, replay.token_micros gives it.
+	// PrefillRate is in tokens a second. If it is 0, a recording or replay.token_micros may give it.
 	PrefillRate float64
 	// Bandwidth is in bytes a second. If it is 0, Bench gives it, or it has no limit.
 	Bandwidth float64

@@ -45,6 +45,8 @@ type point struct {
 	// timed is set for a replay at the true speeds, over a link of that bandwidth.
 	timed     bool
 	bandwidth float64
+	// waits is set if a request waits for its whole load, as inside vLLM.
+	waits bool
 }
 
 func (p point) over(bandwidth float64) point {
@@ -128,8 +130,10 @@ func (s *sweep) replay(ctx context.Context, p point) (result, error) {
 	c := s.scaled.at(p)
 	layout := kv.NewLayout(c)
 	if p.timed {
-		c.Scheduler.LoadPolicy = s.options.Config.Scheduler.LoadPolicy
 		c.Replay.LinkLatencyMicros = s.options.Speeds.Latency.Seconds() * 1e6
+	}
+	if p.timed && !p.waits {
+		c.Scheduler.LoadPolicy = s.options.Config.Scheduler.LoadPolicy
 	}
 	if p.bandwidth > 0 {
 		c.Replay.LoadTokenMicros = 1e6 * replay.TokenBytes(layout) * s.scaled.scale / p.bandwidth

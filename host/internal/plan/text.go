@@ -23,7 +23,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	writeTable(&text, r.table())
 	fmt.Fprintf(&text, "\n%s\n", strings.Join(r.verdict(), "\n"))
 	if r.Timing != nil {
-		text.WriteString("\nModelled time to first token, under each size's quickest policy:\n\n")
+		text.WriteString("\nModelled time to first token under kvhost serve:\n\n")
 		writeTable(&text, r.timeTable())
 		fmt.Fprintf(&text, "\n%s\n", strings.Join(r.timeVerdict(), "\n"))
 	}
@@ -62,9 +62,13 @@ func (r *Report) facts() []fact {
 		{"Trace", trace},
 		{"Prompts", fmt.Sprintf("%s tokens, about %s of them distinct; %d tokens an id", humanize.Comma(r.PromptTokens), humanize.Comma(r.DistinctTokens), r.TokensPerID)},
 		{"Model", model},
-		{"Local pool", pool + " (cache.blocks)"},
-		{"Cache", fmt.Sprintf("the memory tier of offloading, in chunks of %d tokens", r.ChunkTokens)},
 	}
+	if r.Model != nil && r.Model.KVDtype != "" {
+		facts = append(facts, fact{"KV type", r.Model.KVDtype})
+	}
+	facts = append(facts,
+		fact{"Local pool", pool + " (cache.blocks)"},
+		fact{"Cache", fmt.Sprintf("the memory tier of offloading, in chunks of %d tokens", r.ChunkTokens)})
 	if r.Timing != nil {
 		facts = append(facts, r.Timing.facts()...)
 	}
@@ -105,7 +109,8 @@ func (r *Report) table() []line {
 		}
 		return cells
 	}
-	isEnough := func(c Capacity) bool { return r.Enough != nil && r.Enough.Capacity == c }
+	enough := r.enoughForHits()
+	isEnough := func(c Capacity) bool { return enough != nil && enough.Capacity == c }
 	lines := []line{
 		{Cells: slices.Concat(sizeCells("Size", "Tokens"), r.Policies, []string{"Best possible"})},
 		{slices.Concat(sizeCells("0", "0"), slices.Repeat([]string{percent(r.NoCache.Ratio)}, len(r.Policies)), []string{""}), isEnough(Capacity{})},
@@ -120,10 +125,22 @@ func (r *Report) table() []line {
 	return lines
 }
 
+// enoughForHits is nil where times choose the size, so that a plan names only one.
+func (r *Report) enoughForHits() *Choice {
+	if r.Timing != nil {
+		return nil
+	}
+	return r.Enough
+}
+
 // verdict returns the plan's conclusion, a sentence at a time.
 func (r *Report) verdict() []string {
 	unlimited := fmt.Sprintf("An unlimited cache hits %s.", percent(r.Unlimited.Ratio))
 	switch e := r.Enough; {
+	case r.Timing != nil:
+		return []string{unlimited}
+	case r.lacksRate:
+		return []string{noRate, unlimited}
 	case e == nil:
 		return []string{"More would still help: no size here is within a point of an unlimited cache.", unlimited}
 	case e.Capacity == Capacity{}:

@@ -39,12 +39,13 @@ func (r *Report) linkPlot() plot {
 	y := p.scaleY(longest, formatSeconds)
 	for _, link := range r.Bandwidths {
 		at := x(link.Bandwidth)
-		p.XTicks = append(p.XTicks, mark{X: at, Label: formatRate(link.Bandwidth, "B")})
+		p.addXTick(mark{X: at, Label: formatRate(link.Bandwidth, "B")})
 		cache.Marks = append(cache.Marks, mark{X: at, Y: y(link.TTFT.Mean), Label: formatBandwidth(link.Bandwidth) + ": " + formatSeconds(link.TTFT.Mean)})
 		none.Marks = append(none.Marks, mark{X: at, Y: y(r.NoCache.TTFT.Mean), Label: "no cache: " + formatSeconds(r.NoCache.TTFT.Mean)})
 	}
 	p.Series = []series{cache, none}
-	if given := x(r.Bandwidth); given >= frameLeft && given <= frameRight {
+	if r.Bandwidth > 0 {
+		given := x(r.Bandwidth)
 		rule := mark{X: given, Label: "your link"}
 		if math.Abs(given-p.Rules[0].X) < labelWidth {
 			rule.Y = frameTop // Below the other label.

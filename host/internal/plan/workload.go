@@ -49,43 +49,50 @@ type workload struct {
 	promptTokens, outputTokens, distinctTokens int64
 }
 
-func readWorkload(ctx context.Context, o Options) (*workload, error) {
-	w := &workload{name: o.TraceName}
+func readAll(ctx context.Context, o Options) ([]trace.Record, error) {
+	var records []trace.Record
+	read := func() error {
+		for ids := 0; ctx.Err() == nil && (o.Limit == 0 || len(records) < o.Limit); {
+			r, err := o.Source.Next()
+			if errors.Is(err, io.EOF) {
+				break
+			} else if err != nil {
+				return err
+			}
+			if ids += len(r.HashIDs); ids > maxBlocks {
+				return tooLong(o.TraceName)
+			}
+			records = append(records, r)
+		}
+		return ctx.Err()
+	}
 	// The source may block, and an interrupt must not wait for it.
-	read := make(chan error, 1)
-	go func() { read <- w.read(ctx, o) }()
+	ended := make(chan error, 1)
+	go func() { ended <- read() }()
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()
-	case err := <-read:
-		return w, err
+	case err := <-ended:
+		return records, err
 	}
 }
 
-func (w *workload) tooLong() error {
-	return fmt.Errorf("%s: has more than the %d blocks that a plan can hold; take a part of it with --limit", w.name, maxBlocks)
+func tooLong(name string) error {
+	return fmt.Errorf("%s: has more than the %d blocks that a plan can hold; take a part of it with --limit", name, maxBlocks)
 }
 
-// read keeps the requests that a replay would run.
-func (w *workload) read(ctx context.Context, o Options) error {
+// newWorkload keeps the requests that a replay would run.
+func newWorkload(o Options, records []trace.Record) (*workload, error) {
+	w := &workload{name: o.TraceName, records: records[:0]}
 	layout := kv.NewLayout(o.Config)
 	var firstRefusal error
-	for ids := 0; ctx.Err() == nil && (o.Limit == 0 || len(w.records)+w.skipped < o.Limit); {
-		r, err := o.Source.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
-		}
+	for _, r := range records {
 		r.OutputLength = max(r.OutputLength, 1)
 		if err := scheduler.Fits(o.Config.Scheduler, layout, sdk.Tokens(r.InputLength), sdk.Tokens(r.OutputLength)); err != nil {
 			if w.skipped++; w.skipped == 1 {
 				firstRefusal = fmt.Errorf("line %d: %w", r.Line, err)
 			}
 			continue
-		}
-		if ids += len(r.HashIDs); ids > maxBlocks {
-			return w.tooLong()
 		}
 		if len(r.HashIDs) > 1 || w.tokensPerID == 0 {
 			w.tokensPerID = r.TokensPerID
@@ -96,13 +103,13 @@ func (w *workload) read(ctx context.Context, o Options) error {
 	}
 	switch {
 	case len(w.records) == 0 && w.skipped == 0:
-		return fmt.Errorf("%s: holds no requests", o.TraceName)
+		return nil, fmt.Errorf("%s: holds no requests", o.TraceName)
 	case len(w.records) == 0:
-		return fmt.Errorf("%s: no request can run; %w", o.TraceName, firstRefusal)
+		return nil, fmt.Errorf("%s: no request can run; %w", o.TraceName, firstRefusal)
 	case w.skipped > 0:
 		o.Logger.Warn("requests that cannot run are left out", "requests", w.skipped, "first", firstRefusal)
 	}
-	return nil
+	return w, nil
 }
 
 // longestGrain keeps the one block of a prompt that is blurred, its last, a small part of it.
@@ -144,7 +151,7 @@ const never = -1
 // shrink turns the records into scaled ones, and notes when each block returns.
 func (w *workload) shrink(layout *kv.Layout) error {
 	if w.grain = w.chooseGrain(layout); w.promptTokens/int64(w.grain) > maxBlocks {
-		return w.tooLong()
+		return tooLong(w.name)
 	}
 	w.block = scaledBlock(layout)
 	block := int(w.block)

@@ -8,7 +8,6 @@ import (
 // readAgent reads one of kv-cache-tester's conversations with a coding agent. Each
 // counts its time from its own start, so they all begin together.
 func (r *reader) readAgent(o object) {
-	r.unordered = true
 	tokensPerID := cmp.Or(r.options.TokensPerID, o.length("block_size", 2))
 	// Unless the file says otherwise, its ids mean nothing in another.
 	scope := r.count
@@ -16,6 +15,7 @@ func (r *reader) readAgent(o object) {
 		scope = 0
 	}
 	r.readAgentRequests(o, 0, false, tokensPerID, scope)
+	r.unordered = r.unordered || !o.failed()
 }
 
 // readAgentRequests reads the requests of a conversation, or of a sub-agent that was
@@ -25,7 +25,7 @@ func (r *reader) readAgentRequests(agent object, spawned time.Duration, relative
 	var origin time.Duration
 	for i, o := range agent.objects("requests") {
 		o.require("t")
-		at := o.duration("t", time.Second)
+		at := r.moment(o, "t", time.Second)
 		if relative || i == 0 && at < spawned {
 			origin = spawned
 		}
@@ -48,6 +48,6 @@ func (r *reader) readAgentRequests(agent object, spawned time.Duration, relative
 		// The length is the provider's count, and the ids are of another tokenizer's
 		// blocks, so the two need not agree.
 		record.HashIDs = record.HashIDs[:min(len(record.HashIDs), (record.InputLength-1)/tokensPerID+1)]
-		r.add(r.covered(record))
+		r.add(o, r.covered(record))
 	}
 }

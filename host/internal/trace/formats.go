@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"encoding/binary"
 	"regexp"
-	"time"
 
 	"github.com/zeebo/xxh3"
 )
 
 const noPrefixes = "says how long prompts are but not which of them start alike, so no cache can be judged by it; " +
-	"use a trace with hash_ids, tokens or text, such as one from serve --record"
+	"use a trace with hash_ids, tokens or text, such as one from kvhost record"
 
 // lengthColumns are those of Azure's and BurstGPT's tables, and their like.
 var lengthColumns = regexp.MustCompile(`(?i)(context|request|prompt|input|prefill)[ _]?(tokens|len)`)
@@ -23,6 +22,7 @@ func (r *reader) parse(text []byte) object {
 		return o
 	}
 	o := parseObject(text)
+	r.readMeasured(o)
 	switch body := requestBody(o); {
 	case o.failed():
 	case o.has("hash_ids") || r.continuesSession(o) && o.has("input_length"):
@@ -39,21 +39,6 @@ func (r *reader) parse(text []byte) object {
 		o.fail("", "is in no known format: it has none of hash_ids, messages, prompt, prompt_token_ids, conversations or requests")
 	}
 	return o
-}
-
-// arrive moves the clock to a value's time, if it has one, and returns the clock.
-func (r *reader) arrive(at time.Duration, timed bool) time.Duration {
-	switch {
-	case timed:
-		r.clock = at
-		r.timed = true
-	case r.timed:
-		r.assume("a request without a time arrives with the one before it")
-	default:
-		r.assume("the trace has no times, so one request or conversation begins each second; --concurrency overrides that")
-		r.clock = time.Duration(r.count-1) * time.Second
-	}
-	return r.clock
 }
 
 const assumedOutput = "a request that does not say how long its reply was gets one token"

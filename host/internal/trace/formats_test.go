@@ -77,6 +77,30 @@ var formats = map[string]struct{ text, want, assumes string }{
 		{"timestamp": 1735689603000, "messages": [{"role": "user", "content": "` + long + `"}], "tools": [{}], "max_tokens": 7}`,
 		"0s: 34+4, 0; 2.5s: 34+7, 34; 3s: 38+7, 0", "as long as its request allows",
 	},
+	"a log from OpenAI's client": {
+		`{"timestamp": 1760000006000000, "input": "` + long + `", "max_tokens": -1, "extra_body": {"cache_salt": "x"}}
+		{"timestamp": 1760000007000000000, "input": "` + long + `", "max_tokens": 2}
+		{"timestamp": 1760000008000000, "input": "` + long + `", "max_tokens": 2, "cache_salt": "x"}`,
+		"0s: 32+0, 0; 1s: 32+2, 0; 2s: 32+2, 32", "gets one token",
+	},
+	"hash ids with Unix times and dates": {
+		`{"timestamp": 1735689600, "input_length": 9, "output_length": 1, "hash_ids": [1]}
+		{"timestamp": 1735689660, "input_length": 9, "output_length": 1, "hash_ids": [2]}
+		{"timestamp": "2025-01-01 00:02:00", "input_length": 9, "output_length": 1, "hash_ids": [3]}`,
+		"0s: 9+1, 0; 1m0s: 9+1, 0; 2m0s: 9+1, 0", "",
+	},
+	"twelve days in milliseconds": {
+		`{"timestamp": 0, "input_length": 9, "output_length": 1, "hash_ids": [1]}
+		{"timestamp": 1036800000, "input_length": 9, "output_length": 1, "hash_ids": [2]}`,
+		"0s: 9+1, 0; 288h0m0s: 9+1, 0", "",
+	},
+	"the newest line first": {
+		`{"timestamp": 7200000, "input_length": 9, "output_length": 4, "hash_ids": [1]}
+		{"timestamp": 7200000, "input_length": 9, "output_length": 3, "hash_ids": [2]}
+		{"timestamp": 5000, "input_length": 9, "output_length": 2, "hash_ids": [3]}
+		{"timestamp": 0, "input_length": 9, "output_length": 1, "hash_ids": [4]}`,
+		"0s: 9+1, 0; 5s: 9+2, 0; 2h0m0s: 9+4, 0; 2h0m0s: 9+3, 0", "",
+	},
 	"token ids": {
 		`{"timestamp": 0, "prompt_token_ids": [` + strings.Repeat("5, ", 16) + `"1"], "output_token_ids": [1, 2]}
 		{"timestamp": 7, "prompt": [` + strings.Repeat("5, ", 16) + `2], "max_tokens": 1}`,
@@ -117,7 +141,7 @@ func TestDocumentsAreLocatedAndNeverCutShort(t *testing.T) {
 }
 
 func TestAPublishedAgentFile(t *testing.T) {
-	text, err := os.ReadFile("../../../../../shared/traces/agent-files/trace_0702.json")
+	text, err := os.ReadFile("../../../../shared/traces/agent-files/trace_0702.json")
 	if err != nil {
 		t.Skip("the published files are not in ../shared/traces")
 	}

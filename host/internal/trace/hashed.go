@@ -31,7 +31,7 @@ func (r *reader) readHashed(o object) {
 	if r.continuesSession(o) {
 		record = nextTurn(r.sessions[session], record, o.duration("delay", unit))
 	} else {
-		record.Timestamp = r.arrive(o.duration("timestamp", unit), o.has("timestamp"))
+		record.Timestamp = r.arrive(r.moment(o, "timestamp", unit), o.has("timestamp"))
 	}
 	if o.failed() {
 		return
@@ -40,7 +40,7 @@ func (r *reader) readHashed(o object) {
 	if session != "" {
 		r.sessions[session] = record
 	}
-	r.add(record)
+	r.add(o, record)
 }
 
 func (r *reader) sizeIDs(o object, record *Record) {

@@ -126,6 +126,15 @@ func (o object) length(key string, least float64) int {
 	return int(length)
 }
 
+func (o object) number(key string, most float64) float64 {
+	number, ok := parseNumber(o.values[key], 0, most)
+	if !ok && o.has(key) {
+		o.fail(key, "%s is not a number from 0 to %.0e", excerpt(o.values[key]), most)
+		return 0
+	}
+	return number
+}
+
 // duration reads a number of seconds or of milliseconds.
 func (o object) duration(key string, unit time.Duration) time.Duration {
 	if !o.has(key) {
@@ -138,6 +147,10 @@ func (o object) duration(key string, unit time.Duration) time.Duration {
 		o.fail(key, "%s is not a number of %s from 0 to %.0e", excerpt(o.values[key]), names[unit], most)
 		return 0
 	}
+	return inUnit(number, unit)
+}
+
+func inUnit(number float64, unit time.Duration) time.Duration {
 	whole, fraction := math.Modf(number)
 	return time.Duration(whole)*unit + time.Duration(math.Round(fraction*float64(unit)))
 }

@@ -28,7 +28,7 @@ func requestBody(o object) object {
 // with token ids.
 func (r *reader) readRequest(line, body object) {
 	record := Record{Timestamp: r.arrive(r.logTime(line, body)), OutputLength: r.replyLength(line, body)}
-	scope := body.text("model") + "\x00" + body.text("cache_salt")
+	scope := body.text("model") + "\x00" + cmp.Or(body.text("cache_salt"), body.object("extra_body").text("cache_salt"))
 	key := body.first(promptKeys...)
 	prompts := []json.RawMessage{body.values[key]}
 	hasIDs := strings.HasSuffix(key, "_ids")
@@ -102,7 +102,8 @@ func (r *reader) replyLength(line, body object) int {
 			return o.length(key, 0)
 		}
 	}
-	if key := body.first("max_completion_tokens", "max_output_tokens", "max_tokens"); key != "" {
+	// llama.cpp and others take -1 for no limit.
+	if key := body.first("max_completion_tokens", "max_output_tokens", "max_tokens"); key != "" && !strings.HasPrefix(body.text(key), "-") {
 		r.assume("a reply whose length is not logged is as long as its request allows")
 		return body.length(key, 0)
 	}
@@ -112,7 +113,7 @@ func (r *reader) replyLength(line, body object) int {
 
 var timeKeys = []string{"timestamp", "created", "created_at", "start_time", "arrival_time", "time"}
 
-// logTime reads a date, or a Unix time in seconds or milliseconds.
+// logTime finds the time in a line of a log.
 func (r *reader) logTime(line, body object) (at time.Duration, ok bool) {
 	places := []object{line, body, line.object("response")}
 	i := slices.IndexFunc(places, func(o object) bool { return o.has(timeKeys...) })
@@ -121,18 +122,9 @@ func (r *reader) logTime(line, body object) (at time.Duration, ok bool) {
 	}
 	o := places[i]
 	key := o.first(timeKeys...)
-	text := strings.Replace(strings.TrimSpace(o.text(key)), " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05"} {
-		if date, err := time.Parse(layout, text); err == nil {
-			return min(max(date.Sub(time.Unix(0, 0)), 0), maxTime), true
-		}
-	}
-	const year2001, year2100 = 1e9, 4.1e9
-	if _, isSeconds := parseNumber(o.values[key], year2001, year2100); isSeconds {
-		return o.duration(key, time.Second), true
-	}
-	if _, isRelative := parseNumber(o.values[key], 0, year2001); isRelative {
+	at = r.moment(o, key, time.Millisecond)
+	if r.countsFromStart {
 		r.assume("times that are neither dates nor Unix times are in milliseconds")
 	}
-	return o.duration(key, time.Millisecond), true
+	return at, true
 }

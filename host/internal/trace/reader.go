@@ -1,7 +1,6 @@
 package trace
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -34,6 +33,8 @@ func (e *Error) Unwrap() error { return e.Err }
 type File struct {
 	Name string
 	Open func() (io.ReadCloser, error)
+	// Unordered has it read whole and sorted.
+	Unordered bool
 }
 
 // Options says how to read a trace. All may be left out.
@@ -44,6 +45,10 @@ type Options struct {
 	Tokenizer Tokenizer
 	// Assume hears, once each, what the trace does not say and the reader made up.
 	Assume func(assumption string)
+	// IgnoresTimes is set if requests will run in the file's order, so that its times may go backwards.
+	IgnoresTimes bool
+	// Measured is filled in by the last line of a recording that has been read.
+	Measured *Measured
 }
 
 // Tokenizer is the part of an [engine.Tokenizer] that a trace of text needs.
@@ -52,10 +57,11 @@ type Tokenizer interface {
 	EncodeChat(chat engine.Chat) ([]uint32, error)
 }
 
-// NewReader streams the records of files, telling each value's format by its keys.
+// NewReader streams the records of files in order of time, telling each value's format by
+// its keys. From the first time that goes backwards, it reads all the rest and sorts it.
 // Every error but io.EOF is an [*Error].
 func NewReader(files []File, o Options) Source {
-	return &reader{options: o, files: files, unordered: len(files) > 1, ids: idSize{tokens: o.TokensPerID}, sessions: map[string]Record{}}
+	return &reader{options: o, files: files, unordered: len(files) > 0 && files[0].Unordered || len(files) > 1, ids: idSize{tokens: o.TokensPerID}, sessions: map[string]Record{}}
 }
 
 type reader struct {
@@ -69,16 +75,24 @@ type reader struct {
 	// count numbers the values of all files.
 	count uint64
 
+	// bytesRead and idsMade count the values' text, and the ids of their records.
+	bytesRead, idsMade int
+	// failure ends the trace, once the records before it have been taken.
+	failure error
+
 	// One value may hold requests that arrive long after those of the next. They
-	// wait in pending, in order once sorted is set, until clock has passed them.
-	pending []Record
-	sorted  bool
+	// wait in pending until clock has passed them.
+	pending queue
+	// taken is the latest arrival that Next has returned.
+	taken Record
 	// clock is the arrival of the latest value, which later ones do not precede by much.
 	clock time.Duration
 	// unordered is set if they may, so that all must be read first.
 	unordered bool
 	// timed is set once a value has had a time.
 	timed bool
+	// countsFromStart is set once a time has been neither a date nor a Unix time.
+	countsFromStart bool
 
 	ids idSize
 	// madeUp counts the ids that the trace did not give.
@@ -88,41 +102,57 @@ type reader struct {
 }
 
 func (r *reader) Next() (Record, error) {
-	for len(r.files) > 0 && !r.hasDue() {
-		if err := r.readValue(); err != nil {
+	for r.failure == nil && len(r.files) > 0 && !r.hasDue() {
+		if r.failure = r.readValue(); r.failure != nil {
 			r.closeFile()
-			return Record{}, err
 		}
 	}
-	if len(r.pending) == 0 {
+	switch {
+	case r.failure != nil && (r.pending.Len() == 0 || r.unordered):
+		return Record{}, r.failure
+	case r.pending.Len() == 0:
 		return Record{}, io.EOF
 	}
-	r.sort()
-	record := r.pending[0]
-	r.pending[0] = Record{}
-	r.pending = r.pending[1:]
+	record := r.pending.pop()
+	if record.Timestamp >= r.taken.Timestamp {
+		r.taken = record
+	}
 	return record, nil
 }
 
+// hasDue waits for a later time, so that a log with its newest line first shows that
+// before any of it has been taken. It does not wait for a pipe that has no more yet.
 func (r *reader) hasDue() bool {
-	if len(r.pending) == 0 || r.unordered {
+	const mostAtOneTime = 1024
+	if r.pending.Len() == 0 || r.unordered {
 		return false
 	}
-	r.sort()
-	return r.pending[0].Timestamp <= r.clock
+	first := r.pending.first().Timestamp
+	return first < r.clock || first == r.clock && (r.pending.Len() > mostAtOneTime || !r.values.hasMore())
 }
 
-func (r *reader) sort() {
-	if !r.sorted {
-		slices.SortStableFunc(r.pending, func(a, b Record) int { return cmp.Compare(a.Timestamp, b.Timestamp) })
-		r.sorted = true
+const (
+	// mostLateness allows for a log that is written as requests end.
+	mostLateness = 10 * time.Minute
+	// A few bytes can ask for a prompt of any length, so a trace's size bounds its ids.
+	freeIDs, idsPerByte = 1 << 22, 8
+)
+
+func (r *reader) add(o object, record Record) {
+	r.idsMade += len(record.HashIDs)
+	switch late := r.taken.Timestamp - record.Timestamp; {
+	case r.idsMade > freeIDs+idsPerByte*r.bytesRead:
+		o.fail("", "its prompts need more blocks than the limit, which is %d and %d for each byte of the trace; check their lengths", freeIDs, idsPerByte)
+	case late <= 0 || r.options.IgnoresTimes:
+	case late > mostLateness:
+		o.fail("", "arrives %v before line %d; sort the file by time, or put it in a directory and give that", late.Round(time.Second), r.taken.Line)
+	default:
+		r.assume("a request that is out of order near the start of the file arrives with the one before it")
 	}
-}
-
-func (r *reader) add(record Record) {
-	record.Line = r.values.line
-	r.pending = append(r.pending, record)
-	r.sorted = false
+	if !o.failed() {
+		record.Line = r.values.line
+		r.pending.push(record)
+	}
 }
 
 func (r *reader) readValue() error {
@@ -141,11 +171,11 @@ func (r *reader) readValue() error {
 		return &Error{Name: name, Line: r.values.line, Err: err}
 	}
 	r.count++
+	r.bytesRead += len(text)
 	o := r.parse(text)
 	if !o.failed() {
 		return nil
 	}
-	r.pending = nil
 	o.problem.Name = name
 	o.problem.Line = r.values.line
 	return o.problem

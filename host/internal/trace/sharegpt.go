@@ -32,6 +32,9 @@ func (r *reader) readShareGPT(o object) {
 			r.addTokens(o, key, Record{Timestamp: at, OutputLength: len(reply)}, "", r.encodeChat(o, key, history))
 			at += pause
 		}
+		if o.failed() {
+			return
+		}
 		history = append(history, m)
 	}
 }

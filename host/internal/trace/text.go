@@ -18,11 +18,11 @@ const textTokensPerID = 16
 // estimate stands in for a tokenizer: every four bytes are a token.
 type estimate struct{}
 
-func (estimate) Encode(text string) (tokens []uint32, _ error) {
-	for part := range slices.Chunk([]byte(text), 4) {
-		var token [4]byte
-		copy(token[:], part)
-		tokens = append(tokens, binary.LittleEndian.Uint32(token[:]))
+func (estimate) Encode(text string) ([]uint32, error) {
+	padded := append([]byte(text), 0, 0, 0)
+	tokens := make([]uint32, len(padded)/4)
+	for i := range tokens {
+		tokens[i] = binary.LittleEndian.Uint32(padded[4*i:])
 	}
 	return tokens, nil
 }
@@ -30,7 +30,9 @@ func (estimate) Encode(text string) (tokens []uint32, _ error) {
 func (e estimate) EncodeChat(chat engine.Chat) ([]uint32, error) {
 	var text strings.Builder
 	for _, m := range chat.Messages {
-		fmt.Fprintf(&text, "<%s>\n%s\n", m.Role, m.Content)
+		for _, part := range [...]string{"<", m.Role, ">\n", m.Content, "\n"} {
+			text.WriteString(part)
+		}
 	}
 	return e.Encode(text.String())
 }
@@ -80,7 +82,7 @@ func (r *reader) addTokens(o object, key string, record Record, scope string, to
 		id = xxh3.HashSeed(text, id)
 		record.HashIDs = append(record.HashIDs, id)
 	}
-	r.add(record)
+	r.add(o, record)
 }
 
 func appendTokens(text []byte, tokens []uint32) []byte {

@@ -11,7 +11,7 @@ const mooncakeTokensPerID = 512
 type Record struct {
 	// Line counts from 1.
 	Line int
-	// Timestamp is the arrival, from the trace's own origin. It may go backwards.
+	// Timestamp is the arrival, from the trace's own origin. It may go back a little.
 	Timestamp time.Duration
 	// InputLength is at least 1; OutputLength may be 0.
 	InputLength, OutputLength int

@@ -38,7 +38,7 @@ func drain(source Source) (records []Record, err error) {
 }
 
 func readerOf(input io.Reader, o Options) Source {
-	return NewReader([]File{{"t.jsonl", func() (io.ReadCloser, error) { return io.NopCloser(input), nil }}}, o)
+	return NewReader([]File{{Name: "t.jsonl", Open: func() (io.ReadCloser, error) { return io.NopCloser(input), nil }}}, o)
 }
 
 func read(text string) ([]Record, error) {
@@ -66,6 +66,7 @@ func TestSpellingsAgree(t *testing.T) {
 		"gzipped UTF-16":   gzipped(utf16),
 		"capitals":         strings.ToUpper(sample),
 		"other keys":       strings.ReplaceAll(sample, "{", `{"tags": [{"a": "],"}], `),
+		"Python's floats":  strings.ReplaceAll(sample, "{", `{"loss": NaN, "range": [-Infinity, Infinity], `),
 		"signed ids":       strings.Replace(sample, "18446744073709551615", "-1", 1),
 		"exported numbers": strings.NewReplacer("513", "513.0", "512", `"512"`, "[3]", `[ "3" ]`, "[0,", "[0.0,").Replace(sample),
 	} {
@@ -85,10 +86,10 @@ func TestBadLinesAreLocated(t *testing.T) {
 		"is in no known format":                    `{"a": 1}`,
 		`requests.in: "x" is not`:                  `{"block_size": 64, "requests": [{"t": 0, "in": "x", "hash_ids": []}]}`,
 		"not valid JSON":                           good[:20],
-		"is longer than the limit of 64MiB":        strings.Repeat("x", maxLineBytes+1),
+		"is longer than the limit of 64MiB":        strings.Repeat("x", maxLineBytes+1<<16),
 		"input_length: is missing":                 with("1", "null"),
 		`timestamp: "NaN" is not`:                  with("0", `"NaN"`),
-		`timestamp: "1e18" is not`:                 with("0", "1e18"),
+		`timestamp: "1e17" is not`:                 with("0", "1e17"),
 		`input_length: "0" is not`:                 with("1", "0"),
 		`input_length: "1.5" is not`:               with("1", "1.5"),
 		`output_length: "99999999999" is not`:      with("2", "99999999999"),

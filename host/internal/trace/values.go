@@ -9,16 +9,19 @@ import (
 	"fmt"
 	"io"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/kvhost/kvhost/host/internal/pyjson"
 )
 
-const maxLineBytes = 64 << 20
+const (
+	maxLineBytes  = 64 << 20
+	maxBlankBytes = 1 << 20
+)
 
 // values splits a file into JSON values: its lines, the items of the array that it
 // is, or objects that take several lines each.
 type values struct {
-	text *bufio.Reader
+	text   *bufio.Reader
+	limits *limits
 	// line is where the latest value starts.
 	line int
 
@@ -40,7 +43,8 @@ func openValues(r io.Reader) (*values, error) {
 			return nil, fmt.Errorf("not a whole gzip file: %w", err)
 		}
 	}
-	v := &values{text: bufio.NewReaderSize(transform.NewReader(text, unicode.BOMOverride(transform.Nop)), 1<<20)}
+	v := &values{limits: &limits{Reader: pyjson.NewReader(text)}}
+	v.text = bufio.NewReaderSize(v.limits, 2*maxBlankBytes)
 	if v.startsDocument() {
 		v.document = json.NewDecoder(io.TeeReader(v.text, &v.newlines))
 	}
@@ -54,28 +58,35 @@ func openValues(r io.Reader) (*values, error) {
 // startsDocument looks for "[", or a "{" that ends its line. It reads no further
 // than it must, since a pipe may have no more yet.
 func (v *values) startsDocument() bool {
-	for n := 1; ; n++ {
+	for n, inObject := 1, false; ; n++ {
 		head, err := v.text.Peek(n)
 		if err != nil {
 			return false
 		}
-		switch string(bytes.TrimSpace(head)) {
-		case "":
-		case "[":
+		switch b := head[n-1]; {
+		case b == '\n' && inObject:
+			return true
+		case b == ' ', b == '\t', b == '\r', b == '\n':
+		case b == '{' && !inObject:
+			inObject = true
+		case b == '[' && !inObject:
 			v.inArray = true
 			return true
-		case "{":
-			if head[n-1] == '\n' {
-				return true
-			}
 		default:
 			return false
 		}
 	}
 }
 
+// hasMore reports whether some of the next value has been read already.
+func (v *values) hasMore() bool {
+	ahead, _ := v.text.Peek(v.text.Buffered())
+	return v.document != nil || len(bytes.TrimLeft(ahead, " \t\r\n")) > 0
+}
+
 // next returns io.EOF after the last value.
 func (v *values) next() (value []byte, err error) {
+	v.limits.valueBytes = 0
 	if v.document != nil {
 		return v.nextInDocument()
 	}
@@ -91,9 +102,6 @@ func (v *values) nextLine() (line []byte, err error) {
 		var part []byte
 		part, err = v.text.ReadSlice('\n')
 		line = append(line, part...)
-		if len(line) > maxLineBytes {
-			return nil, fmt.Errorf("is longer than the limit of %dMiB; a trace has one request a line", maxLineBytes>>20)
-		}
 	}
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
@@ -128,6 +136,29 @@ func (v *values) nextInDocument() ([]byte, error) {
 		return nil, fmt.Errorf("what follows is not valid JSON (%w)", err)
 	}
 	return value, err
+}
+
+// limits ends a file that would take long to say nothing, as a small gzipped one can.
+type limits struct {
+	io.Reader
+	// These count to within one read.
+	valueBytes, blankBytes int
+}
+
+func (l *limits) Read(buffer []byte) (int, error) {
+	switch {
+	case l.blankBytes > maxBlankBytes:
+		return 0, fmt.Errorf("has more blank space in a row than the limit of %dMiB", maxBlankBytes>>20)
+	case l.valueBytes > maxLineBytes:
+		return 0, fmt.Errorf("is longer than the limit of %dMiB; a trace has one request a line", maxLineBytes>>20)
+	}
+	n, err := l.Reader.Read(buffer)
+	l.valueBytes += n
+	l.blankBytes += n
+	if len(bytes.TrimSpace(buffer[:n])) > 0 {
+		l.blankBytes = 0
+	}
+	return n, err
 }
 
 type lineCounter int

@@ -5,13 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/kvhost/kvhost/host/internal/pyjson"
 )
 
 // fields is one object of the file. Its getters return zero values for keys that
@@ -23,24 +22,11 @@ type fields struct {
 	problem *error
 }
 
-// pythonFloats are not JSON, but Python writes them, as in Mamba's time_step_limit.
-// Whole strings match too, so that their insides are skipped.
-var pythonFloats = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN`)
-
-// quoteFloat keeps the word, so that a key that is needed can refuse it.
-func quoteFloat(match []byte) []byte {
-	if match[0] == '"' {
-		return match
-	}
-	return strconv.AppendQuote(nil, string(match))
-}
-
 func decode(text []byte) (fields, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	text, err := io.ReadAll(pyjson.NewReader(bytes.NewReader(text)))
 	if err != nil {
 		return fields{}, err
 	}
-	text = pythonFloats.ReplaceAllFunc(text, quoteFloat)
 	var value any
 	err = json.Unmarshal(text, &value)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {

@@ -18,41 +18,78 @@ import (
 const (
 	maxFileBytes  = 16 << 20
 	maxGroupBytes = 1 << 30
+
+	quantizationFile = "hf_quant_config.json"
 )
 
-// Load reads a config.json, or the one in a directory. The groups are summed over
-// the layers and the GPUs, and have no BlockTokens.
-func Load(path string, serving Serving) (config.Model, error) {
+// Model has groups that are summed over the layers and the GPUs, and have no BlockTokens.
+type Model struct {
+	config.Model
+	// KVDtype says which type of KV the sizes are for, and why.
+	KVDtype string
+}
+
+// Load reads a config.json, or the one in a directory.
+func Load(path string, serving Serving) (Model, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		path = filepath.Join(path, "config.json")
 	}
-	file, err := os.Open(path)
+	text, err := readFile(path)
 	if err != nil {
-		return config.Model{}, fmt.Errorf("%w; give the path of a model's config.json, or of its directory", err)
+		return Model{}, fmt.Errorf("%w; give the path of a model's config.json, or of its directory", err)
 	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if err != nil {
-		return config.Model{}, err
+	if filepath.Base(path) == "config.json" && isAuto(serving.KVDtype) {
+		if serving.besideConfig, err = quantizedBeside(path); err != nil {
+			return Model{}, err
+		}
 	}
 	model, err := parse(text, serving)
 	if err != nil {
-		return config.Model{}, fmt.Errorf("%s: %w", path, err)
+		return Model{}, fmt.Errorf("%s: %w", path, err)
 	}
 	model.Name = cmp.Or(model.Name, path)
 	return model, nil
 }
 
-func parse(text []byte, serving Serving) (config.Model, error) {
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+}
+
+// quantizedBeside returns the type of KV that older ModelOpt checkpoints ask for in a file of its own, or "".
+func quantizedBeside(configPath string) (string, error) {
+	path := filepath.Join(filepath.Dir(configPath), quantizationFile)
+	text, err := readFile(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	f, err := decode(text)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	dtype := f.quantizedKV()
+	if *f.problem != nil {
+		return "", fmt.Errorf("%s: %w", path, *f.problem)
+	}
+	return dtype, nil
+}
+
+func parse(text []byte, serving Serving) (Model, error) {
 	switch {
 	case bytes.HasPrefix(text, []byte("GGUF")):
-		return config.Model{}, errors.New("is a GGUF file; give the original model's config.json, or --bytes-per-token")
+		return Model{}, errors.New("is a GGUF file; give the original model's config.json, or --bytes-per-token")
 	case len(text) > maxFileBytes:
-		return config.Model{}, fmt.Errorf("is larger than the limit of %v, so it is no config.json", sdk.Size(maxFileBytes))
+		return Model{}, fmt.Errorf("is larger than the limit of %v, so it is no config.json", sdk.Size(maxFileBytes))
 	}
 	top, err := decode(text)
 	if err != nil {
-		return config.Model{}, err
+		return Model{}, err
 	}
 	model := config.Model{Name: cmp.Or(top.text("_name_or_path"), top.text("model_type"))}
 	f := languageModel(top)
@@ -71,7 +108,7 @@ func parse(text []byte, serving Serving) (config.Model, error) {
 			f.unsupported(fmt.Sprintf("its %s layers would keep %d bytes, which cannot be right", g.Kind, size))
 		}
 	}
-	return model, *f.problem
+	return Model{model, types.kvDtype}, *f.problem
 }
 
 // add counts one layer's cache into the group of its kind and window.

@@ -207,3 +207,29 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestTheTypeOfKVIsTakenFromTheModelsDirectory(t *testing.T) {
+	const fp8 = `{"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}`
+	inline := strings.Replace(llama, "{", `{"quantization_config": {"quant_method": "fp8"}, `, 1)
+	for _, c := range []struct {
+		config, beside, flag string
+		kib                  int
+		want                 string
+	}{
+		{llama, fp8, "", 64, "fp8, since the checkpoint's hf_quant_config.json"},
+		{llama, fp8, "bf16", 128, "bf16, from --kv-cache-dtype"},
+		{llama, `{"quantization": {"kv_cache_quant_algo": null}}`, "", 128, "16 bits, since"},
+		{inline, fp8, "", 128, "16 bits, since"},
+	} {
+		dir := t.TempDir()
+		for name, text := range map[string]string{"config.json": c.config, quantizationFile: c.beside} {
+			if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		got, err := Load(dir, Serving{KVDtype: c.flag})
+		if err != nil || !slices.Equal(got.Groups, groups{fullGroup(c.kib << 10)}) || !strings.HasPrefix(got.KVDtype, c.want) {
+			t.Errorf("%s beside %s: got %+v, %v", c.beside, c.config, got, err)
+		}
+	}
+}

@@ -13,6 +13,9 @@ type Serving struct {
 	KVDtype string
 	// TensorParallelSize is how many GPUs share each layer; 0 stands for 1.
 	TensorParallelSize int
+
+	// besideConfig is the type that the quantizationFile asks for.
+	besideConfig string
 }
 
 // dtypeBytes has the names of PyTorch and of vLLM's --kv-cache-dtype.
@@ -48,6 +51,8 @@ type storage struct {
 	// packedLatent, if not 0, is the bytes of one token's latent in one layer.
 	packedLatent int
 	gpus         int
+	// kvDtype names the type of attention's cache, and the reason for it.
+	kvDtype string
 }
 
 func (f fields) storage(top fields, serving Serving) storage {
@@ -56,20 +61,32 @@ func (f fields) storage(top fields, serving Serving) storage {
 	f.dtype("dtype", "torch_dtype")
 	top.dtype("dtype", "torch_dtype")
 	s := storage{model: 2, state: f.dtype("mamba_ssm_dtype", "mamba_ssm_cache_dtype"), gpus: max(serving.TensorParallelSize, 1)}
-	kvDtype := normal(serving.KVDtype)
-	if isAuto(kvDtype) {
-		kvDtype = cmp.Or(top.quantizedKV(), f.quantizedKV())
-	}
+	kvDtype, reason := f.chooseKVDtype(top, serving)
 	// The usual kernels of sparse latent attention have no other 8-bit layout.
 	if bytesOf(kvDtype) == 1 && f.has("index_topk") && f.hasPackableLatent() {
 		kvDtype = "fp8_ds_mla"
 	}
+	s.kvDtype = kvDtype + ", " + reason
 	s.kv = cmp.Or(bytesOf(kvDtype), s.model)
 	s.packedLatent = packedLatentBytes[kvDtype]
 	if s.packedLatent > 0 && !f.hasPackableLatent() {
 		f.fail("", "%s is only for latent attention with DeepSeek's sizes; use fp8", kvDtype)
 	}
 	return s
+}
+
+// chooseKVDtype follows vLLM's order.
+func (f fields) chooseKVDtype(top fields, serving Serving) (dtype, reason string) {
+	if !isAuto(serving.KVDtype) {
+		return normal(serving.KVDtype), "from --kv-cache-dtype"
+	}
+	if dtype := cmp.Or(top.quantizedKV(), f.quantizedKV()); dtype != "" {
+		return dtype, "since the checkpoint's quantization_config asks for it"
+	}
+	if serving.besideConfig != "" && !top.has("quantization_config") {
+		return serving.besideConfig, "since the checkpoint's " + quantizationFile + " asks for it"
+	}
+	return "16 bits", "since the checkpoint asks for no other; if you serve it with --kv-cache-dtype, give that here too"
 }
 
 func (f fields) hasPackableLatent() bool {
