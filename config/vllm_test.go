@@ -103,18 +103,34 @@ func ownTier(more string) string {
 	return `{"type": "KVHostTier", "module_path": "kvhost_vllm"` + more + `}`
 }
 
+func ownConnector(extra string) string {
+	return `{"kv_connector": "KVHostConnector", "kv_role": "kv_both", "kv_connector_extra_config": {` + extra + `}}`
+}
+
+func TestVLLMWithOneLine(t *testing.T) {
+	cache := t.TempDir()
+	t.Setenv("XDG_CACHE_HOME", cache)
+	c := mustLoad(t, Sources{KVTransferConfig: `{"kv_connector": "KVHostConnector", "kv_role": "kv_both"}`})
+	equal(t, "path", c.Connector.Options["disk"].(map[string]any)["path"], any(cache+"/kvhost/kv"))
+}
+
 func TestVLLMWithOurTier(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
-	file := "{cache: {namespace: file}, model: {name: file, revision: file}, connector: {options: {disk: {path: /kv}}}}"
+	file := "{cache: {namespace: file}, model: {name: file, revision: file}, connector: {options: {disk: {path: /kv, size: 1GiB}}}}"
 	if err := os.WriteFile("tier.yaml", []byte(file), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	const entry = `, "config": "tier.yaml", "model": {"revision": 3}, "connector": {"job_timeout": "7s"}, "locality": "LOCAL"`
 	offloading := vllm("OffloadingConnector", `"spec_name": "TieringOffloadingSpec", "cpu_bytes_to_use": 8G, "secondary_tiers": [{"type": "obj"},`+
-		ownTier(`, "config": "tier.yaml", "model": {"revision": 3}, "connector": {"job_timeout": "7s"}, "locality": "LOCAL"`)+"]")
-	for _, given := range []string{offloading, vllm("MultiConnector", `"connectors": [`+vllm("NixlConnector", "")+","+offloading+"]")} {
+		ownTier(entry)+"]")
+	connector := ownConnector(`"cpu_bytes_to_use": 8G` + entry)
+	besideNIXL := func(own string) string {
+		return vllm("MultiConnector", `"connectors": [`+vllm("NixlConnector", "")+","+own+"]")
+	}
+	for _, given := range []string{offloading, besideNIXL(offloading), connector, besideNIXL(connector)} {
 		c := mustLoad(t, Sources{KVTransferConfig: given, Environ: []string{"KVHOST_MODEL_NAME=variable", "KVHOST_MODEL_REVISION=variable"}})
-		equal(t, "options", sent(c), `{"disk":{"direct":true,"path":"/kv"},"memory":0}`)
+		equal(t, "options", sent(c), `{"disk":{"direct":true,"path":"/kv","size":"1GiB"},"memory":0}`)
 		equal(t, "job timeout", c.Connector.JobTimeout, 7*time.Second)
 		equal(t, "namespace", c.Cache.Namespace, "file")
 		equal(t, "name", c.Model.Name, "variable")
@@ -157,6 +173,11 @@ func TestVLLMRefusals(t *testing.T) {
 		{"silence_timeout: 0 is not a positive", tiers(ownTier(`, "silence_timeout": 0`))},
 		{"the tier could keep nothing", tiers(ownTier(`, "connector": {"name": "none"}`))},
 		{"absent.yaml", tiers(ownTier(`, "config": "absent.yaml"`))},
+		{"kv_role: is missing", `{"kv_connector": "KVHostConnector"}`},
+		{`must be spelled "KVHostConnector"`, `{"kv_connector": "KvHostConnector", "kv_role": "kv_both"}`},
+		{"kv_connector_extra_config.conector", ownConnector(`"conector": {}`)},
+		{"kv_connector_extra_config.cpu_bytes_to_use", ownConnector(`"cpu_bytes_to_use": "much"`)},
+		{"combined with block_size", ownConnector(`"block_size": 16, "blocks_per_chunk": 1`)},
 		{"list at least one", vllm("MultiConnector", "")},
 		{"make them agree", vllm("MultiConnector", `"connectors": [`+offloading(`"block_size": 16`)+","+offloading(`"block_size": 32`)+"]")},
 	} {

@@ -1,19 +1,37 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"maps"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// A --kv-transfer-config may run kvhost inside vLLM, as a secondary tier. Its entry then
-// holds kvhost's own settings, and whatever surrounds the entry is vLLM's to run.
+// A --kv-transfer-config may run kvhost inside vLLM: as KVHostConnector, or as the secondary
+// tier that is beneath it. Its entry then holds kvhost's own settings, and whatever surrounds
+// the entry is vLLM's to run.
 
 const (
-	tierClass  = "KVHostTier"
-	tierModule = "kvhost_vllm"
+	connectorClass = "KVHostConnector"
+	tierClass      = "KVHostTier"
+	tierModule     = "kvhost_vllm"
 )
+
+// connectorEntry has the keys of KVHostConnector that are for vLLM's CPU tier. The rest are a [tierEntry].
+type connectorEntry struct {
+	Bytes          *sdk.Size   `json:"cpu_bytes_to_use"`
+	BlockSize      *sdk.Tokens `json:"block_size"`
+	BlocksPerChunk *sdk.Blocks `json:"blocks_per_chunk"`
+	Eviction       string      `json:"eviction_policy"`
+	PromptOnly     bool        `json:"offload_prompt_only"`
+	Canonical      bool        `json:"canonical_layout"`
+	Events         bool        `json:"self_describing_kv_events"`
+	SyncLoadBudget sdk.Size    `json:"sync_load_budget_bytes"`
+}
 
 // tierEntry has the keywords of KVHostTier in integrations/vllm.
 type tierEntry struct {
@@ -34,10 +52,10 @@ type tierEntry struct {
 	Executable     any     `json:"executable" ignored:"this kvhost is running instead"`
 }
 
-// foundTier is an entry of secondary_tiers with the extra config that holds it, and their keys.
+// foundTier is a tier's entry, the connector's configuration that holds it, and their keys.
 type foundTier struct {
-	at, extraAt  string
-	entry, extra map[string]any
+	at, configAt  string
+	entry, config map[string]any
 }
 
 // findTiers returns the entries that name kvhost, under a MultiConnector too.
@@ -45,11 +63,14 @@ func findTiers(at string, config map[string]any) []foundTier {
 	var found []foundTier
 	extraAt := joinKey(at, "kv_connector_extra_config")
 	extra, _ := config["kv_connector_extra_config"].(map[string]any)
+	if name, _ := config["kv_connector"].(string); strings.EqualFold(name, connectorClass) {
+		return []foundTier{{extraAt, at, extra, config}}
+	}
 	tiers, _ := extra["secondary_tiers"].([]any)
 	for i, tier := range tiers {
 		entry, _ := tier.(map[string]any)
 		if entry["type"] == tierClass || entry["module_path"] == tierModule {
-			found = append(found, foundTier{fmt.Sprintf("%s.secondary_tiers[%d]", extraAt, i), extraAt, entry, extra})
+			found = append(found, foundTier{fmt.Sprintf("%s.secondary_tiers[%d]", extraAt, i), at, entry, config})
 		}
 	}
 	children, _ := extra["connectors"].([]any)
@@ -66,17 +87,11 @@ func (t *translator) ownTier(found []foundTier) {
 	for _, other := range found[1:] {
 		t.refuse(other.at, "is a second %s; give them one at a time, or join their connectors with multi", tierClass)
 	}
-	if tier.extra["spec_name"] != "TieringOffloadingSpec" {
-		t.refuse(tier.extraAt+".spec_name", "must be TieringOffloadingSpec, or vLLM starts no tier")
-	}
-
 	entry := tierEntry{SilenceSeconds: 1}
-	t.decode(tier.at, tier.entry, &entry)
-	if entry.Type != tierClass {
-		t.refuse(tier.at+".type", "must be %q", tierClass)
-	}
-	if entry.Module != tierModule {
-		t.refuse(tier.at+".module_path", "must be %q", tierModule)
+	if name, _ := tier.config["kv_connector"].(string); strings.EqualFold(name, connectorClass) {
+		t.decodeConnector(tier, &entry)
+	} else {
+		t.decodeTier(tier, &entry)
 	}
 	if entry.SilenceSeconds <= 0 {
 		t.refuse(tier.at+".silence_timeout", "%v is not a positive number of seconds", entry.SilenceSeconds)
@@ -91,4 +106,48 @@ func (t *translator) ownTier(found []foundTier) {
 	t.decode(tier.at, t.values, &settings{})
 	t.inVLLM = true
 	t.tierFile = string(entry.File)
+}
+
+func (t *translator) decodeConnector(tier foundTier, entry *tierEntry) {
+	if tier.config["kv_connector"] != connectorClass {
+		t.refuse(joinKey(tier.configAt, "kv_connector"), "must be spelled %q", connectorClass)
+	}
+	var outer transferConfig
+	for _, err := range split(sdk.DecodeOptions(tier.config, &outer, t.dir)) {
+		t.fail(vllmFlag, errors.New(joinKey(tier.configAt, err.Error())))
+	}
+	if outer.Role == "" {
+		t.refuse(joinKey(tier.configAt, "kv_role"), `is missing, and vLLM requires it; use "kv_both"`)
+	}
+
+	own, forVLLM := maps.Clone(tier.entry), map[string]any{}
+	for field := range reflect.TypeFor[connectorEntry]().Fields() {
+		if key := field.Tag.Get("json"); own[key] != nil {
+			forVLLM[key] = own[key]
+			delete(own, key)
+		}
+	}
+	var offloading connectorEntry
+	t.decode(tier.at, forVLLM, &offloading)
+	if offloading.BlockSize != nil && offloading.BlocksPerChunk != nil {
+		t.refuse(tier.at+".blocks_per_chunk", "cannot be combined with block_size; remove one")
+	}
+	t.decode(tier.at, own, entry)
+	if entry.Type != "" || entry.Module != "" {
+		t.refuse(tier.at, "has type or module_path, which are for secondary_tiers; remove them")
+	}
+}
+
+func (t *translator) decodeTier(tier foundTier, entry *tierEntry) {
+	extra, _ := tier.config["kv_connector_extra_config"].(map[string]any)
+	if extra["spec_name"] != "TieringOffloadingSpec" {
+		t.refuse(joinKey(tier.configAt, "kv_connector_extra_config.spec_name"), "must be TieringOffloadingSpec, or vLLM starts no tier")
+	}
+	t.decode(tier.at, tier.entry, entry)
+	if entry.Type != tierClass {
+		t.refuse(tier.at+".type", "must be %q", tierClass)
+	}
+	if entry.Module != tierModule {
+		t.refuse(tier.at+".module_path", "must be %q", tierModule)
+	}
 }

@@ -49,9 +49,10 @@ vllm-install: wheel vllm-environment $(VLLM_HUB)/installed
 
 # The released package with the released binary in it, as its wheel has them.
 vllm-released: $(BASELINE_TREE)
+	rm -rf dist/.released
 	mkdir -p dist/.released
-	cp -r "$(BASELINE_TREE)/integrations/vllm/kvhost_vllm" dist/.released
-	CGO_ENABLED=0 go build -C "$(BASELINE_TREE)" -trimpath -buildvcs=false -o "$(CURDIR)/dist/.released/kvhost_vllm/kvhost" ./cmd/kvhost
+	cp -r "$(BASELINE_TREE)/integrations/vllm/kvhost_vllm" "$(BASELINE_TREE)/integrations/client/kvhost_client" dist/.released
+	CGO_ENABLED=0 go build -C "$(BASELINE_TREE)" -trimpath -buildvcs=false -o "$(CURDIR)/dist/.released/kvhost_client/kvhost" ./cmd/kvhost
 
 # Ctrl-C becomes one SIGTERM. If it reached the engine too, that could die before it has removed its CPU tier.
 serve-vllm: vllm-install

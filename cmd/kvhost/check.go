@@ -17,8 +17,8 @@ func checkCommand(a *app) *cobra.Command {
 and prints every setting in effect as YAML that --config reads back. Secret
 options are hidden. FILE is the same as --config FILE.
 
-If --kv-transfer-config has a KVHostTier, it checks that entry and the connector
-that vLLM would run through it.`,
+If --kv-transfer-config names KVHostConnector or KVHostTier, it checks those
+settings and the connector that vLLM would run.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {

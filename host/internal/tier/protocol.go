@@ -21,9 +21,9 @@ type Hello struct {
 	Identified bool `json:"identified"`
 	// Unlocated, if given, is Identity without the model's path, for which model.name can stand in.
 	Unlocated string `json:"unlocated"`
-	// OnHub, if given, takes a snapshot's path for the Hub commit that it holds. It serves where there is no model.revision.
-	OnHub    *Source `json:"on_hub"`
-	RowBytes int     `json:"row_bytes"`
+	// Snapshot, if given, is Identity with a path that spells out the Revision. It serves under a model.revision.
+	Snapshot string `json:"snapshot"`
+	RowBytes int    `json:"row_bytes"`
 	// MostChunkBytes is for an engine whose chunks differ in length, and so lie in as many
 	// rows as each needs. Without it, a chunk is one row.
 	MostChunkBytes int `json:"most_chunk_bytes"`
@@ -39,13 +39,6 @@ type Hello struct {
 
 // LargestChunk returns the most bytes that one key can stand for.
 func (h Hello) LargestChunk() int { return cmp.Or(h.MostChunkBytes, h.RowBytes) }
-
-// Source holds the fields of a [Hello] that depend on where the weights come from.
-type Source struct {
-	Identity  string `json:"identity"`
-	Unlocated string `json:"unlocated"`
-	Revision  string `json:"revision"`
-}
 
 // Segment is a range of a file that this process has inherited.
 type Segment struct {
@@ -102,6 +95,8 @@ type request struct {
 type report struct {
 	// Busy announces a silence of up to that many seconds.
 	Busy float64 `json:"busy,omitempty"`
+	// Connector, in the first report, says where chunks are kept.
+	Connector string `json:"connector,omitempty"`
 	// Credits precede all else.
 	Credits []credit `json:"credits,omitempty"`
 	Lookups []answer `json:"lookups,omitempty"`

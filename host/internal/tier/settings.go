@@ -23,12 +23,11 @@ func (h Hello) Configure(c config.Config) (config.Config, error) {
 
 // identify chooses among the engine's accounts of itself by what the user has said of the model.
 func (h Hello) identify(model config.Model) (identity, revision string) {
-	source := Source{Identity: h.Identity, Unlocated: h.Unlocated, Revision: h.Revision}
-	if model.Revision == "" && h.OnHub != nil {
-		source = *h.OnHub
+	switch named := model.Name != config.Default().Model.Name; {
+	case named && h.Unlocated != "":
+		return h.Unlocated, h.Revision
+	case model.Revision != "" && h.Snapshot != "":
+		return h.Snapshot, ""
 	}
-	if model.Name != config.Default().Model.Name && source.Unlocated != "" {
-		return source.Unlocated, source.Revision
-	}
-	return source.Identity, source.Revision
+	return h.Identity, h.Revision
 }

@@ -7,10 +7,7 @@ import (
 )
 
 func TestTheModelsSettingsChooseTheIdentity(t *testing.T) {
-	offline := Hello{
-		Identity: "path", Unlocated: "anywhere",
-		OnHub: &Source{Identity: "repository", Unlocated: "anywhere on the Hub", Revision: "commit"},
-	}
+	offline := Hello{Identity: "repository", Unlocated: "anywhere", Revision: "commit", Snapshot: "path"}
 	unnamed := config.Default().Model.Name
 	for _, c := range []struct {
 		hello              Hello
@@ -19,8 +16,8 @@ func TestTheModelsSettingsChooseTheIdentity(t *testing.T) {
 	}{
 		{offline, config.Model{Name: unnamed}, "repository", "commit"},
 		{offline, config.Model{Name: unnamed, Revision: "1"}, "path", ""},
-		{offline, config.Model{Name: "mine"}, "anywhere on the Hub", "commit"},
-		{offline, config.Model{Name: "mine", Revision: "1"}, "anywhere", ""},
+		{offline, config.Model{Name: "mine"}, "anywhere", "commit"},
+		{offline, config.Model{Name: "mine", Revision: "1"}, "anywhere", "commit"},
 		{Hello{Identity: "all", Revision: "2"}, config.Model{Name: "mine"}, "all", "2"},
 	} {
 		identity, revision := c.hello.identify(c.model)

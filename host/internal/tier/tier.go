@@ -65,7 +65,7 @@ func Open(ctx context.Context, hello Hello, c config.Config, target connector.Ta
 	}
 	t := newTier(hello, c, target, memory, reports)
 	// It may be started twice, to size its window.
-	if err := t.reports.Encode(report{Busy: 2 * t.spec.StartTimeout.Seconds()}); err != nil {
+	if err := t.reports.Encode(report{Busy: 2 * t.spec.StartTimeout.Seconds(), Connector: c.Connector.Summary()}); err != nil {
 		return nil, err
 	}
 	return t, t.session.StartOrRetry(ctx, target)

@@ -33,6 +33,8 @@ class Keeper:
         self._logger = logger
         # What kvhost last said of itself.
         self.status: Message = {}
+        # Where it keeps chunks, in a few words.
+        self.connector = ""
         child = self._starter.submit(self._start).result()
         self.child: Child | None = child
         while not child.ready and child.failure is None:
@@ -70,6 +72,7 @@ class Keeper:
             return []
         reports = self.child.receive()
         for report in reports:
+            self.connector = report.get("connector", self.connector)
             if "status" in report:
                 self.status = report["status"]
                 self._metrics.observe(self.status)

@@ -5,12 +5,4 @@ max-model-len: 4096
 max-num-seqs: 4
 kv-cache-memory-bytes: 200000000
 enable-prompt-tokens-details: true
-shutdown-timeout: 20
-kv-transfer-config:
-  kv_connector: OffloadingConnector
-  kv_role: kv_both
-  kv_connector_extra_config:
-    spec_name: TieringOffloadingSpec
-    cpu_bytes_to_use: 200000000
-    block_size: 256
-    secondary_tiers: [{type: KVHostTier, module_path: kvhost_vllm}]
+kv-transfer-config: {kv_connector: KVHostConnector, kv_role: kv_both}

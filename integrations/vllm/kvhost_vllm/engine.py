@@ -1,6 +1,6 @@
 """What kvhost must know of the engine, and vLLM does not tell a tier.
 
-An identity is all that changes the bytes of a row, but for its tokens and the revision of the weights.
+An identity is all that changes the bytes of a row, but for its tokens and what scopes.py knows of the weights.
 It has two parts:
 
 1. The description that every engine has: vLLM's release, the factors by which vLLM tells its compiled
@@ -12,7 +12,7 @@ It has two parts:
 import copy
 import dataclasses
 import functools
-import inspect
+import hashlib
 import json
 import re
 from typing import Any, TypeVar
@@ -24,7 +24,7 @@ from vllm.platforms import current_platform
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec, MambaSpec
 
 from kvhost_client.child import Message
-from kvhost_vllm import settings, weights
+from kvhost_vllm import hooks, rows, settings, weights
 from kvhost_vllm.release import RELEASE
 from kvhost_vllm.weights import Weights
 
@@ -35,6 +35,7 @@ _RELEASE_WITH_IMPLIED_SPECS = "0.35.0"
 # These tell one engine from another, and change no byte.
 _PLACEMENT = ("rank", "data_parallel_index", "data_parallel_size", "data_parallel_rank_local")
 _PLACEMENT_VARIABLE = re.compile(r"_(HOST|HOSTNAME|PORT|IP|PATH|DIR|HOME|PREFIX|TIMEOUT|DP|RAY|NIC|MOONCAKE|USAGE)_")
+_WAYS_TO_SHARD = ("tensor", "pipeline", "prefill_context", "decode_context")
 # These change a row, and are not among the compile factors that are used below.
 _UNCOMPILED = (
     "additional_config",
@@ -56,43 +57,53 @@ _UNCOMPILED = (
 
 def describe(spec: Any, row_bytes: int) -> Message:
     """Describe the engine that is constructing a tier. kvhost's model.name and model.revision choose among the forms."""
-    config = _of_caller("vllm_config", VllmConfig)
-    common = _description(config, spec, row_bytes)
-    common |= _left_out(config, _of_caller("kv_cache_config", KVCacheConfig), common)
+    config, cache = calling_config(), _of_caller("kv_cache_config", KVCacheConfig)
+    rows.require_one_layout(config, cache)
+    common = _description(config) | {"layout": _layout(spec), "row_bytes": row_bytes}
+    common |= _left_out(config, cache, common)
 
-    def identity(models: list[Weights]) -> str:
+    def form(models: list[Weights]) -> str:
         described = copy.deepcopy(common)
         described["models"] = [model.compile_factors() for model in models]
         described["layout"]["model"]["name"] = models[0].location
         return json.dumps(described, sort_keys=True, default=str)
 
-    def source(models: list[Weights]) -> Message:
-        return {
-            "identity": identity(models),
-            "unlocated": identity(weights.unlocated(models)),
-            "revision": weights.revision(models),
-        }
+    as_given = weights.of_engine(config)
+    models = [model.on_hub() for model in as_given]
+    return {
+        "identity": form(models),
+        "unlocated": form(weights.unlocated(models)),
+        "revision": weights.revision(models),
+        "snapshot": form(as_given) if weights.are_snapshot_paths(as_given) else "",
+        "row_bytes": row_bytes,
+    }
 
-    models = weights.of_engine(config)
-    return source(models) | {"on_hub": source([model.on_hub() for model in models]), "row_bytes": row_bytes}
+
+def identity(config: VllmConfig, cache: KVCacheConfig) -> str:
+    """Return a digest of the scheduler's settings, for a connector that lays out its chunks itself."""
+    described = _description(config)
+    models = [model.on_hub() for model in weights.of_engine(config)]
+    described |= _left_out(config, cache, described) | {
+        "specs": {layer: repr(spec) for layer, spec in _specs(cache).items()},
+        "parallel": [getattr(config.parallel_config, f"{way}_parallel_size") for way in _WAYS_TO_SHARD],
+        "models": [model.compile_factors() for model in models],
+        "revision": weights.revision(models),
+    }
+    return hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def calling_config() -> VllmConfig:
+    return _of_caller("vllm_config", VllmConfig)
 
 
 def _of_caller(name: str, cls: type[_T]) -> _T:
-    frame = inspect.currentframe()
-    while frame is not None:
-        value = frame.f_locals.get(name)
-        if isinstance(value, cls):
-            return value
-        frame = frame.f_back
-    raise RELEASE.unknown_interface(f"no caller of the tier holds a {name}")
+    value = hooks.of_caller(name, cls)
+    if value is None:
+        raise RELEASE.unknown_interface(f"no caller of the tier holds a {name}")
+    return value
 
 
-def _description(config: VllmConfig, spec: Any, row_bytes: int) -> Message:
-    layout = dataclasses.asdict(dataclasses.replace(spec.config, extra_config={}))
-    for name in ("extra_config", "engine_id", "enable_kv_cache_events"):
-        del layout[name]
-    for name in _PLACEMENT:
-        del layout["parallel"][name]
+def _description(config: VllmConfig) -> Message:
     return {
         "vllm": RELEASE.installed(),
         "cache": config.cache_config.compile_factors(),
@@ -101,16 +112,27 @@ def _description(config: VllmConfig, spec: Any, row_bytes: int) -> Message:
         "uncompiled": {path: _setting(config, path) for path in _UNCOMPILED},
         # Where no attention backend is named, the device decides.
         "device": [current_platform.device_type, current_platform.get_device_capability()],
-        "layout": layout,
-        "row_bytes": row_bytes,
     }
+
+
+def _layout(spec: Any) -> Message:
+    layout = dataclasses.asdict(dataclasses.replace(spec.config, extra_config={}))
+    for name in ("extra_config", "engine_id", "enable_kv_cache_events"):
+        del layout[name]
+    for name in _PLACEMENT:
+        del layout["parallel"][name]
+    return layout
+
+
+def _specs(cache: KVCacheConfig) -> dict[str, KVCacheSpec]:
+    return {layer: spec for group in cache.kv_cache_groups for layer, spec in group.kv_cache_specs.items()}
 
 
 def _left_out(config: VllmConfig, cache: KVCacheConfig, description: Message) -> Message:
     changed = settings.changed(config, covered={*description["uncompiled"], *description["variables"]})
     if changed:
         RELEASE.logger.info("kvhost shares chunks only with engines that also agree on %s", ", ".join(sorted(changed)))
-    specs = {layer: spec for group in cache.kv_cache_groups for layer, spec in group.kv_cache_specs.items()}
+    specs = _specs(cache)
     if not changed and all(_is_implied(config, spec) for spec in set(specs.values())):
         return {}
     return {

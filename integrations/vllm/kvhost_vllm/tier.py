@@ -12,8 +12,9 @@ from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, Sec
 from kvhost_client.child import Message
 from kvhost_client.keeper import Keeper
 from kvhost_client.settings import Settings
-from kvhost_vllm import engine, metrics, rows
+from kvhost_vllm import engine, metrics, rows, shm
 from kvhost_vllm.events import Events
+from kvhost_vllm.names import Names
 from kvhost_vllm.release import RELEASE
 from kvhost_vllm.requests import Job, Lookup, Request
 from kvhost_vllm.steps import StepTimer
@@ -34,6 +35,12 @@ class KVHostTier(SecondaryTierManager):
         enable_kv_events: bool = False,
         **entry: Any,
     ) -> None:
+        # First of all, so that a start which is refused leaves nothing behind either.
+        try:
+            segments = rows.open_segments(primary_kv_view)
+        finally:
+            shm.unlink(offloading_spec.config.engine_id)
+        self._fds = [segment["fd"] for segment in segments]
         settings = Settings(**{name: entry.pop(name) for name in Settings.names() if name in entry})
         super().__init__(offloading_spec, primary_kv_view, tier_type, **entry)
         self.locality = Locality(locality) if locality is not None else None
@@ -48,14 +55,16 @@ class KVHostTier(SecondaryTierManager):
         hello["events"] = bool(enable_kv_events and offloading_spec.kv_events_config.enable_kv_cache_events)
         if enable_kv_events and not hello["events"]:
             RELEASE.logger.warning("enable_kv_events has no effect until --kv-events-config turns vLLM's events on")
-        hello["segments"] = segments = rows.open_segments(primary_kv_view)
-        self._fds = [segment["fd"] for segment in segments]
+        hello["segments"] = segments
+        self._names = Names(engine.calling_config(), offloading_spec.tokens_per_hash)
+        self._told_off = ""
         self._metrics = metrics.Collected()
         try:
             self._keeper = Keeper(settings, hello, self._metrics, RELEASE.logger)
         except BaseException:
             self._close_rows()
             raise
+        self.connector = self._keeper.connector
         self._ids = itertools.count(1)
         self._requests: dict[str, Request] = {}
         self._chains: dict[int, Request] = {}
@@ -68,9 +77,10 @@ class KVHostTier(SecondaryTierManager):
         # Set from the end of a credit until kvhost is heard again. Nobody else waits for it meanwhile.
         self._silent = False
         self._steps = StepTimer()
-        self._events = Events(self.locality)
+        self._events = Events(self.locality, self._names)
 
     def on_new_request(self, req_context: ReqContext) -> SecondaryTierRequestContext:
+        self._names.admit(req_context)
         self._announce(self._request(req_context))
         return SecondaryTierRequestContext()
 
@@ -80,12 +90,16 @@ class KVHostTier(SecondaryTierManager):
             return _MISS
         answer = request.answers.get(key)
         if answer is None:
+            if not self._names.shares(key, req_context):
+                return _MISS
             answer = request.answers[key] = _RETRY
             self._unasked.setdefault(request, []).append(key)
         return answer
 
     def on_schedule_end(self, context: Any) -> None:
         self._follow_step(context)
+        if (off := self._names.off) != self._told_off and self._keeper.send({"op": "off", "reason": off}):
+            self._told_off = off
         for request, keys in self._unasked.items():
             self._ask(request, keys)
         self._unasked.clear()
@@ -101,7 +115,7 @@ class KVHostTier(SecondaryTierManager):
             self._keeper.send({"op": "finish", "chain": request.chain})
 
     def submit_store(self, job_metadata: TransferJob) -> None:
-        self._submit("store", job_metadata)
+        self._submit("store", self._names.shareable(job_metadata))
 
     def submit_load(self, job_metadata: TransferJob) -> None:
         request = self._request(job_metadata.req_context)
@@ -198,7 +212,9 @@ class KVHostTier(SecondaryTierManager):
 
     def _name(self, keys: list[bytes], request: Request) -> Message:
         ends = [request.end_of(key) or self._chunk_tokens for key in keys]
-        message = {"chain": request.chain, "keys": keys, "ends": ends}
+        message = {"chain": request.chain, "keys": self._names.of(keys, request.context), "ends": ends}
+        if salt := self._names.salt(request.context):
+            message["salts"] = [salt] * len(keys)
         if len(self._group_indices) > 1:
             message["groups"] = [self._group_indices[get_offload_group_idx(key)] for key in keys]
         return message
@@ -217,6 +233,7 @@ class KVHostTier(SecondaryTierManager):
         # vLLM reuses a job's rows once it has the result, so that waits until no process can write there.
         if self._keeper.replace_if_gone():
             self._events.restarted()
+            self._told_off = ""
             for request in self._requests.values():
                 request.announced = False
             for job_id in list(self._jobs):

@@ -1,20 +1,22 @@
 """Where an engine's weights come from."""
 
-import os
-import re
 from dataclasses import dataclass
 from typing import Any, Self
 
 from vllm.config import ModelConfig, VllmConfig
 
-# How huggingface_hub keeps a commit of a repository, whose name cannot contain "--".
-_SNAPSHOT = re.compile(r".*/models--(?P<repository>[^/]+)/snapshots/(?P<commit>[0-9a-f]{40})")
+from kvhost_client import digests
+
+# Any other format, such as tensorizer's or a plugin's, may take its tensors from anywhere. "dummy" has a fixed seed.
+_FORMATS_IN_PLACE = frozenset(
+    ["auto", "dummy", "fastsafetensors", "hf", "instanttensor", "mistral", "pt", "runai_streamer", "runai_streamer_sharded", "safetensors", "sharded_state"]
+)
 
 
 @dataclass(frozen=True)
 class Weights:
     config: ModelConfig
-    # A Hub repository or a path. It is empty where model.name stands in for it.
+    # A Hub repository or a path. It is empty where model.name or a digest stands in for it.
     location: str
     # The branch or tag that was asked for.
     branch: str | None
@@ -26,12 +28,15 @@ class Weights:
         return cls(config, config.model, config.revision, getattr(config.revision, "resolved", None) or "")
 
     def on_hub(self) -> "Weights":
-        """Undo HF_HUB_OFFLINE, under which vLLM swaps a repository's name for the path of its snapshot."""
-        snapshot = _SNAPSHOT.fullmatch(os.path.realpath(self.location))
+        """Undo HF_HUB_OFFLINE, under which vLLM swaps a repository's name for the path of its snapshot.
+
+        Weights that are no commit lose their location, since each of their keys has a digest.
+        """
+        snapshot = digests.hub_commit(self.location)
         if snapshot is None:
-            return self
-        repository = snapshot["repository"].replace("--", "/")
-        return Weights(self.config, repository, self.branch or "main", snapshot["commit"])
+            return self if self.commit else Weights(self.config, "", "main", "")
+        repository, commit = snapshot
+        return Weights(self.config, repository, self.branch or "main", commit)
 
     def compile_factors(self) -> dict[str, Any]:
         factors: dict[str, Any] = self.config.compile_factors() | {"model": self.location, "revision": self.branch}
@@ -58,6 +63,16 @@ def unlocated(models: list[Weights]) -> list[Weights]:
 
 
 def revision(models: list[Weights]) -> str:
-    """Return each model's commit, or "" if any has none."""
-    commits = [model.commit for model in models]
-    return " ".join(commits) if all(commits) else ""
+    return " ".join(model.commit or "digest" for model in models)
+
+
+def are_snapshot_paths(models: list[Weights]) -> bool:
+    """Return whether each model's path spells out its commit."""
+    return all(digests.SNAPSHOT.fullmatch(model.location.rstrip("/")) for model in models)
+
+
+def come_from_their_location(config: VllmConfig) -> bool:
+    """Return whether each model's repository or path holds the weights that were loaded."""
+    draft_load = getattr(config.speculative_config, "draft_load_config", None)
+    formats = {load.load_format for load in (config.load_config, draft_load) if load is not None}
+    return formats <= _FORMATS_IN_PLACE and not any(model.config.model_weights for model in of_engine(config))

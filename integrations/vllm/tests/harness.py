@@ -46,7 +46,7 @@ MODEL = {
 
 def kvhost(connector: Json, **more: Any) -> Json:
     """Return the entry of secondary_tiers for our tier."""
-    entry: Json = {"type": "KVHostTier", "module_path": "kvhost_vllm", "model": {"revision": "1"}}
+    entry: Json = {"type": "KVHostTier", "module_path": "kvhost_vllm"}
     # A busy machine must not turn a hit into a miss.
     entry |= {"connector": {"lookup_timeout": "30s", "job_timeout": "60s"} | connector, "silence_timeout": 60}
     entry |= {"scheduler": {"load_policy": "always"}} | more

@@ -9,22 +9,23 @@ Importing vLLM takes most of a start, so servers are forked from a process that 
         assert server.complete(prompt) == own    # the tier's hit
 """
 
+import contextlib
 import gc
 import itertools
 import json
 import multiprocessing
 import os
 import random
+import re
 import sys
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import huggingface_hub.constants
 import psutil
-import yaml
 from faults import PATIENCE_SECONDS, wait_until
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -71,7 +72,7 @@ def prompt(seed: int, chunks: int = 1) -> list[int]:
 class Server:
     # Where its log goes.
     directory: Path
-    # The entry of secondary_tiers, in place of the one in serve.yaml.
+    # kvhost's settings, as in the entry of a tier. Without them the server has serve.yaml's one line.
     tier: Json | None = None
     arguments: Sequence[str] = ()
     model: str = MODEL
@@ -80,6 +81,8 @@ class Server:
     online: bool = False
     # A directory of packages that come before the installed ones.
     package: Path | None = None
+    # Names kvhost as a secondary tier of OffloadingConnector, and not as KVHostConnector.
+    as_tier: bool = False
 
     def __enter__(self) -> Self:
         self.port = next(_PORTS)
@@ -115,17 +118,38 @@ class Server:
         logprobs = choice["logprobs"]["token_logprobs"] if choice["logprobs"] else []
         return Answer(details.get("cached_tokens", 0), choice["text"], logprobs)
 
-    def store(self, tokens: list[int]) -> Answer:
+    def store(self, tokens: list[int], **more: Any) -> Answer:
         """Compute a prompt, wait until the tier has it, and return vLLM's own prefix hit on it.
 
         That is what a hit from the tier must equal, to the last bit. A cold run need not, since its sums
         are in another order.
         """
-        assert self.complete(tokens).cached_tokens == 0
-        own_hit = self.complete(tokens)
+        assert self.complete(tokens, **more).cached_tokens == 0
+        own_hit = self.complete(tokens, **more)
         assert own_hit.cached_tokens == len(tokens) - 1
         self.forget()
         return own_hit
+
+    def post(self, path: str, body: Json | None = None) -> str:
+        return self._call(path, body or {})
+
+    @contextlib.contextmanager
+    def running_request(self) -> Iterator[None]:
+        """Keep a request decoding, for some thousand steps at most."""
+        body = {"prompt": [1], "max_tokens": 4000, "ignore_eos": True, "stream": True}
+        with self._open("/v1/completions", body) as stream:
+            stream.readline()
+            yield
+
+    def wait_until_on(self) -> None:
+        """Wait for the digest of a model that is no commit on the Hub."""
+
+        def is_on() -> bool:
+            self.complete([1], max_tokens=1)
+            log = self.log.read_text()
+            return log.rfind("neither loads nor stores") <= log.rfind("knows the weights now")
+
+        wait_until(is_on, "the weights' digest")
 
     def forget(self) -> None:
         """Make sure that a hit, and its bytes, can come only from the tier."""
@@ -154,9 +178,10 @@ class Server:
         return bridge
 
     def cpu_tier(self) -> set[Path]:
-        """Return the files of vLLM's rows."""
+        """Return paths to the files of vLLM's rows, which have no names of their own."""
         (engine,) = [process for process in self.processes() if "EngineCore" in process.name()]
-        return {Path(file.path) for file in engine.open_files() if "vllm_offload" in file.path}
+        files = {os.path.realpath(path): path for path in Path(f"/proc/{engine.pid}/fd").iterdir()}
+        return {path for name, path in files.items() if re.search(r"vllm_offload_.*\.mmap(\.\d+)?( |$)", name)}
 
     def _is_ready(self) -> bool:
         if not self._process.is_alive():
@@ -168,11 +193,26 @@ class Server:
         return True
 
     def _call(self, path: str, body: Json | None = None, timeout: float = PATIENCE_SECONDS) -> str:
+        with self._open(path, body, timeout) as reply:
+            return str(reply.read().decode())
+
+    def _open(self, path: str, body: Json | None, timeout: float = PATIENCE_SECONDS) -> Any:
         data = None if body is None else json.dumps(body).encode()
         url = f"http://127.0.0.1:{self.port}{path}"
         request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
-        with urllib.request.urlopen(request, timeout=timeout) as reply:
-            return str(reply.read().decode())
+        return urllib.request.urlopen(request, timeout=timeout)
+
+
+def transfer_config(tier: Json, as_tier: bool = False) -> Json:
+    """Return a --kv-transfer-config with a small CPU tier."""
+    extra: Json = {"cpu_bytes_to_use": 200_000_000}
+    as_tier = as_tier or tier.get("type", "KVHostTier") != "KVHostTier"
+    if as_tier:
+        extra |= {"spec_name": "TieringOffloadingSpec", "block_size": CHUNK_TOKENS, "secondary_tiers": [tier]}
+    else:
+        extra |= {key: value for key, value in tier.items() if key not in ("type", "module_path")}
+    name = "OffloadingConnector" if as_tier else "KVHostConnector"
+    return {"kv_connector": name, "kv_role": "kv_both", "kv_connector_extra_config": extra}
 
 
 def runs(process: psutil.Process) -> bool:
@@ -200,8 +240,8 @@ def _serve(server: Server) -> None:
         sys.path.insert(0, str(server.package))
     sys.argv = ["vllm", "serve", server.model, "--config", str(ARGUMENTS), "--port", str(server.port)]
     if server.tier:
-        transfer = yaml.safe_load(ARGUMENTS.read_text())["kv-transfer-config"]
-        transfer["kv_connector_extra_config"]["secondary_tiers"] = [server.tier]
-        sys.argv += ["--kv-transfer-config", json.dumps(transfer)]
+        transfer = transfer_config(server.tier, server.as_tier)
+        # The timeout lets a test's last stores end.
+        sys.argv += ["--kv-transfer-config", json.dumps(transfer), "--shutdown-timeout", "20"]
     sys.argv += server.arguments
     main()

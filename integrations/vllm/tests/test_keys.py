@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import runpy
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ from vllm.model_executor.layers.mamba.mamba_utils import MambaStateShapeCalculat
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 from vllm.v1.kv_cache_interface import MambaSpec
 
-from kvhost_vllm import settings
+from kvhost_vllm import settings, weights
 
 DOCUMENT = workloads.documents(1)
 
@@ -166,19 +167,17 @@ def test_draft_tokens_leave_attention_alone(tmp_path: Path) -> None:
 def test_a_recurrent_models_released_cache_still_hits(
     qwen3_next: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    """The real server, which tries the whole released package, has no recurrent layers."""
+    """The real server, which tries the whole released package, does so with attention alone."""
+    with monkeypatch.context() as patch:
+        patch.setattr(weights.__name__, SimpleNamespace(**runpy.run_path(str(RELEASED / "kvhost_vllm/weights.py"))))
+        released = runpy.run_path(str(RELEASED / "kvhost_vllm/engine.py"))["describe"]
+    model = shutil.copytree(qwen3_next, tmp_path / "models--org--name/snapshots" / ("a" * 40))
+
+    engine = (model, kvhost(disk(tmp_path / "kv")), qwen3_next_state(0), at_tp_4(0))
     with monkeypatch.context() as patch:
         patch.setattr(
-            "kvhost_vllm.release", SimpleNamespace(**runpy.run_path(str(RELEASED / "kvhost_vllm/release.py")))
+            "kvhost_vllm.engine.describe", lambda spec, size: released(spec, size)["on_hub"] | {"row_bytes": size}
         )
-        released = runpy.run_path(str(RELEASED / "kvhost_vllm/engine.py"))
-
-    def as_released(spec: Any, row_bytes: int) -> Json:
-        return {"identity": released["identity"](released["calling_config"](), spec, row_bytes), "row_bytes": row_bytes}
-
-    engine = (qwen3_next, kvhost(disk(tmp_path)), qwen3_next_state(0), at_tp_4(0))
-    with monkeypatch.context() as patch:
-        patch.setattr("kvhost_vllm.engine.describe", as_released)
         assert hits(*engine) == 0
     assert hits(*engine) > 0
 
@@ -203,8 +202,11 @@ def test_shape_misses(model: Path, store: Json, change: Json) -> None:
     assert hits(model, kvhost(store), dataclasses.replace(Shape(), **change)) == 0
 
 
-def test_other_model_misses(store: Json, tmp_path: Path) -> None:
-    assert hits(write_model(tmp_path), kvhost(store)) == 0
+def test_a_model_is_its_files_wherever_they_lie(store: Json, tmp_path: Path) -> None:
+    copy = write_model(tmp_path)
+    assert hits(copy, kvhost(store)) > 0
+    (copy / "pytorch_model.bin").write_text("other weights")
+    assert hits(copy, kvhost(store)) == 0
 
 
 def test_changed_architecture_misses(model: Path, store: Json) -> None:
@@ -245,13 +247,24 @@ def test_a_snapshot_is_its_commit_wherever_it_lies(tmp_path: Path) -> None:
     assert [hits(model, tier) > 0 for model in models] == [False, True, False]
 
 
-def test_model_name_replaces_the_path_alone(model: Path, tmp_path: Path) -> None:
-    def named(name: str = "mine", revision: str = "1") -> Json:
-        return kvhost(disk(tmp_path / "kv"), model={"name": name, "revision": revision})
+def test_model_name_keeps_the_commit(tmp_path: Path) -> None:
+    def snapshot(repository: str, commit: str) -> Path:
+        (tmp_path / repository / "snapshots").mkdir(parents=True, exist_ok=True)
+        return write_model(tmp_path / repository / "snapshots" / (commit * 40))
 
-    copy = write_model(tmp_path / "copy")
-    assert hits(model, named()) == 0
-    assert hits(copy, named()) > 0
-    assert hits(copy, named(name="other")) == 0
-    assert hits(copy, named(revision="2")) == 0
-    assert hits(write_model(tmp_path / "changed", rms_norm_eps=0.5), named()) == 0
+    tier = kvhost(disk(tmp_path / "kv"), model={"name": "mine", "revision": "1"})
+    models = [
+        snapshot("models--org--name", "a"),
+        snapshot("models--org--fork", "a"),
+        snapshot("models--org--name", "b"),
+    ]
+    assert [hits(model, tier) > 0 for model in models] == [False, True, False]
+
+
+def test_a_link_that_moves_to_another_snapshot_misses(tmp_path: Path) -> None:
+    (snapshots := tmp_path / "models--org--name/snapshots").mkdir(parents=True)
+    link, tier = tmp_path / "link", kvhost(disk(tmp_path / "kv"), model={"revision": "prod"})
+    for commit, expected in [("a", False), ("a", True), ("b", False)]:
+        link.unlink(missing_ok=True)
+        link.symlink_to(write_model(snapshots / (commit * 40)))
+        assert (hits(link, tier) > 0) == expected

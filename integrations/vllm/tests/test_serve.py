@@ -1,8 +1,8 @@
 """The tier in a real `vllm serve`. A hit must equal vLLM's own prefix hit, to the last bit of its log-probabilities."""
 
 import json
+import os
 import re
-import shlex
 import shutil
 import signal
 import subprocess
@@ -11,38 +11,32 @@ from pathlib import Path
 
 import disk_faults
 import hub
+import models
 import pytest
 import yaml
 from faults import wait_until
 from harness import RELEASED, disk, kvhost
-from server import CHUNK_TOKENS, MODEL, Server, prompt
-
-from kvhost_client.settings import BUNDLED
+from server import CHUNK_TOKENS, Server, prompt
 
 ROOT = Path(__file__).parents[3]
+MANUAL = (ROOT / "docs/vllm.md").read_text()
 PROMPT = prompt(0, chunks=2)
 ROW_BYTES = CHUNK_TOKENS * 23040
 
 
-def manuals_arguments() -> list[str]:
-    """Return what follows the model in the manual's command, with a CPU tier that fits a small machine."""
-    command = re.search(r"^vllm serve .*?^}'$", (ROOT / "docs/vllm.md").read_text(), re.DOTALL | re.MULTILINE)
-    assert command and "--shutdown-timeout" in command[0]
-    return shlex.split(re.sub(r'("cpu_bytes_to_use": )\d+', r"\g<1>200000000", command[0]))[3:]
+def test_one_line_across_a_restart_and_a_replica(tmp_path: Path) -> None:
+    def one_line(online: bool = False) -> Server:
+        return Server(tmp_path, environ={"XDG_CACHE_HOME": str(tmp_path), "VLLM_LOGGING_LEVEL": "INFO"}, online=online)
 
-
-def test_the_manuals_command_across_a_restart_and_a_replica(tmp_path: Path) -> None:
-    def manuals_server(online: bool = False) -> Server:
-        return Server(tmp_path, arguments=manuals_arguments(), environ={"XDG_CACHE_HOME": str(tmp_path)}, online=online)
-
-    with manuals_server() as first:
+    with one_line() as first:
+        assert not left_in_shm()
         own_hit = first.store(PROMPT)
-        (cpu_tier,) = first.cpu_tier()
+        choices = r"chunks of 256 tokens, a CPU tier of 0.35 GiB .* offloading \(up to \w+ in .*/kvhost/kv\)"
+        assert re.search(choices, first.log.read_text())
     assert not first.survivors
-    assert not cpu_tier.exists()
     assert len(disk_faults.chunk_files(tmp_path / "kvhost/kv")) == 2
 
-    with manuals_server() as restarted, hub.running(), manuals_server(online=True) as replica:
+    with one_line() as restarted, hub.running(), one_line(online=True) as replica:
         assert restarted.complete(PROMPT) == own_hit
         assert replica.complete(PROMPT) == own_hit
         replicas_own_hit = replica.store(prompt(1))
@@ -51,13 +45,17 @@ def test_the_manuals_command_across_a_restart_and_a_replica(tmp_path: Path) -> N
         wait_until(lambda: restarted.metric("vllm:kvhost_connector_stat"), "the connector's metrics")
 
 
-def test_check_accepts_the_manuals_configuration(tmp_path: Path) -> None:
-    arguments = manuals_arguments()
-    value = arguments[arguments.index("--kv-transfer-config") + 1]
-    command = [str(BUNDLED), "check", "--kv-transfer-config", value]
-    printed = subprocess.check_output(command, env={"XDG_CACHE_HOME": str(tmp_path)})
+def left_in_shm() -> list[Path]:
+    return list(Path("/dev/shm").glob("vllm_offload_*"))
+
+
+@pytest.mark.parametrize("value", re.findall(r"--kv-transfer-config '({.*?})'", MANUAL, re.DOTALL))
+def test_check_accepts_the_manuals_configurations(tmp_path: Path, value: str) -> None:
+    command = [str(ROOT / "dist/.installed/bin/kvhost"), "check", "--kv-transfer-config"]
+    environ = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    printed = subprocess.check_output([*command, value.replace("/mnt/nvme", str(tmp_path))], env=environ)
     options = yaml.safe_load(printed)["connector"]["options"]
-    assert options["disk"]["path"] == str(tmp_path / "kvhost/kv")
+    assert Path(options["disk"]["path"]).is_relative_to(tmp_path)
     assert options["disk"]["direct"]
 
 
@@ -65,21 +63,23 @@ def test_check_accepts_the_manuals_configuration(tmp_path: Path) -> None:
 def test_the_released_cache_still_hits(tmp_path: Path, online: bool) -> None:
     tier = kvhost(disk(tmp_path / "kv"), model={} if online else {"revision": "1"}, scheduler=None)
     with hub.running():
-        with Server(tmp_path, tier, online=online, package=RELEASED) as released:
+        with Server(tmp_path, tier, online=online, package=RELEASED, as_tier=True) as released:
             assert Path(released.kvhost().exe()).is_relative_to(RELEASED)
             own_hit = released.store(prompt(0))
         with Server(tmp_path, tier, online=online) as current:
             assert current.complete(prompt(0)) == own_hit
 
 
-def test_model_name_stands_in_for_the_path(tmp_path: Path) -> None:
-    copy = shutil.copytree(hub.snapshot(), tmp_path / "copy")
+def test_a_copy_of_the_files_hits_with_no_setting(tmp_path: Path) -> None:
+    model = models.write(tmp_path / "model", seed=1)
     link = tmp_path / "link"
-    link.symlink_to(copy)
-    tier = kvhost(disk(tmp_path / "kv"), model={"name": "smol", "revision": "1"})
-    with Server(tmp_path, tier, model=MODEL) as server:
+    link.symlink_to(shutil.copytree(model, tmp_path / "copy"))
+    tier, environ = kvhost(disk(tmp_path / "kv")), {"XDG_CACHE_HOME": str(tmp_path)}
+    with Server(tmp_path, tier, models.ARGUMENTS, model, environ) as server:
+        server.wait_until_on()
         own_hit = server.store(prompt(0))
-    with Server(tmp_path, tier, model=str(link)) as server:
+    with Server(tmp_path, tier, models.ARGUMENTS, str(link), environ) as server:
+        server.wait_until_on()
         assert server.complete(prompt(0)) == own_hit
 
 

@@ -21,7 +21,6 @@ MANUAL = Path(__file__).parents[3] / "docs/vllm.md"
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ({"model": {}}, "model.revision: is required"),
         ({"connector": {"name": "nonesuch"}}, "nonesuch"),
         ({"connector": {"name": "none"}}, "name a connector"),
         ({"connector": {"job_timeout": "soon"}}, "connector.job_timeout"),
