@@ -67,8 +67,10 @@ spec:
               exec: {command: [sleep, "5"]}
           # The model, its pools, the memory tier and the transfer window all count.
           resources:
-            requests: {cpu: "4", memory: 8Gi}
-            limits: {memory: 8Gi}
+            # The disk tier counts as ephemeral storage, and a pod that did not ask for it is evicted first.
+            requests: {cpu: "4", memory: 8Gi, ephemeral-storage: 20Gi}
+            # Without a limit, llama.cpp starts a thread for each of the node's cores.
+            limits: {cpu: "4", memory: 8Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -158,7 +158,7 @@ func TestLlamaRepliesWithoutMarkers(t *testing.T) {
 	const question = `{"role": "user", "content": "Hi"}`
 	s := startScripted(t, gptOSS)
 	first := s.replyTo(`{"messages": [` + question + `]}`)
-	if second := s.replyTo(`{"messages": [` + question + `, ` + first + `, ` + question + `]}`); first != `{"role":"assistant","content":"Hello","reasoning_content":"Well"}` || second != first {
+	if second := s.replyTo(`{"messages": [` + question + `, ` + first + `, ` + question + `]}`); first != `{"role":"assistant","content":"Hello","reasoning":"Well","reasoning_content":"Well"}` || second != first {
 		t.Errorf("got %s, and then %s", first, second)
 	}
 	if refusal := s.expect(http.StatusBadRequest, "/v1/chat/completions", `{`+weatherTool+`, "messages": [`+question+`]}`); !strings.Contains(string(refusal), "Qwen and Hermes") {
@@ -166,7 +166,7 @@ func TestLlamaRepliesWithoutMarkers(t *testing.T) {
 	}
 
 	got := startScripted(t, qwen35).replyTo(`{` + weatherTool + `, "messages": [` + question + `]}`)
-	if !strings.Contains(got, `"content":null,"reasoning_content":"Hmm"`) || !strings.Contains(got, `{"name":"weather","arguments":"{\"days\": 3}"}`) {
+	if !strings.Contains(got, `"content":null,"reasoning":"Hmm","reasoning_content":"Hmm"`) || !strings.Contains(got, `{"name":"weather","arguments":"{\"days\": 3}"}`) {
 		t.Errorf("got %s", got)
 	}
 }

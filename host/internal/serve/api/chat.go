@@ -20,10 +20,12 @@ type chatAPI struct {
 func newChatAPI() api { return &chatAPI{showReasoning: true, parallelCalls: true} }
 
 type message struct {
-	Role      string     `json:"role,omitempty"`
-	Content   *string    `json:"content"`
-	Reasoning string     `json:"reasoning_content,omitempty"`
-	ToolCalls []toolCall `json:"tool_calls,omitempty"`
+	Role      string  `json:"role,omitempty"`
+	Content   *string `json:"content"`
+	Reasoning string  `json:"reasoning,omitempty"`
+	// ReasoningContent is the same text. vLLM's clients read the name above; DeepSeek's and llama.cpp's this one.
+	ReasoningContent string     `json:"reasoning_content,omitempty"`
+	ToolCalls        []toolCall `json:"tool_calls,omitempty"`
 }
 
 type toolCall struct {
@@ -85,6 +87,7 @@ func (c *chatAPI) fill(a *answer, p portion) {
 	}
 	if c.showReasoning {
 		m.Reasoning = parts.Reasoning
+		m.ReasoningContent = parts.Reasoning
 	}
 	for _, call := range parts.ToolCalls {
 		if c.calls == 0 || c.parallelCalls {

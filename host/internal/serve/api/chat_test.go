@@ -87,10 +87,10 @@ func TestToolCallsAndReasoningAreSentApart(t *testing.T) {
 		stopped      bool
 		want, reason string
 	}{
-		{`"stream": false`, true, `{"role":"assistant","content":null,"reasoning_content":"r","tool_calls":[{` + f + `,{` + g + `]}`, "tool_calls"},
-		{`"stream": true`, false, `{"role":"assistant","content":null,"reasoning_content":"r","tool_calls":[{"index":0,` + f + `,{"index":1,` + g + `]}`, "length"},
+		{`"stream": false`, true, `{"role":"assistant","content":null,"reasoning":"r","reasoning_content":"r","tool_calls":[{` + f + `,{` + g + `]}`, "tool_calls"},
+		{`"stream": true`, false, `{"role":"assistant","content":null,"reasoning":"r","reasoning_content":"r","tool_calls":[{"index":0,` + f + `,{"index":1,` + g + `]}`, "length"},
 		{`"parallel_tool_calls": false, "include_reasoning": false`, true, `{"role":"assistant","content":null,"tool_calls":[{` + f + `]}`, "tool_calls"},
-		{`"tool_choice": "none"`, true, fmt.Sprintf(`{"role":"assistant","content":%q,"reasoning_content":"r"}`, calls), "stop"},
+		{`"tool_choice": "none"`, true, fmt.Sprintf(`{"role":"assistant","content":%q,"reasoning":"r","reasoning_content":"r"}`, calls), "stop"},
 	} {
 		r, _ := parseChat(t, `{"messages": [{"role": "user", "content": "a"}], "tools": [{"function": {"name": "f"}}], `+c.fields+`}`)
 		choice := r.part([]enginecore.Piece{{Text: "<think>r</think>" + calls}}, &enginecore.Result{Stopped: c.stopped}).Choices[0]

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/kvhost/kvhost/host/internal/enginecore"
 )
@@ -18,6 +19,7 @@ func (s *Server) completions(newAPI func() api) func(http.ResponseWriter, *http.
 		}
 		reply := s.newReply(api, c, r)
 		c.ID = reply.header.ID
+		c.OnFirstToken = func() { s.metrics.firstToken.Observe(time.Since(arrived).Seconds()) }
 		generation, err := s.core.Submit(c.Request)
 		if err != nil {
 			return err

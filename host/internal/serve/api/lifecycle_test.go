@@ -48,6 +48,8 @@ func TestADisconnectAbortsARunningRequest(t *testing.T) {
 	h.begin(ctx, textPath, long)
 	h.begin(ctx, textPath, strings.Replace(long, "{", `{"stream": true, `, 1))
 	h.until("both have output", true, func(s enginecore.Status) bool { return s.Running == 2 && s.Requests.OutputTokens > s.Requests.Steps })
+	// As in vLLM, a first token counts when it comes.
+	h.expect(h.get("/metrics"), http.StatusOK, `vllm:time_to_first_token_seconds_count{engine="0",model_name="`+config.Default().Model.Name+`"} 2`)
 	leave()
 	h.until("both are aborted", true, func(s enginecore.Status) bool { return s.Requests.Aborted == 2 && s.HeldBlocks == 0 })
 }

@@ -70,7 +70,6 @@ func newMetrics(c config.Config) *metrics {
 
 func (m *metrics) observeRequest(arrived time.Time, r *enginecore.Result) {
 	m.queueTime.Observe(r.Started.Sub(arrived).Seconds())
-	m.firstToken.Observe(r.FirstToken.Sub(arrived).Seconds())
 	m.latency.Observe(time.Since(arrived).Seconds())
 	m.prefill.Observe(r.FirstToken.Sub(r.Started).Seconds())
 	decode := r.LastToken.Sub(r.FirstToken).Seconds()
