@@ -24,6 +24,9 @@ func NewWindow(size int) (*Window, error) {
 // Bytes returns the window's memory, for [sdk.Env.Window].
 func (w *Window) Bytes() []byte { return w.file.Bytes }
 
+// UseHugePages makes direct I/O and copies quicker, where the kernel can. The whole window then costs memory.
+func (w *Window) UseHugePages() { w.file.UseHugePages() }
+
 // Path returns the name that a plugin opens, for [sdk.Env.WindowPath].
 func (w *Window) Path() string { return w.file.Path() }
 

@@ -64,6 +64,15 @@ func (t *Tier) startLookup(r request) {
 	t.lookups[r.ID] = l
 }
 
+// hint tells the connector of a request whose chunks the engine had, so that it keeps them too.
+func (t *Tier) hint(r request) {
+	keys := make([]sdk.Chunk, len(r.wrapped))
+	for i, key := range r.wrapped {
+		keys[i] = sdk.Chunk{Key: key, Position: r.Positions[i]}
+	}
+	t.tracker.Hint(keys, r.Chain)
+}
+
 // ask looks up the keys that have not been found.
 func (t *Tier) ask(l *lookup, hint uint64) {
 	t.tracker.Withdraw(l.call)

@@ -24,13 +24,15 @@ type Hello struct {
 	// Snapshot, if given, is Identity with a path that spells out the Revision. It serves under a model.revision.
 	Snapshot string `json:"snapshot"`
 	RowBytes int    `json:"row_bytes"`
-	// MostChunkBytes is for an engine whose chunks differ in length, and so lie in as many
-	// rows as each needs. Without it, a chunk is one row.
+	// MostChunkBytes is for an engine whose chunks differ in length, and so lie in
+	// spans. Without it, a chunk is one row.
 	MostChunkBytes int `json:"most_chunk_bytes"`
 	// ChunkTokens is how many tokens a position stands for.
 	ChunkTokens sdk.Tokens `json:"chunk_tokens"`
 	// Groups may be left out if there is one, of full attention.
 	Groups []Group `json:"groups"`
+	// AssumedPrefillRate, in tokens a second, is for an engine that reports no steps.
+	AssumedPrefillRate float64 `json:"assumed_prefill_rate"`
 	// Events asks which keys each store has left with the connector, and which are evicted later.
 	Events bool `json:"events"`
 	// Segments hold the rows, back to back.
@@ -49,7 +51,7 @@ type Segment struct {
 
 type request struct {
 	// Op is one of these:
-	//   - lookup, and withdraw to end one;
+	//   - lookup, withdraw to end one, and hint for keys that the engine has used without one;
 	//   - store and load, cancel to end one early, and drain to end them all;
 	//   - arrive, overdue, start and finish, which follow a request of the engine's;
 	//   - map, step and ping.
@@ -65,7 +67,7 @@ type request struct {
 	// a load's are in order. Groups index [Hello.Groups], if there are several.
 	Ends   []sdk.Tokens `json:"ends"`
 	Groups []int        `json:"groups"`
-	// Lengths are the chunks' bytes, from the start of their Rows. They go with [Hello.MostChunkBytes].
+	// Lengths are the chunks' bytes. They go with [Hello.MostChunkBytes].
 	Lengths []int `json:"lengths"`
 	// Spans, in place of Rows, say where each chunk lies in the pools. A map adds one Pool.
 	Spans [][]span `json:"spans"`

@@ -12,8 +12,8 @@ import (
 func (h Hello) Configure(c config.Config) (config.Config, error) {
 	identity, revision := h.identify(c.Model)
 	if revision == "" && c.Model.Revision == "" && !h.Identified {
-		return c, errors.New("model.revision: is required, because the model does not come from a commit on the Hub; " +
-			"set it to any text, and change that whenever the weights change")
+		return c, errors.New("model.revision: is required, because this engine does not say which weights it has; " +
+			"set it to any text that names them")
 	}
 	c.Model.Name = fmt.Sprintf("%q %q %q", c.Model.Name, identity, revision)
 	var err error

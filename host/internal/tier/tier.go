@@ -33,6 +33,8 @@ type Tier struct {
 	control *control.Host
 	// mostChunkBytes is 0 where each chunk is one row.
 	mostChunkBytes int
+	// assumedRate is [Hello.AssumedPrefillRate].
+	assumedRate float64
 
 	// weighs is set if a hit is weighed against computing it, at the engine's speed.
 	weighs    bool
@@ -86,12 +88,13 @@ func newTier(hello Hello, c config.Config, target connector.Target, memory []byt
 		pinged:  true,
 
 		mostChunkBytes: hello.MostChunkBytes,
+		assumedRate:    hello.AssumedPrefillRate,
 	}
 	limits := target.TrackerConfig(1)
 	// The engine cannot ask for a row back, so a slow connector may pin only half of them.
 	limits.MaxWaitingStoreBytes = len(memory) / 2
 	t.tracker = transfer.New(limits, t.rows)
-	options := connector.Options{Tracker: t.tracker, Memory: t.rows, Logger: target.Env.Logger}
+	options := connector.Options{Tracker: t.tracker, Memory: t.rows, Logger: target.Env.Logger, Wrap: connector.WithHugePages}
 	if hello.Events {
 		t.evictions = &evictions{}
 		options.Notice = t.evictions.notice
@@ -230,6 +233,8 @@ func (t *Tier) handle(r request) {
 	switch r.Op {
 	case "lookup":
 		t.startLookup(r)
+	case "hint":
+		t.hint(r)
 	case "withdraw":
 		t.withdraw(r.ID)
 	case "store":

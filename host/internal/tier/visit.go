@@ -188,6 +188,10 @@ func (t *Tier) takeCredits() []credit {
 func (t *Tier) creditRule() creditRule {
 	const tokens = 256
 	fixed := t.newAccount(0, 0).Credit()
+	if t.weighs && t.assumedRate > 0 {
+		share := race.Account{Cold: time.Second}.Credit().Seconds()
+		return creditRule{Seconds: fixed.Seconds(), PerToken: share / t.assumedRate, EarnedPerToken: 1 / t.assumedRate}
+	}
 	rule := creditRule{Seconds: fixed.Seconds(), PerToken: (t.newAccount(0, tokens).Credit() - fixed).Seconds() / tokens}
 	rule.EarnedPerToken = t.speed.Time(0, tokens).Seconds() / tokens
 	return rule

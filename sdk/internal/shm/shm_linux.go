@@ -13,6 +13,8 @@ import (
 type File struct {
 	file  *os.File
 	Bytes []byte
+	// reserved holds Bytes, and the room that aligns them.
+	reserved []byte
 }
 
 // Create makes a file whose size nobody can change: if a connector could shrink
@@ -42,11 +44,11 @@ func Open(path string, size int) (*File, error) {
 }
 
 func mapFile(file *os.File, size int) (*File, error) {
-	mem, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	reserved, mem, err := mapAligned(file, size)
 	if err != nil {
 		return nil, errors.Join(os.NewSyscallError("mmap", err), file.Close())
 	}
-	return &File{file: file, Bytes: mem}, nil
+	return &File{file: file, Bytes: mem, reserved: reserved}, nil
 }
 
 // Path returns a name by which any process of the same user can open the file
@@ -54,4 +56,4 @@ func mapFile(file *os.File, size int) (*File, error) {
 func (f *File) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.file.Fd()) }
 
 // Close unmaps the file. Nothing may touch Bytes afterwards.
-func (f *File) Close() error { return errors.Join(unix.Munmap(f.Bytes), f.file.Close()) }
+func (f *File) Close() error { return errors.Join(unix.Munmap(f.reserved), f.file.Close()) }

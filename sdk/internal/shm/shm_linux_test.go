@@ -3,6 +3,7 @@ package shm
 import (
 	"errors"
 	"os"
+	"reflect"
 	"testing"
 )
 
@@ -25,5 +26,27 @@ func TestAFileIsSharedAndCannotBeResized(t *testing.T) {
 	}
 	if opened.Bytes[size-1] = 7; created.Bytes[size-1] != 7 {
 		t.Error("the mappings are not shared")
+	}
+}
+
+func TestHugePagesKeepWhatBothSidesSee(t *testing.T) {
+	const size = 2*hugePageBytes + 4096
+	created, err := Create(size)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer created.Close()
+	opened, err := Open(created.Path(), size)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer opened.Close()
+	opened.Bytes[hugePageBytes] = 1
+	created.UseHugePages()
+	if created.Bytes[1] = 2; created.Bytes[hugePageBytes] != 1 || opened.Bytes[1] != 2 {
+		t.Error("a byte was lost")
+	}
+	if address := reflect.ValueOf(opened.Bytes).Pointer(); address%hugePageBytes != 0 {
+		t.Errorf("the file is mapped at %#x, where it can have no huge pages", address)
 	}
 }

@@ -129,6 +129,9 @@ func (t *Tracker) StartLookup(chunks []sdk.Chunk, chain uint64) *Lookup {
 	return t.startLookup(chunks, chain, t.CanLoad())
 }
 
+// Hint sends a request's eviction hint, and asks nothing.
+func (t *Tracker) Hint(chunks []sdk.Chunk, chain uint64) { t.startLookup(chunks, chain, false) }
+
 func (t *Tracker) startLookup(chunks []sdk.Chunk, chain uint64, send bool) *Lookup {
 	lookup := &Lookup{chunks: chunks, answers: make([]sdk.Result, len(chunks)), unanswered: len(chunks), chain: chain}
 	if t.up && chain != 0 && len(chunks) > 0 {
