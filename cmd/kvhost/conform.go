@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,6 +25,8 @@ type conformFlags struct {
 	suite  conformance.Config
 	asJSON bool
 	junit  string
+
+	stopStore, startStore string
 }
 
 func conformCommand(a *app) *cobra.Command {
@@ -37,7 +41,7 @@ the configured connector is checked. Options come from the configuration.
 The suite works in a random namespace and deletes what it stores. The connector
 needs room for 16 MiB in 512 values.`,
 		Example: `  kvhost conform ./kvhost-connector-mine --set connector.options.address=127.0.0.1:6379
-  kvhost conform --config kvhost.yaml --run '^window/' --seed 7`,
+  kvhost conform --config kvhost.yaml --run '^history/' --search 10m`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
@@ -54,7 +58,10 @@ func (f *conformFlags) add(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.asJSON, "json", false, "print one JSON object")
 	flags.StringVar(&f.junit, "junit", "", "also write a JUnit XML report to `FILE`")
 	flags.StringVar(&f.suite.Filter, "run", "", "run only the cases whose name matches `REGEXP`")
-	flags.Uint64Var(&f.suite.Seed, "seed", 0, "repeat the sizes, masks and orders of the run with seed `N`")
+	flags.Uint64Var(&f.suite.Seed, "seed", 0, "start each case's random histories at seed `N`")
+	flags.DurationVar(&f.suite.Search, "search", conformance.DefaultSearch, "about how much `TIME` the random histories and the soak take in all")
+	flags.StringVar(&f.stopStore, "stop-store", "", "shell `COMMAND` that stops the store, to test outages")
+	flags.StringVar(&f.startStore, "start-store", "", "shell `COMMAND` that starts the store, and ends once it is ready")
 	flags.BoolVar(&f.suite.Destructive, "destructive", false, "allow cases that could drop others' data from a shared store")
 	flags.DurationVar(&f.suite.Timeout, "timeout", 30*time.Second, "longest `WAIT` for one reply")
 	flags.TextVar(&f.suite.Pressure, "pressure", sdk.Size(64<<20), "`SIZE` that the eviction cases store")
@@ -70,6 +77,10 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 		return inputError{errors.New("there is no connector to check; give its name or path, as in: kvhost conform offloading")}
 	case f.suite.Timeout <= 0:
 		return inputError{errors.New("--timeout: must be more than 0, such as 30s")}
+	case f.suite.Search <= 0:
+		return inputError{errors.New("--search: must be more than 0, such as 10m")}
+	case (f.stopStore == "") != (f.startStore == ""):
+		return inputError{errors.New("--stop-store and --start-store: give both, or neither")}
 	}
 	// Made first, so that a bad path does not waste a run.
 	junit := io.Discard
@@ -91,6 +102,9 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 	suite.Dir = loaded.Connector.Dir
 	suite.Discovery = found
 	suite.Logger = a.logger
+	if f.stopStore != "" {
+		suite.StopStore, suite.StartStore = shellCommand(f.stopStore), shellCommand(f.startStore)
+	}
 	suite.ChunkSize = cmp.Or(suite.ChunkSize, largestChunk(loaded))
 	suite.Progress = func(result conformance.Result) {
 		if !f.asJSON {
@@ -111,9 +125,33 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 		err = writeTally(out, report)
 	}
 	if err = errors.Join(err, writeJUnit(junit, report)); err == nil && !report.OK() {
-		err = fmt.Errorf("connector %q does not conform; repeat a case with --run NAME --seed %d", report.Connector, report.Seed)
+		err = fmt.Errorf("connector %q does not conform; repeat the first failure with %s", report.Connector, repeatFlags(report))
 	}
 	return err
+}
+
+func repeatFlags(report conformance.Report) string {
+	first := report.Results[slices.IndexFunc(report.Results, func(r conformance.Result) bool { return r.Failure != nil })]
+	return fmt.Sprintf("--run %s --seed %d", first.Name, cmp.Or(first.Failure.Seed, report.Seed))
+}
+
+// shellCommand keeps a command's output in a file, since a server that it leaves running would hold a pipe open.
+func shellCommand(command string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		output, err := os.CreateTemp("", "kvhost-conform")
+		if err != nil {
+			return err
+		}
+		defer os.Remove(output.Name())
+		defer output.Close()
+		cmd := exec.CommandContext(ctx, "sh", "-c", command)
+		cmd.Stdout, cmd.Stderr = output, output
+		if err := cmd.Run(); err != nil {
+			text, _ := os.ReadFile(output.Name())
+			return fmt.Errorf("%w, after it printed %.500q", err, text)
+		}
+		return nil
+	}
 }
 
 // largestChunk returns the most KV that the configured cache groups put in one chunk.
@@ -157,7 +195,11 @@ func conform(ctx context.Context, suite conformance.Config, connector config.Con
 
 func writeCase(w io.Writer, result conformance.Result) {
 	label := map[conformance.Status]string{conformance.Passed: "ok", conformance.Failed: "FAIL", conformance.Skipped: "skip"}[result.Status]
-	fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("%-4s  %-20s %-4s %s", label, result.Name, result.Rule, result.Note)))
+	note := result.Note
+	if result.Status == conformance.Passed && result.Histories > 0 {
+		note = strings.TrimSuffix(fmt.Sprintf("%d played; %s", result.Histories, note), "; ")
+	}
+	fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("%-4s  %-20s %-4s %s", label, result.Name, result.Rule, note)))
 	if result.Failure != nil {
 		for line := range strings.SplitSeq(result.Failure.String(), "\n") {
 			fmt.Fprintln(w, "     ", line)

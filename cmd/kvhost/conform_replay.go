@@ -49,11 +49,7 @@ func replayThrough(ctx context.Context, suite conformance.Config, connector conf
 	if expected, got := compareReplays(ctx, suite, connector, report); expected != "" {
 		sent := fmt.Sprintf("a replay of %d prompts, %d times over, on a hybrid model", replayPrompts, replayRounds)
 		result.Status = conformance.Failed
-		result.Failure = &conformance.Failure{
-			Rule: replayRule, Sent: sent, Expected: expected, Got: got,
-			Cause: "the same as for an earlier failure, or a fault that shows only under mixed traffic",
-			Fix:   "start with the first case that failed; --log-level debug shows each fault that the host met",
-		}
+		result.Failure = &conformance.Failure{Rule: replayRule, Sent: sent, Expected: expected, Got: got}
 	}
 	result.Seconds = time.Since(began).Seconds()
 	return result

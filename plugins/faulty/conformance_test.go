@@ -2,6 +2,7 @@ package faulty_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/conformance"
@@ -9,5 +10,5 @@ import (
 
 func TestConformanceWithoutFaults(t *testing.T) {
 	spec := sdk.Spec{Name: "faulty", Options: options{"connector": options{"options": options{"memory": "20MiB"}}}}
-	conformance.Test(t, conformance.Config{Spec: spec, Discovery: discovery(), Pressure: 24 << 20})
+	conformance.Test(t, conformance.Config{Spec: spec, Discovery: discovery(), Pressure: 24 << 20, Search: time.Second})
 }

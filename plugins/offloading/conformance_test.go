@@ -2,6 +2,7 @@ package offloading
 
 import (
 	"testing"
+	"time"
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/conformance"
@@ -18,7 +19,7 @@ func TestConformance(t *testing.T) {
 		"both":   {"memory": "8MiB", "eviction": "arc", "ttl": "1h", "tenant_share": 0.5, "disk": onDisk},
 	} {
 		t.Run(name, func(t *testing.T) {
-			conformance.Test(t, conformance.Config{Spec: sdk.Spec{Options: given}, Destructive: true, Pressure: 40 << 20})
+			conformance.Test(t, conformance.Config{Spec: sdk.Spec{Options: given}, Destructive: true, Pressure: 40 << 20, Search: time.Second})
 		})
 	}
 }

@@ -23,13 +23,13 @@ func (r *reference) addExplanations() {
 func init() { bugs = append(bugs, bugsInExplanations...) }
 
 var bugsInExplanations = []bug{
-	{"gives one reason for a whole load", "failures/reasons", "C34", func(r *reference) {
+	{"gives one reason for a whole load", "window/wrong-length", "C34", func(r *reference) {
 		r.after(load, func(j *job) { j.reply.Reasons = []string{"it has another length"} })
 	}},
-	{"gives a reason for a chunk that loaded", "failures/reasons", "C34", func(r *reference) {
+	{"gives a reason for a chunk that loaded", "window/wrong-length", "C34", func(r *reference) {
 		r.after(load, func(j *job) { j.reply.Reasons = slices.Repeat([]string{"no error"}, len(j.items)) })
 	}},
-	{"is down and does not say why", "failures/health", "C34", func(r *reference) {
+	{"is down and does not say why", "history/simple", "C34", func(r *reference) {
 		r.after(stats, func(j *job) { j.reply.Health[0].Down = true })
 	}},
 	{"quotes its password in a reason", "options/log", "C5", func(r *reference) {
@@ -48,7 +48,7 @@ var bugsInExplanations = []bug{
 	{"quotes its password in its health", "options/log", "C5", func(r *reference) {
 		r.after(stats, func(j *job) { j.reply.Health[0].LastError = &pb.Error{Message: "dialling " + r.open.OptionsJson} })
 	}},
-	{"reports a store twice", "failures/health", "C34", func(r *reference) {
+	{"reports a store twice", "history/simple", "C34", func(r *reference) {
 		r.after(stats, func(j *job) { j.reply.Health = append(j.reply.Health, j.reply.Health...) })
 	}},
 }

@@ -1,6 +1,10 @@
 package conformance_test
 
-import "github.com/kvhost/kvhost/sdk/internal/pb"
+import (
+	"strings"
+
+	"github.com/kvhost/kvhost/sdk/internal/pb"
+)
 
 const (
 	held    = pb.NoticeKind_NOTICE_KIND_HELD
@@ -10,7 +14,8 @@ const (
 
 func (r *reference) notify(kind pb.NoticeKind, keys ...[]byte) {
 	notice := &pb.Notice{Kind: kind, Source: "local/memory", Keys: keys}
-	if r.open.WantNotices && r.onNotice(notice) {
+	isLabel := len(keys) > 0 && strings.HasPrefix(string(keys[0]), labelKey(""))
+	if r.open.WantNotices && !isLabel && r.onNotice(notice) {
 		r.notices = append(r.notices, notice)
 	}
 }
@@ -24,13 +29,13 @@ func omitNotices(kind pb.NoticeKind) func(*reference) {
 func init() { bugs = append(bugs, bugsInNotices...) }
 
 var bugsInNotices = []bug{
-	{"gives no notice of a store", "notices/changes", "C32", omitNotices(held)},
-	{"gives no notice of a delete", "notices/changes", "C32", omitNotices(dropped)},
-	{"gives no notice of a reset", "notices/reset", "C32", omitNotices(cleared)},
-	{"gives no notice of an eviction", "notices/evictions", "C32", func(r *reference) {
+	{"gives no notice of a store", "history/simple", "C32", omitNotices(held)},
+	{"gives no notice of a delete", "history/simple", "C32", omitNotices(dropped)},
+	{"gives no notice of a reset", "history/erase", "C32", omitNotices(cleared)},
+	{"gives no notice of an eviction", "history/pressure", "C32", func(r *reference) {
 		r.before(store, func(*job) { omitNotices(dropped)(r) })
 	}},
-	{"drops from another source than it held in", "notices/changes", "C32", func(r *reference) {
+	{"drops from another source than it held in", "history/simple", "C32", func(r *reference) {
 		r.onNotice = func(notice *pb.Notice) bool {
 			if notice.Kind == dropped {
 				notice.Source = "memory"

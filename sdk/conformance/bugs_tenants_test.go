@@ -13,7 +13,8 @@ import (
 const dropTenant = pb.Op_OP_DROP_TENANT
 
 // addTenants makes the reference keep each key's label. A label is one more value,
-// so it is flushed, and read by the next process, with the others.
+// so it is flushed, and read by the next process, with the others. It is newer than
+// its chunk, and so is evicted later.
 func (r *reference) addTenants() {
 	r.opened.CanDropTenant = true
 	r.after(store, func(j *job) {
@@ -43,18 +44,18 @@ func (r *reference) dropLabelled(matches func(label []byte) bool) {
 func init() { bugs = append(bugs, bugsWithTenants...) }
 
 var bugsWithTenants = []bug{
-	{"drops no tenant", "tenants/drop", "C30", func(r *reference) {
+	{"drops no tenant", "history/erase", "C30", func(r *reference) {
 		r.handlers[dropTenant] = func(*job) {}
 	}},
-	{"drops everything with a tenant", "tenants/drop", "C30", func(r *reference) {
+	{"drops everything with a tenant", "history/erase", "C30", func(r *reference) {
 		r.handlers[dropTenant] = r.reset
 	}},
-	{"tells tenants apart by half of their labels", "tenants/drop", "C30", func(r *reference) {
+	{"tells tenants apart by half of their labels", "history/erase", "C30", func(r *reference) {
 		r.after(dropTenant, func(j *job) {
 			r.dropLabelled(func(label []byte) bool { return slices.Equal(label[:8], j.Tenant[:8]) })
 		})
 	}},
-	{"forgets labels at a restart", "tenants/restart", "C30", func(r *reference) {
+	{"forgets labels at a restart", "history/restart", "C30", func(r *reference) {
 		seen := map[string]bool{}
 		r.after(store, func(j *job) { seen[string(j.Tenant)] = true })
 		r.handlers[dropTenant] = func(j *job) {
@@ -70,7 +71,7 @@ var bugsWithTenants = []bug{
 			})
 		}
 	}},
-	{"drops a tenant in every namespace", "tenants/scope", "C30", func(r *reference) {
+	{"drops a tenant in every namespace", "history/namespaces", "C30", func(r *reference) {
 		r.after(dropTenant, func(j *job) {
 			files, _ := filepath.Glob(filepath.Join(filepath.Dir(r.file), "*"))
 			for _, file := range files {

@@ -82,7 +82,7 @@ func stopsAfter200(op pb.Op, outcome pb.Outcome) func(*reference) {
 	return func(r *reference) {
 		r.after(op, func(j *job) {
 			for i := 200; i < len(j.reply.Outcomes); i++ {
-				j.reply.Outcomes[i] = outcome
+				j.reply.Outcomes[i], j.reply.Sources = outcome, nil
 				if op == store {
 					r.drop(j.items[i].key)
 				}
@@ -105,7 +105,7 @@ var bugs = []bug{
 		}
 	}},
 	{"describes a secret's default", "start/describe", "C3", func(r *reference) { r.description.Options[1].DefaultJson = `"swordfish"` }},
-	{"says Opened again", "start/open", "C4", func(r *reference) { r.before(lookup, func(*job) { r.sendOpened() }) }},
+	{"says Opened again", "history/simple", "C4", func(r *reference) { r.before(lookup, func(*job) { r.sendOpened() }) }},
 	{"takes the namespace for a file name", "start/namespace", "C4", func(r *reference) {
 		r.before(flush, func(*job) {
 			if r.file != "" {
@@ -124,18 +124,18 @@ var bugs = []bug{
 	{"quotes a secret", "options/secret", "C5", func(r *reference) {
 		r.refuse = func(_ string, options map[string]any) string { return fmt.Sprint("bad options: ", options) }
 	}},
-	{"ends a store twice", "calls/one-ending", "C6", func(r *reference) { r.after(store, func(j *job) { r.send(j.reply) }) }},
-	{"replies to hints", "hints/alone", "C6", func(r *reference) { r.onHint = func(*pb.Chain) { r.send(&pb.Reply{}) } }},
-	{"crashes in a load", "calls/one-ending", "C6", func(r *reference) { r.before(load, func(*job) { os.Exit(3) }) }},
-	{frozenBug, "calls/one-ending", "C6", func(r *reference) { r.before(load, func(*job) { <-r.stream.Context().Done() }) }},
-	{"stops answering at the first miss", "calls/results", "C7", func(r *reference) {
+	{"ends a store twice", "stop/clean", "C6", func(r *reference) { r.after(store, func(j *job) { r.send(j.reply) }) }},
+	{"replies to hints", "history/simple", "C6", func(r *reference) { r.onHint = func(*pb.Chain) { r.send(&pb.Reply{}) } }},
+	{"crashes in a load", "stop/clean", "C6", func(r *reference) { r.before(load, func(*job) { os.Exit(3) }) }},
+	{frozenBug, "stop/clean", "C6", func(r *reference) { r.before(load, func(*job) { <-r.stream.Context().Done() }) }},
+	{"stops answering at the first miss", "history/simple", "C7", func(r *reference) {
 		r.after(lookup, func(j *job) {
 			if i := slices.Index(j.reply.Outcomes, pb.Outcome_OUTCOME_MISS); i >= 0 {
 				j.reply.Outcomes = j.reply.Outcomes[:i]
 			}
 		})
 	}},
-	{"answers a load with hits", "calls/results", "C7", func(r *reference) { r.swapOutcome(load, pb.Outcome_OUTCOME_LOADED, pb.Outcome_OUTCOME_HIT) }},
+	{"answers a load with hits", "history/simple", "C7", func(r *reference) { r.swapOutcome(load, pb.Outcome_OUTCOME_LOADED, pb.Outcome_OUTCOME_HIT) }},
 	{"finds an unknown op fatal", "calls/errors", "C8", func(r *reference) {
 		r.handlers[1000] = func(j *job) { j.reply.Error = &pb.Error{Class: pb.ErrorClass_ERROR_CLASS_FATAL, Message: "unknown op"} }
 	}},
@@ -146,14 +146,14 @@ var bugs = []bug{
 			}
 		})
 	}},
-	{hangingBug, "calls/cancel", "C9", func(r *reference) {
+	{hangingBug, "history/cancel", "C9", func(r *reference) {
 		r.after(load, func(j *job) {
 			if j.cancelled {
 				j.reply = nil
 			}
 		})
 	}},
-	{"keeps half of a cancelled store", "calls/cancel", "C9", func(r *reference) {
+	{"keeps half of a cancelled store", "history/cancel", "C9", func(r *reference) {
 		r.after(store, func(j *job) {
 			if j.cancelled {
 				clear(r.values[j.items[0].key][len(j.items[0].slot)/2:])
@@ -165,7 +165,7 @@ var bugs = []bug{
 	{"loads only whole pages", "roundtrip/sizes", "C10", func(r *reference) {
 		r.afterEach(load, func(it item, _ *pb.Outcome) { clear(it.slot[len(it.slot)&^4095:]) })
 	}},
-	{"stores only the first group", "roundtrip/groups", "C10", func(r *reference) {
+	{"stores only the first group", "history/simple", "C10", func(r *reference) {
 		r.after(store, func(j *job) {
 			for _, it := range j.items[len(j.Runs[0].Keys):] {
 				r.drop(it.key)
@@ -177,18 +177,18 @@ var bugs = []bug{
 			r.beforeEach(op, func(it *item) { it.key = it.key[:31] })
 		}
 	}},
-	{"always hits", "lookup/agrees", "C11", func(r *reference) { r.swapOutcome(lookup, pb.Outcome_OUTCOME_MISS, pb.Outcome_OUTCOME_HIT) }},
-	{"forgets what it loads", "lookup/agrees", "C11", func(r *reference) { r.after(load, r.remove) }},
-	{pendingBug, "lookup/agrees", "C11", func(r *reference) { r.swapOutcome(lookup, pb.Outcome_OUTCOME_MISS, pb.Outcome_OUTCOME_PENDING) }},
-	{"calls a missing chunk loaded", "load/partial", "C12", func(r *reference) { r.swapOutcome(load, pb.Outcome_OUTCOME_MISSING, pb.Outcome_OUTCOME_LOADED) }},
-	{"fails a load for one missing chunk", "load/partial", "C12", func(r *reference) {
+	{"always hits", "history/simple", "C11", func(r *reference) { r.swapOutcome(lookup, pb.Outcome_OUTCOME_MISS, pb.Outcome_OUTCOME_HIT) }},
+	{"forgets what it loads", "history/simple", "C11", func(r *reference) { r.after(load, r.remove) }},
+	{pendingBug, "history/simple", "C11", func(r *reference) { r.swapOutcome(lookup, pb.Outcome_OUTCOME_MISS, pb.Outcome_OUTCOME_PENDING) }},
+	{"calls a missing chunk loaded", "history/simple", "C12", func(r *reference) { r.swapOutcome(load, pb.Outcome_OUTCOME_MISSING, pb.Outcome_OUTCOME_LOADED) }},
+	{"fails a load for one missing chunk", "history/simple", "C12", func(r *reference) {
 		r.after(load, func(j *job) {
 			if slices.Contains(j.reply.Outcomes, pb.Outcome_OUTCOME_MISSING) {
 				j.reply.Error = &pb.Error{Message: "not found"}
 			}
 		})
 	}},
-	{"has a short queue", "jobs/concurrent", "C13", func(r *reference) {
+	{"has a short queue", "history/bursts", "C13", func(r *reference) {
 		r.after(load, func(j *job) {
 			if j.index >= 8 {
 				j.reply.Error = &pb.Error{Message: "busy"}
@@ -205,17 +205,17 @@ var bugs = []bug{
 			}
 		})
 	}},
-	{"mixes two values of a key", "store/repeated", "C14", func(r *reference) {
+	{"mixes two values of a key", "history/one-key", "C14", func(r *reference) {
 		r.beforeEach(store, func(it *item) {
 			if old := r.values[it.key]; old != nil {
 				it.slot = slices.Concat(old[:len(old)/2], it.slot[len(old)/2:])
 			}
 		})
 	}},
-	{"declines without saying so", "store/declined", "C15", func(r *reference) {
+	{"declines without saying so", "history/simple", "C15", func(r *reference) {
 		r.after(store, func(j *job) { r.drop(j.items[0].key); j.reply.Outcomes[0] = pb.Outcome_OUTCOME_DECLINED })
 	}},
-	{"leaves evicted keys in its index", "pressure/plain", "C15", func(r *reference) {
+	{"leaves evicted keys in its index", "history/pressure", "C15", func(r *reference) {
 		index := map[string]bool{}
 		r.beforeEach(store, func(it *item) { index[it.key] = true })
 		r.beforeEach(remove, func(it *item) { delete(index, it.key) })
@@ -225,7 +225,7 @@ var bugs = []bug{
 			}
 		})
 	}},
-	{"applies the mask to the keys", "masks/gaps", "C16", func(r *reference) {
+	{"applies the mask to the keys", "history/simple", "C16", func(r *reference) {
 		r.after(store, func(j *job) {
 			for _, run := range j.Runs {
 				for i, key := range run.Keys {
@@ -236,24 +236,24 @@ var bugs = []bug{
 			}
 		})
 	}},
-	{"takes a hint for a store", "hints/alone", "C16", func(r *reference) {
+	{"takes a hint for a store", "history/simple", "C16", func(r *reference) {
 		r.onHint = func(chain *pb.Chain) {
 			if key := string(chain.Runs[0].Keys[0]); r.values[key] == nil {
 				r.put(key, []byte{0})
 			}
 		}
 	}},
-	{"writes past a slot", "window/bounds", "C17", func(r *reference) {
+	{"writes past a slot", "history/simple", "C17", func(r *reference) {
 		r.afterEach(load, func(it item, _ *pb.Outcome) { clear(it.slot[len(it.slot):min(len(it.slot)+8, cap(it.slot))]) })
 	}},
 	{"trusts the stored length", "window/wrong-length", "C17", func(r *reference) {
 		r.beforeEach(load, func(it *item) { copy(it.slot[:cap(it.slot)], r.values[it.key]) })
 	}},
-	{"scrambles a store's slot", "window/read-only", "C18", func(r *reference) { r.afterEach(store, func(it item, _ *pb.Outcome) { it.slot[0]++ }) }},
-	{"keeps the slot, not a copy", "window/late-read", "C19", func(r *reference) {
+	{"scrambles a store's slot", "history/simple", "C18", func(r *reference) { r.afterEach(store, func(it item, _ *pb.Outcome) { it.slot[0]++ }) }},
+	{"keeps the slot, not a copy", "history/simple", "C19", func(r *reference) {
 		r.afterEach(store, func(it item, _ *pb.Outcome) { r.values[it.key] = it.slot })
 	}},
-	{"wipes slots at the next call", "window/late-write", "C19", func(r *reference) {
+	{"wipes slots at the next call", "history/simple", "C19", func(r *reference) {
 		var last []item
 		r.after(load, func(j *job) { last = j.items })
 		for _, op := range []pb.Op{store, remove, flush} {
@@ -264,8 +264,8 @@ var bugs = []bug{
 			})
 		}
 	}},
-	{"ignores deletes", "delete/keys", "C20", func(r *reference) { r.handlers[remove] = func(*job) {} }},
-	{"ignores resets", "reset/empties", "C21", func(r *reference) { r.handlers[reset] = func(*job) {} }},
+	{"ignores deletes", "history/simple", "C20", func(r *reference) { r.handlers[remove] = func(*job) {} }},
+	{"ignores resets", "history/erase", "C21", func(r *reference) { r.handlers[reset] = func(*job) {} }},
 	{"resets namespaces by prefix", "reset/scope", "C21", func(r *reference) {
 		r.before(reset, func(*job) {
 			if r.file != "" {
@@ -276,7 +276,7 @@ var bugs = []bug{
 			}
 		})
 	}},
-	{"flushes only one store", "flush/waits", "C22", func(r *reference) {
+	{"flushes only one store", "history/simple", "C22", func(r *reference) {
 		var queue [][]item
 		r.after(store, func(j *job) {
 			for i, it := range j.items {
@@ -292,13 +292,29 @@ var bugs = []bug{
 			}
 		})
 	}},
-	{"reports a level as a count", "stats/figures", "C23", func(r *reference) { r.after(stats, func(j *job) { j.reply.Stats[1].Gauge = false }) }},
-	{"removes its file when it stops", "persistence/stop", "C24", func(r *reference) {
+	{"reports a level as a count", "history/simple", "C23", func(r *reference) { r.after(stats, func(j *job) { j.reply.Stats[1].Gauge = false }) }},
+	{"removes its file when it stops", "history/restart", "C24", func(r *reference) {
 		r.onClose = func() error { _ = os.Remove(r.file); return nil }
 	}},
-	{"saves only when it stops", "persistence/sigkill", "C24", func(r *reference) {
+	{"saves only when it stops", "history/restart", "C24", func(r *reference) {
 		r.handlers[flush] = func(*job) {}
 		r.onClose = func() error { r.flush(&job{reply: &pb.Reply{}}); return nil }
+	}},
+	{"does not finish its work at a clean stop", "history/restart", "C24", func(r *reference) { r.onClose = func() error { return nil } }},
+	{"starts empty after a crash", "history/restart", "C24", func(r *reference) {
+		r.onBatch = func(*pb.Batch) {
+			if r.open.Generation != 0 && r.calls == 0 {
+				r.reset(&job{reply: &pb.Reply{}})
+			}
+		}
+	}},
+	{"counts a repeated store twice", "resources/soak", "C29", func(r *reference) {
+		r.beforeEach(store, func(it *item) { r.used += len(r.values[it.key]) })
+	}},
+	{"does not count what a reset frees", "resources/soak", "C29", func(r *reference) {
+		var used int
+		r.before(reset, func(*job) { used = r.used })
+		r.after(reset, func(*job) { r.used = used })
 	}},
 	{"ends the stream with an error", "stop/clean", "C25", func(r *reference) { r.onClose = func() error { return errors.New("unexpected EOF") } }},
 }

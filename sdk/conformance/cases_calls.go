@@ -3,15 +3,17 @@ package conformance
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/seal"
 )
 
-// The cases about how calls end, and about the window. Most only provoke: the
-// checks are those that every reply gets.
+// The cases about single calls.
 
 // afterglow is how long the suite watches for what comes after an ending.
 const afterglow = 200 * time.Millisecond
@@ -24,16 +26,43 @@ func (t *trial) mixedTraffic() {
 	t.cleanUp()
 }
 
-func results(t *trial) { t.mixedTraffic() }
+func sizes(t *trial) {
+	var payloads []int
+	for _, length := range []int{seal.Bytes + 1, 255, 256, 4095, 4096, 4097, seal.LargeBytes - 1, seal.LargeBytes, 512 << 10} {
+		payloads = append(payloads, length-seal.Bytes)
+	}
+	t.roundTrip(t.newChunks(payloads...)...)
+	for kind := range contents {
+		var chunks []*chunk
+		for i, payload := range []int{smallPayload, smallPayload, 5 * seal.PageBytes, 4 * seal.LargeBytes} {
+			chunks = append(chunks, valueOf(t.newKey(), i, keyShape{payload: payload, content: kind}, 0))
+			chunks[i].position = uint64(i)
+		}
+		t.roundTrip(chunks...)
+	}
 
-func oneEnding(t *trial) {
-	t.mixedTraffic()
-	ended := newCall(opLookup, t.smallChunks(1)...)
-	t.do(ended)
-	t.send(&pb.Batch{Cancels: []uint64{ended.id}})
-	t.pause(afterglow)
-	t.stop()
-	t.kill()
+	largest := newCall(opStore, t.newChunks(largestValue-seal.Bytes)...)
+	if t.do(largest); largest.failedWith(pb.ErrorClass_ERROR_CLASS_TOO_LARGE) {
+		t.result.Note = fmt.Sprintf("it refuses a value of %v as too large", sdk.Size(largestValue))
+		return
+	}
+	t.insist(largest)
+	t.expectPresent(largest.chunks...)
+}
+
+// similarKeys differ in one byte, which may be one that text or paths cannot hold.
+func similarKeys(t *trial) {
+	base := t.newKey()
+	copy(base[12:], "\x00/\n\xff")
+	var chunks []*chunk
+	for i := range base {
+		key := base
+		key[i] ^= 0x20
+		chunks = append(chunks, t.newChunk(key, smallPayload))
+		chunks[i].position = uint64(i)
+	}
+	t.roundTrip(chunks...)
+	t.expectAbsent(t.newChunk(base, smallPayload))
 }
 
 func errorClasses(t *trial) {
@@ -54,53 +83,31 @@ func errorClasses(t *trial) {
 	t.roundTrip(t.smallChunks(2)...)
 }
 
-func concurrentCalls(t *trial) {
-	old, fresh := t.smallChunks(128), t.smallChunks(128)
-	t.keepAll(split(opStore, old, 2)...)
-	stores, loads := split(opStore, fresh, 2), slices.Concat(split(opLoad, old, 2), split(opLoad, old, 16))
-	calls := slices.Concat(stores, loads, split(opLookup, old, 8))
-	t.random.Shuffle(len(calls), func(i, j int) { calls[i], calls[j] = calls[j], calls[i] })
-	t.succeed(calls...)
-	for _, load := range loads {
-		t.expectOutcomes(load)
-	}
-	t.insist(stores...)
-	t.expectPresent(fresh...)
-}
-
-func bounds(t *trial) {
-	chunks := t.newChunks(1, 2, 47, 48, 49, 495, 497, 4079, 4081, 60<<10+1, 64<<10, 200<<10)
-	t.keep(chunks...)
-	t.succeed(split(opLoad, slices.Concat(chunks, t.smallChunks(2)), 1)...)
-}
-
 // wrongLength stands for a value that was cut short or overwritten in the store.
 // It may well end in failed_recving, after which the session must go on.
 func wrongLength(t *trial) {
-	chunks := t.equalChunks(2, 8000)
+	chunks := t.equalChunks(3, 8000)
 	t.keep(chunks...)
-	t.load(t.rivals(chunks[:1], 3000)...)
-	t.load(t.rivals(chunks[1:], 20000)...)
+	t.load(chunks[2], t.rivals(chunks[:1], 3000)[0])
+	t.load(t.rivals(chunks[1:2], 20000)...)
 	t.audit()
 	t.roundTrip(t.smallChunks(2)...)
 }
 
-func readOnlySlots(t *trial) {
-	chunks := t.newChunks(1, smallPayload, 70<<10, 500<<10)
-	t.keep(chunks...)
-	t.succeed(newCall(opStore, chunks...))
-}
-
-// lateRead catches a connector that keeps a slot rather than a copy.
-func lateRead(t *trial) {
-	chunks := t.equalChunks(16, 200<<10)
-	t.keepAll(split(opStore, chunks, 1)...)
-	t.expectOutcomes(t.load(chunks...))
-}
-
-func lateWrite(t *trial) {
-	t.mixedTraffic()
-	t.pause(afterglow)
-	t.stop()
-	t.kill()
+func lookupSources(t *trial) {
+	t.skipUnless(t.traits().LookupSources, "it did not declare lookup_sources")
+	chunks := t.smallChunks(8)
+	t.keep(chunks[:6]...)
+	lookup := t.lookup(chunks...)
+	load := t.load(chunks...)
+	t.expectOutcomes(load, chunks[6:]...)
+	for i, source := range lookup.reply.Sources {
+		served := ""
+		if len(load.reply.Sources) > 0 {
+			served = load.reply.Sources[i]
+		}
+		if source != "" && !strings.HasPrefix(served+"/", source+"/") {
+			t.fail(lookup.about(i), fmt.Sprintf("the source %q, which the load then gave", served), fmt.Sprintf("%q", source))
+		}
+	}
 }

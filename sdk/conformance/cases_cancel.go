@@ -52,23 +52,6 @@ func (t *trial) expectTrueResults(calls ...*call) {
 	}
 }
 
-// cancelQueued cancels calls that have probably not started.
-func cancelQueued(t *trial) {
-	old := t.equalChunks(16, 64<<10)
-	t.keep(old...)
-	calls := slices.Concat(split(opStore, t.equalChunks(16, 64<<10), 2), split(opLoad, old, 2), split(opLookup, old, 2))
-	// Half are cancelled in their own batch, and half in the next.
-	batch := t.batch(calls...)
-	for i := 0; i < len(calls); i += 2 {
-		batch.Cancels = append(batch.Cancels, calls[i].id)
-	}
-	t.send(batch)
-	t.cancel(calls...)
-	t.send(&pb.Batch{Cancels: batch.Cancels})
-	t.expectTrueResults(calls...)
-	t.expectPresent(old...)
-}
-
 const (
 	inFlightChunks = 4
 	inFlightBytes  = 1 << 20
@@ -86,7 +69,7 @@ func (t *trial) cancelInFlight(next func() *call, check func(*call)) {
 	t.session() // Its start is not timed.
 	usual := t.Timeout
 	start := time.Now()
-	for round := 0; round <= points || round <= mostRounds && time.Since(start) < t.Timeout; round++ {
+	for round := 0; round <= points || round <= t.scaled(mostRounds) && time.Since(start) < t.Timeout; round++ {
 		c := next()
 		t.send(t.batch(c))
 		began := time.Now()

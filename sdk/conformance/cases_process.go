@@ -23,7 +23,7 @@ func versions(t *trial) {
 	const unheardOf = 9999
 	t.needOwnProcess()
 	t.traits()
-	plugin, err := t.dial(unheardOf, sdk.ContractVersion)
+	plugin, err := t.dial("", unheardOf, sdk.ContractVersion)
 	sent, expected := fmt.Sprintf("an offer of versions %d and %d", sdk.ContractVersion, unheardOf), fmt.Sprintf("version %d", sdk.ContractVersion)
 	if err != nil {
 		t.fail(sent, expected, err)
@@ -33,7 +33,7 @@ func versions(t *trial) {
 	}
 
 	sent, expected = fmt.Sprintf("an offer of version %d alone", unheardOf), "a handshake line with a version of its own"
-	if plugin, err = t.dial(unheardOf); err == nil {
+	if plugin, err = t.dial("", unheardOf); err == nil {
 		plugin.Kill()
 		t.fail(sent, expected, fmt.Sprintf("version %d", plugin.Version))
 	}
@@ -72,8 +72,6 @@ func describe(t *trial) {
 		seen[option.Name] = true
 	}
 }
-
-func opensOnce(t *trial) { t.lookup(t.smallChunks(1)...) }
 
 func oddNamespace(t *trial) {
 	t.reopen(sdk.Both, t.report.Namespace+"/a b/../*?[%s]:{é}")
@@ -123,30 +121,10 @@ func withOption(options map[string]any, name string, value any) map[string]any {
 	return changed
 }
 
-func persistence(t *trial) {
-	t.needOwnProcess()
-	t.skipUnless(t.traits().Persistent, "it did not declare persistent")
-	flushed, interrupted := t.newChunks(smallPayload, 1, 100<<10, smallPayload), t.equalChunks(16, 200<<10)
-	t.keep(flushed...)
-	stores := split(opStore, interrupted, 1)
-	t.send(t.batch(stores...))
-	t.await(stores[0])
-	t.kill()
-
-	t.expectPresent(flushed...)
-	t.expectWholeOrAbsent(interrupted...)
-}
-
-func persistenceOverAStop(t *trial) {
-	t.skipUnless(t.traits().Persistent, "it did not declare persistent")
-	chunks := t.smallChunks(4)
-	t.keep(chunks...)
-	t.discard()
-	t.step = "after the connector was stopped and opened again"
-	t.expectPresent(chunks...)
-}
-
+// cleanExit also listens for a late reply or write, until the stream ends.
 func cleanExit(t *trial) {
+	t.mixedTraffic()
+	t.pause(afterglow)
 	chunks := t.smallChunks(16)
 	t.send(t.batch(slices.Concat(split(opLookup, chunks, 2), split(opLoad, chunks, 2), split(opDelete, chunks, 2))...))
 	t.stop()

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -32,19 +31,27 @@ func (c *chunk) String() string {
 func (t *trial) newChunks(payloads ...int) []*chunk {
 	chunks := make([]*chunk, len(payloads))
 	for i, payload := range payloads {
-		chunks[i] = t.newChunk(sha256.Sum256(fmt.Append(nil, t.report.Namespace, t.random.Uint64())), payload)
+		chunks[i] = t.newChunk(t.newKey(), payload)
 		chunks[i].position = uint64(i)
 	}
 	return chunks
 }
 
+// newKey returns a key that no other case, history or run has.
+func (s *suite) newKey() sdk.Key {
+	s.keysMade++
+	return sha256.Sum256(fmt.Appendf(nil, "%s %d", s.report.Namespace, s.keysMade))
+}
+
 func (t *trial) newChunk(key sdk.Key, payload int) *chunk {
+	return sealed(key, cutNoise(t.random, payload))
+}
+
+func sealed(key sdk.Key, payload []byte) *chunk {
 	c := &chunk{key: key}
-	c.length, c.aligned = client.SlotFor(payload)
+	c.length, c.aligned = client.SlotFor(len(payload))
 	c.value = make([]byte, c.length)
-	noise := make([]byte, payload)
-	_, _ = t.noise.Read(noise)
-	client.Gather(key, c.value, noise)
+	client.Gather(key, c.value, payload)
 	return c
 }
 
@@ -62,30 +69,9 @@ func (t *trial) rivals(chunks []*chunk, payload int) []*chunk {
 	rivals := make([]*chunk, len(chunks))
 	for i, c := range chunks {
 		rivals[i] = t.newChunk(c.key, payload)
-		rivals[i].group, rivals[i].position = c.group, c.position
+		rivals[i].tenant, rivals[i].group, rivals[i].position = c.tenant, c.group, c.position
 	}
 	return rivals
-}
-
-// mismatch says how got differs from the chunk's value, or "" if it does not.
-func (c *chunk) mismatch(got []byte) string {
-	switch {
-	case bytes.Equal(got, c.value), c.value == nil && sdk.Verify(c.key, got):
-		return ""
-	case bytes.Count(got, []byte{canary}) == len(got):
-		return "a slot full of the suite's filler: it was never written, or the value was read after its store had ended"
-	case c.value == nil:
-		return "bytes that do not match their seal"
-	}
-	first := 0
-	for got[first] == c.value[first] {
-		first++
-	}
-	if rest := got[first:]; len(rest) > 1 && bytes.Count(rest, []byte{canary}) == len(rest) {
-		return fmt.Sprintf("only the first %d bytes: the rest is the suite's filler", first)
-	}
-	end := min(first+8, len(got))
-	return fmt.Sprintf("other bytes from offset %d on: % x instead of % x", first, got[first:end], c.value[first:end])
 }
 
 // encodeRuns packs chunks in order. A run with gaps gets a mask, which also

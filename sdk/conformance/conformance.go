@@ -39,9 +39,12 @@ type Config struct {
 	Discovery sdk.Discovery
 	// Dir is the directory that relative paths in the options start at.
 	Dir string
-	// Seed decides sizes, masks and orders; 0 picks one. The namespace, and so
-	// the keys, are new in every run.
+	// Seed decides the histories; 0 picks one. The namespace, and so the keys, are
+	// new in every run.
 	Seed uint64
+	// Search is about how long all the random histories and the soak take together;
+	// 25 seconds by default. However short it is, each case plays two histories.
+	Search time.Duration
 	// Filter is a regular expression. Only cases whose name it matches run.
 	Filter string
 	// Destructive allows the cases that could drop others' data from a shared store.
@@ -53,11 +56,19 @@ type Config struct {
 	// ChunkSize is the largest chunk of the model that the connector is meant for.
 	// A value of that size is tested, besides the usual ones of up to 32 MiB.
 	ChunkSize sdk.Size
+	// StopStore and StartStore, if set, are called by the cases about outages. Each
+	// returns once the store is down, or is ready again.
+	StopStore, StartStore func(context.Context) error
 	// Logger, if set, gets the connector's log.
 	Logger hclog.Logger
 	// Progress, if set, is called as each case ends.
 	Progress func(Result)
+
+	noShrinking bool
 }
+
+// DefaultSearch keeps a whole run under a minute on a local store.
+const DefaultSearch = 25 * time.Second
 
 // largestChunk bounds memory: the suite holds about five copies of a value.
 const largestChunk sdk.Size = 2 << 30
@@ -73,7 +84,7 @@ func Run(ctx context.Context, config Config) (Report, error) {
 	if err != nil {
 		return s.report, err
 	}
-	defer s.discard()
+	defer s.close()
 	for _, c := range s.cases {
 		if s.report.Stopped != "" {
 			break
@@ -96,9 +107,16 @@ type suite struct {
 	report Report
 
 	current *session
+	// spare is the window of a process that has gone.
+	spare *window
 	// opened is set once the connector has taken the configured options.
 	opened   bool
 	timeouts int
+	keysMade int
+	// refusesTwo is nil until a second process has been tried beside a first.
+	refusesTwo *string
+	// shrinkTime is what is left for shrinking the histories that fail.
+	shrinkTime time.Duration
 	// secrets has an entry for each process that was opened.
 	secrets []*launch.Secrets
 }
@@ -114,6 +132,10 @@ func newSuite(ctx context.Context, config Config) (*suite, error) {
 		s.Spec.Path = sdk.Path(self)
 	}
 	s.Timeout = cmp.Or(s.Timeout, 30*time.Second)
+	s.Search = cmp.Or(s.Search, DefaultSearch)
+	if !s.noShrinking {
+		s.shrinkTime = 16 * time.Second
+	}
 	s.Pressure = cmp.Or(s.Pressure, 64<<20)
 	s.Seed = cmp.Or(s.Seed, 1+mathrand.Uint64N(1e9))
 	// The suite judges answers, not speed, so the connector is told not to hurry.
@@ -123,6 +145,9 @@ func newSuite(ctx context.Context, config Config) (*suite, error) {
 
 	if s.ChunkSize > largestChunk {
 		return s, fmt.Errorf("a chunk of %v is too large to test; use at most %v", s.ChunkSize, largestChunk)
+	}
+	if (s.StopStore == nil) != (s.StartStore == nil) {
+		return s, errors.New("an outage needs both a way to stop the store and a way to start it")
 	}
 	filter, err := regexp.Compile(s.Filter)
 	if err != nil {
@@ -144,20 +169,22 @@ func newSuite(ctx context.Context, config Config) (*suite, error) {
 func (s *suite) run(c testCase) (Result, error) {
 	began := time.Now()
 	t := newTrial(s, c)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
+	t.untilExit(func() {
 		c.run(t)
 		t.finish()
-	}()
-	<-ended
+	})
 	if err := cmp.Or(s.ctx.Err(), t.err); err != nil {
 		s.kill()
 		return Result{}, err
 	}
 	if t.result.Status == Failed {
+		if t.hung || t.waitedInVain {
+			s.timeouts++
+		}
 		s.kill()
 		s.considerStopping()
+	} else if s.current != nil && s.current.special {
+		s.discard()
 	}
 	t.result.Seconds = time.Since(began).Seconds()
 	if s.Progress != nil {
@@ -186,8 +213,16 @@ func (s *suite) discard() {
 }
 
 func (s *suite) kill() {
-	if s.current != nil {
+	if s.current != nil && !s.current.closed {
 		s.current.close()
-		s.current = nil
+		s.retire(s.current.window)
+	}
+	s.current = nil
+}
+
+func (s *suite) close() {
+	s.discard()
+	if s.spare != nil {
+		_ = s.spare.Close()
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -14,7 +13,7 @@ import (
 	"github.com/kvhost/kvhost/sdk/internal/wire"
 )
 
-// This file sends calls, and holds every reply to the rules that bind them all.
+// This file sends calls, matches replies to them, and watches their slots.
 
 const (
 	opLookup     = pb.Op_OP_LOOKUP
@@ -41,22 +40,23 @@ const (
 	keysPerCall = 64
 )
 
-var allowedOutcomes = map[pb.Op][]pb.Outcome{
-	opLookup: {hit, miss, pending},
-	opLoad:   {loaded, missing, failed},
-	opStore:  {stored, declined, failed},
-}
-
 // call is one call and, once it has ended, its reply.
 type call struct {
 	op     pb.Op
 	chunks []*chunk
 	tenant sdk.Tenant
 	peer   string
-	id     uint64
-	slots  []*pb.Slot
-	reply  *pb.Reply
-	ended  time.Time
+	// hinted sends a hint of its chunks ahead of it.
+	hinted bool
+	// onEnd, if set, is called as soon as its reply has been read.
+	onEnd func()
+
+	id           uint64
+	slots        []*pb.Slot
+	reply        *pb.Reply
+	began, ended time.Time
+	// earlierFigures are the statistics that had been reported when it was sent.
+	earlierFigures map[string]int64
 	// cancelled is set if it was cancelled while it was open.
 	cancelled bool
 	// values holds what a load's slots held when it ended.
@@ -90,6 +90,13 @@ func (c *call) String() string {
 	return fmt.Sprintf("call %d, %v of %d keys", c.id, c.op, len(c.chunks))
 }
 
+func (c *call) longest() (length int) {
+	for _, chunk := range c.chunks {
+		length = max(length, chunk.length)
+	}
+	return length
+}
+
 // about describes the call with an eye on its i-th chunk.
 func (c *call) about(i int) string {
 	if len(c.chunks) == 1 {
@@ -119,9 +126,9 @@ func (t *trial) batch(calls ...*call) *pb.Batch {
 		s.sent, s.open[c.id] = append(s.sent, c.String()), c
 		t.assignSlots(c)
 		encoded := &pb.Call{Id: c.id, Op: c.op, Runs: encodeRuns(c.chunks, c.slots), Peer: c.peer, Tenant: wire.EncodeTenant(c.tenant)}
-		if t.hinted && (c.op == opStore || c.op == opLookup) {
-			s.chains++
-			batch.Hints = append(batch.Hints, &pb.Chain{Id: s.chains, Runs: encodeRuns(c.chunks, nil)})
+		c.began, c.earlierFigures = time.Now(), s.figures
+		if c.hinted {
+			batch.Hints = append(batch.Hints, s.newChain(c.chunks))
 			if c.op == opStore {
 				encoded.Chain = s.chains
 			}
@@ -215,7 +222,7 @@ func (t *trial) stop() {
 // explain says why nothing more came.
 func (t *trial) explain(err error) string {
 	if errors.Is(err, errTimeout) {
-		t.timeouts++
+		t.hung = true
 		return err.Error()
 	}
 	const exitLag = 200 * time.Millisecond
@@ -251,10 +258,9 @@ func (t *trial) accept(message *pb.ConnectorMessage) {
 		c.ended = time.Now()
 		delete(s.open, c.id)
 		t.reclaimSlots(c)
-		if reply.Error != nil {
-			t.checkError(c)
-		} else {
-			t.checkResults(c)
+		t.checkForm(c)
+		if c.onEnd != nil {
+			c.onEnd()
 		}
 	}
 }
@@ -265,39 +271,10 @@ func (t *trial) reclaimSlots(c *call) {
 		memory := t.current.window.at(slot)
 		if c.op == opLoad {
 			c.values = append(c.values, bytes.Clone(memory))
-		} else if wrong := c.chunks[i].mismatch(memory); wrong != "" {
-			t.breach("C18", c.about(i), "the slot as the host filled it", wrong)
+		} else if wrong, differs := c.chunks[i].mismatch(memory); differs {
+			t.breach("C18", c.about(i), "the slot as the host filled it", wrong.seen)
 		}
 		paint(memory)
-	}
-}
-
-func (t *trial) checkError(c *call) {
-	switch e := c.reply.Error; {
-	case pb.ErrorClass_name[int32(e.Class)] == "" || strings.TrimSpace(e.Message) == "":
-		t.breach("C8", c, "an error to have a known class and a message", describeError(e))
-	case e.Class == pb.ErrorClass_ERROR_CLASS_FATAL:
-		t.breach("C8", c, "the connector to be able to go on", describeError(e))
-	}
-}
-
-func describeError(e *pb.Error) string { return fmt.Sprintf("the error %v %.500q", e.Class, e.Message) }
-
-func (t *trial) checkResults(c *call) {
-	allowed, outcomes := allowedOutcomes[c.op], c.reply.Outcomes
-	if allowed == nil {
-		return
-	}
-	if len(outcomes) != len(c.chunks) {
-		t.breach("C7", c, fmt.Sprintf("%d outcomes", len(c.chunks)), len(outcomes))
-	}
-	if n := len(c.reply.Sources); n != 0 && n != len(c.chunks) {
-		t.breach("C7", c, fmt.Sprintf("no sources, or %d", len(c.chunks)), n)
-	}
-	for i, outcome := range outcomes {
-		if !slices.Contains(allowed, outcome) {
-			t.breach("C7", c.about(i), fmt.Sprintf("one of %v", allowed), outcome)
-		}
 	}
 }
 

@@ -79,6 +79,31 @@ func (t *trial) expectStored(c *call) (left []*chunk) {
 	return left
 }
 
+// offer makes stores for which there may be no room.
+func (t *trial) offer(stores ...*call) {
+	t.do(stores...)
+	for _, c := range stores {
+		t.kept(c)
+	}
+}
+
+// kept returns the chunks that a store kept, if there was room for any.
+func (t *trial) kept(store *call) (chunks []*chunk) {
+	if store.failedWith(pb.ErrorClass_ERROR_CLASS_FULL) {
+		return nil
+	}
+	t.expectNoError(store)
+	for i, outcome := range store.reply.Outcomes {
+		switch outcome {
+		case failed:
+			t.fail(store.about(i), fmt.Sprintf("%v, or without room %v or %v", stored, declined, pb.ErrorClass_ERROR_CLASS_FULL), store.outcome(i))
+		case stored:
+			chunks = append(chunks, store.chunks[i])
+		}
+	}
+	return chunks
+}
+
 // lookup asks until no answer is pending.
 func (t *trial) lookup(chunks ...*chunk) *call { return t.lookupAt("", chunks...) }
 
@@ -91,7 +116,7 @@ func (t *trial) lookupAt(peer string, chunks ...*chunk) *call {
 			return c
 		}
 		if time.Now().After(deadline) {
-			t.timeouts++
+			t.waitedInVain = true
 			t.breach("C11", c.about(i), fmt.Sprintf("%v or %v after asking for %v", hit, miss, t.Timeout), pending)
 		}
 	}
@@ -129,8 +154,12 @@ func (t *trial) expectRightBytes(c *call) {
 		return
 	}
 	for i, outcome := range c.reply.Outcomes {
-		if wrong := c.chunks[i].mismatch(c.values[i]); outcome == loaded && wrong != "" {
-			t.fail(c.about(i), "the bytes that were stored", fmt.Sprintf("%v, and %s", outcome, wrong))
+		if outcome != loaded {
+			continue
+		}
+		if wrong, differs := c.chunks[i].mismatch(c.values[i]); differs {
+			wrong.seen = fmt.Sprintf("%v, and %s", outcome, wrong.seen)
+			t.fail(c.about(i), "the bytes that were stored", wrong)
 		}
 	}
 }

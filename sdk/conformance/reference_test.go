@@ -3,6 +3,7 @@ package conformance_test
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/gob"
 	"encoding/json"
 	"errors"
@@ -76,13 +77,13 @@ func newReference() *reference {
 		opened:      &pb.Opened{CanReset: true, CanFlush: true, CanStats: true, Notices: true},
 		refuse:      func(key string, _ map[string]any) string { return key + ": unknown key" },
 		onHint:      func(*pb.Chain) {},
-		onClose:     func() error { return nil },
 		onNotice:    func(*pb.Notice) bool { return true },
 		values:      map[string][]byte{},
 	}
 	r.handlers = map[pb.Op]func(*job){
 		lookup: r.lookup, load: r.load, store: r.store, remove: r.remove, reset: r.reset, flush: r.flush, stats: r.stats,
 	}
+	r.onClose = func() error { r.flush(&job{reply: &pb.Reply{}}); return nil }
 	r.addAdditions()
 	r.addTenants()
 	r.addExplanations()
@@ -161,6 +162,9 @@ func (r *reference) configure() error {
 		return nil
 	}
 	r.file = filepath.Join(dir, fmt.Sprintf("%x", r.open.Namespace))
+	if len(r.open.Namespace) > 100 {
+		r.file = filepath.Join(dir, fmt.Sprintf("%x", sha256.Sum256([]byte(r.open.Namespace))))
+	}
 	saved, err := os.ReadFile(r.file)
 	if err != nil {
 		return nil
@@ -210,15 +214,17 @@ func (r *reference) sendOpened() {
 
 func (r *reference) put(key string, value []byte) {
 	r.drop(key)
-	for r.used+len(value) > referenceCapacity {
+	for r.used+len(value) > referenceCapacity && len(r.order) > 0 {
 		r.drop(r.order[0])
-		r.order = r.order[1:]
 	}
 	r.values[key], r.order, r.used = value, append(r.order, key), r.used+len(value)
 	r.notify(held, []byte(key))
 }
 
 func (r *reference) drop(key string) {
+	if i := slices.Index(r.order, key); i >= 0 {
+		r.order = slices.Delete(r.order, i, i+1)
+	}
 	r.used -= len(r.values[key])
 	delete(r.values, key)
 	r.notify(dropped, []byte(key))

@@ -1,8 +1,10 @@
 package conformance_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -103,9 +105,12 @@ func onMiss(f func(r *remote) error) func(*remote) {
 }
 
 const (
-	shortReadBug  = "takes one read for the whole value"
-	memoryLeakBug = "keeps a buffer from every load"
-	secretBug     = "logs its options"
+	shortReadBug    = "takes one read for the whole value"
+	tenantFieldBug  = "keeps the tenant in a field"
+	storedBeforeBug = "skips a key that it has stored before"
+	zeroPagesBug    = "skips pages of zeros in a load"
+	permitBug       = "keeps a permit when a chunk fails"
+	secretBug       = "logs its options"
 )
 
 var remoteBugs = []remoteBug{
@@ -143,7 +148,7 @@ var remoteBugs = []remoteBug{
 		safe := strings.NewReplacer("/", "_", ":", "_")
 		return safe.Replace(name) == safe.Replace(namespace)
 	})},
-	{"reads its index only at the start", "shared/live", "C28", "OUTCOME_MISS", func(r *remote) {
+	{"reads its index only at the start", "history/shared", "C28", "OUTCOME_MISS", func(r *remote) {
 		var index sync.Map
 		paths, _ := r.list()
 		for _, path := range paths {
@@ -158,15 +163,15 @@ var remoteBugs = []remoteBug{
 			return known && r.exists(key)
 		}
 	}},
-	{"remembers a miss for good", "shared/live", "C28", "OUTCOME_MISS", func(r *remote) {
+	{"remembers a miss for good", "history/shared", "C28", "OUTCOME_MISS", func(r *remote) {
 		var answers sync.Map
 		r.has = func(key sdk.Key) bool {
 			answer, _ := answers.LoadOrStore(key, r.exists(key))
 			return answer.(bool)
 		}
 	}},
-	{"puts its process id in names", "shared/live", "C28", "OUTCOME_MISS", func(r *remote) { r.folder += fmt.Sprint(os.Getpid()) }},
-	{"empties its folder when it opens", "shared/live", "C28", "OUTCOME_MISS", func(r *remote) { _ = os.RemoveAll(r.folder) }},
+	{"puts its process id in names", "history/shared", "C28", "OUTCOME_MISS", func(r *remote) { r.folder += fmt.Sprint(os.Getpid()) }},
+	{"empties its folder when it opens", "history/shared", "C28", "OUTCOME_MISS", func(r *remote) { _ = os.RemoveAll(r.folder) }},
 	{"logs a header for basic authentication", "options/log", "C5", "(secret)", func(r *remote) {
 		r.env.Logger.Debug("request", "Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte("user:"+r.Token)))
 	}},
@@ -226,7 +231,85 @@ var remoteBugs = []remoteBug{
 			return nil
 		})(r)
 	}},
-	{memoryLeakBug, "resources/memory", "C29", "loads leak", func(r *remote) {
+	{tenantFieldBug, "history/erase", "C30", "", func(r *remote) {
+		var tenant atomic.Value
+		r.onStore = func(chunks []sdk.Chunk) { tenant.Store(chunks[0].Tenant) }
+		r.tenantOf = func(sdk.Chunk) sdk.Tenant { return tenant.Load().(sdk.Tenant) }
+	}},
+	{storedBeforeBug, "history/shared", "C11", "", func(r *remote) {
+		var written sync.Map
+		r.onRemove = func(path string) { written.Delete(path) }
+		r.write = func(key sdk.Key, slot []byte) error {
+			if _, ok := written.Load(r.path(key)); ok {
+				return nil
+			}
+			written.Store(r.path(key), true)
+			return r.replace(key, slot)
+		}
+	}},
+	{zeroPagesBug, "history/simple", "C10", "zero bytes", func(r *remote) {
+		r.read = func(file io.Reader, slot []byte) error {
+			value := make([]byte, len(slot))
+			err := readAll(file, value)
+			for at := 0; at < len(value); at += 4096 {
+				if page := value[at:min(at+4096, len(value))]; !bytes.Equal(page, make([]byte, 4096)) {
+					copy(slot[at:], page)
+				}
+			}
+			return err
+		}
+	}},
+	{permitBug, "resources/leaks", "C6", "nothing in time", func(r *remote) {
+		permits := make(chan struct{}, 32)
+		r.transfer = func(ctx context.Context, work func(context.Context) error) error {
+			select {
+			case permits <- struct{}{}:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			err := work(ctx)
+			if !errors.Is(err, io.ErrUnexpectedEOF) {
+				<-permits
+			}
+			return err
+		}
+	}},
+	{"writes rival stores to one temporary file", "history/one-key", "C14", "", func(r *remote) {
+		r.write = func(key sdk.Key, slot []byte) error {
+			partial := filepath.Join(r.Dir, key.String()+".partial")
+			err := os.WriteFile(partial, slot, 0o600)
+			_ = os.Rename(partial, r.path(key)) // The rival may have renamed it.
+			return err
+		}
+	}},
+	{"renames one temporary file for rival stores", "history/one-key", "C14", "", func(r *remote) {
+		r.write = func(key sdk.Key, slot []byte) error {
+			partial := filepath.Join(r.Dir, key.String()+".partial")
+			return errors.Join(os.WriteFile(partial, slot, 0o600), os.Rename(partial, r.path(key)))
+		}
+	}},
+	{"cuts a long namespace short", "history/namespaces", "C11", "", func(r *remote) {
+		r.folder = filepath.Join(r.Dir, fmt.Sprintf("%x", sha256.Sum256([]byte(r.env.Namespace[:min(255, len(r.env.Namespace))]))))
+	}},
+	{"trims its values", "history/simple", "C12", "", func(r *remote) {
+		r.write = func(key sdk.Key, slot []byte) error { return r.replace(key, bytes.TrimRight(slot, "\x00")) }
+	}},
+	{"takes an outage for bad options", "outage/start", "C5", "without store_down", func(r *remote) { r.openError = errors.New("cannot connect") }},
+	{"hides an outage", "outage/midway", "C8", "OUTCOME_MISS", func(r *remote) {
+		r.roundTrip = func(ctx context.Context) error { return ctx.Err() }
+		r.has = func(key sdk.Key) bool { return !r.down() && r.exists(key) }
+	}},
+	{"keeps a dead connection in its pool", "outage/idle", "C8", "broken pipe", func(r *remote) {
+		var boot atomic.Value
+		r.roundTrip = func(ctx context.Context) error {
+			now, _ := os.ReadFile(filepath.Join(r.Dir, bootFile))
+			if before := boot.Swap(string(now)); before != nil && before != string(now) {
+				return errors.New("broken pipe")
+			}
+			return r.wait(ctx)
+		}
+	}},
+	{"keeps a buffer from every load", "resources/soak", "C29", "memory to level off", func(r *remote) {
 		r.read = func(file io.Reader, slot []byte) error {
 			err := readAll(file, slot)
 			r.hold(slices.Clone(slot))
@@ -235,35 +318,56 @@ var remoteBugs = []remoteBug{
 	}},
 }
 
+// remoteConfig stands for an outage with a file.
+func remoteConfig(bug, dir string) conformance.Config {
+	return conformance.Config{
+		Spec: remoteSpec(bug, dir, 0), Destructive: true, Pressure: 2 << 20,
+		StopStore: func(context.Context) error { return os.WriteFile(filepath.Join(dir, downFile), nil, 0o600) },
+		StartStore: func(context.Context) error {
+			return errors.Join(os.WriteFile(filepath.Join(dir, bootFile), fmt.Append(nil, time.Now()), 0o600), os.Remove(filepath.Join(dir, downFile)))
+		},
+	}
+}
+
 func TestEachRemoteBugFailsItsCase(t *testing.T) {
 	t.Parallel()
 	for _, b := range remoteBugs {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
-			config := conformance.Config{Spec: remoteSpec(b.name, t.TempDir(), 0), Filter: "^" + b.testCase + "$", Destructive: true}
-			if b.testCase == "shared/live" {
-				config.Timeout = 3 * time.Second
+			config := remoteConfig(b.name, t.TempDir())
+			if b.rule == "C28" || b.name == permitBug {
+				config.Timeout = 2 * time.Second
 			}
-			result := run(t, config).Results[0]
-			if b.name == memoryLeakBug {
-				if !strings.Contains(result.Note, b.evidence) {
-					t.Errorf("got %+v, want a note", result)
-				}
-				return
+			failure := expectCaught(t, config, b.testCase, b.rule)
+			if !strings.HasPrefix(b.testCase, "history/") && !stalled(config, failure) && !strings.Contains(failure.Expected+failure.Got, b.evidence) {
+				t.Errorf("want a failure that shows %q", b.evidence)
 			}
-			if f := result.Failure; f == nil || f.Rule != b.rule || !strings.Contains(f.Expected+f.Got, b.evidence) || f.Cause == "" || f.Fix == "" {
-				t.Fatalf("got %+v\n%v\nwant a failure of %s that shows %q", result, f, b.rule, b.evidence)
-			}
-			t.Log(result.Failure)
 		})
 	}
 }
 
 func TestRemoteConnectorPasses(t *testing.T) {
 	t.Parallel()
-	report := run(t, conformance.Config{Spec: remoteSpec("", t.TempDir(), 0), Destructive: true, Pressure: 2 << 20})
-	if skipped := named(report, conformance.Skipped); !report.OK() || slices.Contains(skipped, "shared/live") {
-		t.Errorf("failed %v and skipped %v: %+v", named(report, conformance.Failed), skipped, report)
+	config := remoteConfig("", t.TempDir())
+	config.Search = *search
+	expectSkipped(t, run(t, config), "history/pressure", "lookup/sources", "peers/named", "tenants/figures")
+}
+
+func TestAFailingHistoryIsShrunkAndRepeatedByItsSeed(t *testing.T) {
+	t.Parallel()
+	config := remoteConfig(zeroPagesBug, t.TempDir())
+	config.Filter, config.Search, config.Seed = "^history/simple", untilCaught, 1
+	failure := run(t, config).Results[0].Failure
+	if failure == nil {
+		t.Fatal("the bug was not caught")
+	}
+	t.Log(failure)
+	if strings.Count(failure.Story, "OP_STORE") != 1 || !strings.Contains(failure.Story, "OP_LOAD") || !strings.Contains(failure.Cause, "skips zeros") {
+		t.Error("want the story of a store and a load, and a cause that the bytes show")
+	}
+	config.Seed = failure.Seed
+	if again := run(t, conformance.WithoutShrinking(config)).Results[0]; again.Failure == nil || again.Histories > 0 {
+		t.Errorf("with that seed: %+v", again)
 	}
 }
 
@@ -276,12 +380,12 @@ func TestASlowStorePassesTheLargestCalls(t *testing.T) {
 func TestAClientKilledToCancelDoesNotFailTheNextCase(t *testing.T) {
 	t.Parallel()
 	spec := remoteSpec(killsItsClient, t.TempDir(), 10*time.Millisecond)
-	expectSkipped(t, run(t, conformance.Config{Spec: spec, Filter: "^(cancel/grace|resources/memory)"}))
+	expectSkipped(t, run(t, conformance.Config{Spec: spec, Filter: "^(cancel/grace|stop/clean)"}))
 }
 
 func TestAShortReadIsFirstReportedAsOne(t *testing.T) {
 	t.Parallel()
-	report := run(t, conformance.Config{Spec: remoteSpec(shortReadBug, t.TempDir(), 0), Filter: "^(calls|cancel|roundtrip/[sg])"})
+	report := run(t, conformance.Config{Spec: remoteSpec(shortReadBug, t.TempDir(), 0), Filter: "^(calls|roundtrip/[sk])"})
 	if first := report.Results[0]; first.Name != "roundtrip/sizes" || !strings.Contains(fmt.Sprint(first.Failure), "io.ReadFull") {
 		t.Errorf("the first result is %s: %v", first.Name, first.Failure)
 	}

@@ -23,6 +23,9 @@ type remote struct {
 	remoteOptions
 	env    sdk.Env
 	folder string
+	// labels has an empty file for each tenant's chunk, named by both.
+	labels    string
+	openError error
 
 	roundTrip func(ctx context.Context) error
 	has       func(key sdk.Key) bool
@@ -31,6 +34,10 @@ type remote struct {
 	// transfer runs one key's load or store.
 	transfer func(ctx context.Context, work func(context.Context) error) error
 	list     func() ([]string, error)
+	// tenantOf gives the label that a chunk is stored under.
+	tenantOf func(chunk sdk.Chunk) sdk.Tenant
+	onStore  func(chunks []sdk.Chunk)
+	onRemove func(path string)
 
 	mu sync.Mutex
 	// held keeps what a bug leaks from the garbage collector.
@@ -53,12 +60,17 @@ func remoteSpec(bug, dir string, latency time.Duration) sdk.Spec {
 func remotePlugin(bug string) sdk.Plugin {
 	return sdk.NewPlugin("remote", "", remoteOptions{}, func(_ context.Context, env sdk.Env, o remoteOptions) (sdk.Connector, error) {
 		r := &remote{remoteOptions: o, env: env, folder: filepath.Join(o.Dir, fmt.Sprintf("%x", sha256.Sum256([]byte(env.Namespace))))}
+		r.labels = filepath.Join(o.Dir, "labels", filepath.Base(r.folder))
+		r.openError = errDown
 		r.roundTrip = r.wait
 		r.has = r.exists
 		r.read = readAll
 		r.write = r.replace
 		r.transfer = func(ctx context.Context, work func(context.Context) error) error { return work(ctx) }
 		r.list = func() ([]string, error) { return filepath.Glob(filepath.Join(r.folder, "*")) }
+		r.tenantOf = func(chunk sdk.Chunk) sdk.Tenant { return chunk.Tenant }
+		r.onRemove = func(string) {}
+		r.onStore = func([]sdk.Chunk) {}
 		if bug == killsItsClient {
 			r.killClientToCancel()
 		}
@@ -67,7 +79,10 @@ func remotePlugin(bug string) sdk.Plugin {
 				b.plant(r)
 			}
 		}
-		return r, os.MkdirAll(r.folder, 0o700)
+		if r.down() {
+			return nil, r.openError
+		}
+		return r, errors.Join(os.MkdirAll(r.folder, 0o700), os.MkdirAll(r.labels, 0o700))
 	})
 }
 
@@ -96,7 +111,20 @@ func (r *remote) leakFile() {
 	r.hold(file)
 }
 
+var errDown = fmt.Errorf("%w: connection refused", sdk.ErrUnavailable)
+
+// downFile is in the store's directory during an outage, and bootFile grows at each start of the store.
+const downFile, bootFile = "down", "boots"
+
+func (r *remote) down() bool {
+	_, err := os.Stat(filepath.Join(r.Dir, downFile))
+	return err == nil
+}
+
 func (r *remote) wait(ctx context.Context) error {
+	if r.down() {
+		return errDown
+	}
 	select {
 	case <-time.After(r.Latency):
 	case <-ctx.Done():
@@ -123,6 +151,11 @@ func (r *remote) replace(key sdk.Key, value []byte) error {
 	}
 	_, err = file.Write(value)
 	return errors.Join(err, file.Close(), os.Rename(file.Name(), r.path(key)))
+}
+
+func (r *remote) remove(path string) {
+	r.onRemove(path)
+	_ = os.Remove(path)
 }
 
 func (r *remote) Traits() sdk.Traits { return sdk.Traits{Persistent: true, Shared: true} }
@@ -170,12 +203,13 @@ func (r *remote) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, er
 }
 
 func (r *remote) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+	r.onStore(chunks)
 	for _, chunk := range chunks {
 		err := r.transfer(ctx, func(ctx context.Context) error {
 			if err := r.roundTrip(ctx); err != nil {
 				return err
 			}
-			return r.write(chunk.Key, chunk.Value)
+			return errors.Join(r.label(chunk), r.write(chunk.Key, chunk.Value))
 		})
 		if err != nil {
 			return nil, err
@@ -189,15 +223,31 @@ func (r *remote) Delete(ctx context.Context, keys []sdk.Key) error {
 		if err := r.roundTrip(ctx); err != nil {
 			return err
 		}
-		_ = os.Remove(r.path(key))
+		r.remove(r.path(key))
 	}
 	return nil
+}
+
+// label is written before the value and never removed, so no race or crash leaves a chunk without one.
+func (r *remote) label(chunk sdk.Chunk) error {
+	if tenant := r.tenantOf(chunk); !tenant.IsZero() {
+		return os.WriteFile(filepath.Join(r.labels, tenant.String()+"."+chunk.Key.String()), nil, 0o600)
+	}
+	return nil
+}
+
+func (r *remote) DropTenant(_ context.Context, tenant sdk.Tenant) error {
+	labels, err := filepath.Glob(filepath.Join(r.labels, tenant.String()+".*"))
+	for _, label := range labels {
+		r.remove(filepath.Join(r.folder, filepath.Ext(label)[1:]))
+	}
+	return err
 }
 
 func (r *remote) Reset(context.Context) error {
 	paths, err := r.list()
 	for _, path := range paths {
-		_ = os.Remove(path)
+		r.remove(path)
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Report is the outcome of a run.
@@ -58,6 +59,8 @@ type Result struct {
 	Note    string   `json:"note,omitempty"`
 	Failure *Failure `json:"failure,omitempty"`
 	Seconds float64  `json:"seconds"`
+	// Histories counts the random histories that passed.
+	Histories int `json:"histories,omitempty"`
 }
 
 // Failure is the evidence against a connector.
@@ -68,9 +71,13 @@ type Failure struct {
 	Sent     string `json:"sent"`
 	Expected string `json:"expected"`
 	Got      string `json:"got"`
-	// Cause is the commonest reason for such a failure, and Fix what to do about it.
+	// Cause and Fix are given only where the bytes that came back point to a cause.
 	Cause string `json:"cause,omitempty"`
 	Fix   string `json:"fix,omitempty"`
+	// Story has a line for each step of a history that led to the failure.
+	Story string `json:"story,omitempty"`
+	// Seed makes the case play that history first.
+	Seed uint64 `json:"seed,omitempty"`
 }
 
 // String returns the failure with each field on a line.
@@ -78,6 +85,12 @@ func (f Failure) String() string {
 	text := fmt.Sprintf("rule:     %s of docs/contract.md\nsent:     %s\nexpected: %s\ngot:      %s", f.Rule, f.Sent, f.Expected, f.Got)
 	if f.Cause != "" {
 		text += fmt.Sprintf("\nlikely:   %s\nfix:      %s", f.Cause, f.Fix)
+	}
+	if f.Story != "" {
+		text += "\nstory:    " + strings.ReplaceAll(f.Story, "\n", "\n          ")
+	}
+	if f.Seed != 0 {
+		text += fmt.Sprintf("\nseed:     %d", f.Seed)
 	}
 	return text
 }

@@ -21,8 +21,15 @@ type session struct {
 	inbox  chan *pb.ConnectorMessage
 	end    error
 	hangUp context.CancelFunc
+	closed bool
 	// special marks a session that later cases cannot use.
-	special bool
+	special   bool
+	namespace string
+	role      sdk.Role
+	// holdings is nil unless it was asked for notices.
+	holdings holdings
+	// figures are the latest statistics.
+	figures map[string]int64
 
 	// sent describes every call so far, at its id less one.
 	sent   []string
@@ -32,24 +39,22 @@ type session struct {
 
 var errTimeout = errors.New("nothing in time")
 
-// newSession sends Open. The session owns plugin, which is killed on failure.
-func newSession(plugin *launch.Plugin, spec sdk.Spec, env sdk.Env) (*session, error) {
-	window, err := newWindow(env.MaxValueBytes)
-	if err != nil {
-		plugin.Kill()
-		return nil, err
-	}
+// newSession sends Open. The session is to be closed even if that fails.
+func newSession(plugin *launch.Plugin, window *window, spec sdk.Spec, env sdk.Env) (*session, error) {
 	ctx, hangUp := context.WithCancel(context.Background())
 	s := &session{
 		plugin: plugin, window: window, hangUp: hangUp, special: true, open: map[uint64]*call{},
 		outbox: wire.NewOutbox[*pb.HostMessage](), inbox: make(chan *pb.ConnectorMessage),
 	}
+	s.namespace, s.role = env.Namespace, spec.Role
+	if env.Notify != nil {
+		s.holdings = holdings{}
+	}
 	env.Window = window.Bytes()
-	env.WindowPath = window.Path()
+	env.WindowPath = plugin.WindowPath(window.Path())
 	open, err := launch.EncodeOpen(spec, env)
 	if err != nil {
-		s.close()
-		return nil, err
+		return s, err
 	}
 	s.outbox.Put(&pb.HostMessage{Message: &pb.HostMessage_Open{Open: open}})
 	go func() {
@@ -89,6 +94,11 @@ func (s *session) pump(ctx context.Context) error {
 	}
 }
 
+func (s *session) newChain(chunks []*chunk) *pb.Chain {
+	s.chains++
+	return &pb.Chain{Id: s.chains, Runs: encodeRuns(chunks, nil)}
+}
+
 // receive returns io.EOF once the stream has ended well.
 func (s *session) receive(ctx context.Context, deadline time.Time) (*pb.ConnectorMessage, error) {
 	select {
@@ -116,8 +126,8 @@ func (s *session) drain(ctx context.Context, timeout time.Duration) {
 
 // close kills the process.
 func (s *session) close() {
+	s.closed = true
 	s.plugin.Kill()
 	s.hangUp()
 	s.outbox.Close()
-	_ = s.window.Close()
 }

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"os"
 	"testing"
 
@@ -37,7 +38,7 @@ func Test(t *testing.T, config Config) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer s.discard()
+	defer s.close()
 	for _, c := range s.cases {
 		t.Run(c.name, func(t *testing.T) {
 			var result Result
@@ -45,7 +46,7 @@ func Test(t *testing.T, config Config) {
 			case err != nil:
 				t.Fatal(err)
 			case result.Status == Failed:
-				t.Fatalf("with seed %d\n%v", s.Seed, result.Failure)
+				t.Fatalf("with seed %d\n%v", cmp.Or(result.Failure.Seed, s.Seed), result.Failure)
 			case result.Status == Skipped:
 				t.Skip(result.Note)
 			case result.Note != "":

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
@@ -24,25 +23,36 @@ type trial struct {
 	// err ends the whole run without a verdict.
 	err error
 
-	noise  *rand.ChaCha8
 	random *rand.Rand
 	// stored is deleted when the case ends.
 	stored map[*chunk]bool
 	// step, if set, tells a failure what came before the call that it is about.
 	step string
-	// maxValue and extraEnv are for the processes that the case starts.
-	maxValue int
-	extraEnv []string
-	// holdings is nil unless those processes are asked for notices.
-	holdings holdings
+	// maxValue, extraEnv and wantNotices are for the processes that the case starts.
+	maxValue    int
+	extraEnv    []string
+	wantNotices bool
+	// generation is for the next process alone: not 0 if it replaces one that died.
+	generation uint64
+	// hung is set if a reply never came, and waitedInVain if an answer never changed.
+	hung, waitedInVain bool
 }
 
 func newTrial(s *suite, c testCase) *trial {
-	noise := rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, s.Seed, c.name)))
 	return &trial{
 		suite: s, testCase: c, result: Result{Name: c.name, Rule: c.rule, Status: Passed},
-		noise: noise, random: rand.New(noise), stored: map[*chunk]bool{}, maxValue: largestValue,
+		random: rand.New(rand.NewPCG(s.Seed, 0)), stored: map[*chunk]bool{}, maxValue: largestValue,
 	}
+}
+
+// untilExit runs f until it returns, fails, skips or aborts.
+func (t *trial) untilExit(f func()) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		f()
+	}()
+	<-ended
 }
 
 // fail blames the case's own rule.
@@ -50,15 +60,21 @@ func (t *trial) fail(sent any, expected string, got any) { t.breach(t.rule, sent
 
 func (t *trial) breach(rule string, sent any, expected string, got any) {
 	t.result.Status, t.result.Note = Failed, ""
-	advice := adviceFor(t.testCase, rule)
-	t.result.Failure = &Failure{Rule: rule, Sent: fmt.Sprint(sent), Expected: expected, Got: fmt.Sprint(got), Cause: advice.cause, Fix: advice.fix}
+	t.result.Failure = &Failure{Rule: rule, Sent: fmt.Sprint(sent), Expected: expected, Got: t.mask(fmt.Sprint(got))}
+	if found, ok := got.(finding); ok {
+		t.result.Failure.Cause, t.result.Failure.Fix = found.cause, found.fix
+	}
 	if t.step != "" {
 		t.result.Failure.Sent += ", " + t.step
 	}
-	for _, secrets := range t.secrets {
-		t.result.Failure.Got = secrets.Mask(t.result.Failure.Got)
-	}
 	runtime.Goexit()
+}
+
+func (t *trial) mask(text string) string {
+	for _, secrets := range t.secrets {
+		text = secrets.Mask(text)
+	}
+	return text
 }
 
 func (t *trial) skipUnless(condition bool, reason string) {
@@ -79,8 +95,12 @@ func (t *trial) needOwnProcess() {
 	t.skipUnless(t.Spec.Attach == "", "an attached connector cannot be started or killed")
 }
 
+func (t *trial) ownsStore() bool { return !t.traits().Shared || t.Destructive }
+
+func (t *trial) mayReset() bool { return t.traits().CanReset && t.ownsStore() }
+
 func (t *trial) needOwnStore() {
-	t.skipUnless(!t.traits().Shared || t.Destructive, "it could drop others' data from a shared store; allow that with --destructive")
+	t.skipUnless(t.ownsStore(), "it could drop others' data from a shared store; allow that with --destructive")
 }
 
 func (t *trial) pause(d time.Duration) {
@@ -99,9 +119,6 @@ func (t *trial) finish() {
 	}
 	t.cleanUp()
 	t.audit()
-	if t.current.special {
-		t.discard()
-	}
 }
 
 // traits returns what the connector declares under the configured options.
@@ -118,7 +135,7 @@ func (t *trial) session() *session {
 		return t.current
 	}
 	answer := t.open(t.Spec, t.report.Namespace)
-	t.current.special = false
+	t.current.special = t.wantNotices || t.maxValue != largestValue || t.extraEnv != nil
 	switch {
 	case answer.Error == nil:
 		t.opened = true
@@ -150,18 +167,22 @@ func (t *trial) reopen(role sdk.Role, namespace string) {
 // open replaces the current process, and returns the new one's answer to Open.
 func (t *trial) open(spec sdk.Spec, namespace string) *pb.Opened {
 	t.discard()
-	plugin, err := t.dial(sdk.ContractVersion)
+	window, err := t.windowFor(t.maxValue)
+	t.abortOn(err)
+	plugin, err := t.dial(window.Path(), sdk.ContractVersion)
 	if err == nil {
 		err = t.learnSecrets(plugin, spec)
 	}
 	if err != nil {
+		t.retire(window)
 		t.breach("C1", "a start of the process", "the handshake line, and an answer to Describe", err)
 	}
-	env := sdk.Env{Namespace: namespace, Dir: t.Dir, Discovery: t.Discovery, MaxValueBytes: t.maxValue}
-	if t.holdings != nil {
+	env := sdk.Env{Namespace: namespace, Dir: t.Dir, Discovery: t.Discovery, MaxValueBytes: t.maxValue, Generation: t.generation}
+	t.generation = 0
+	if t.wantNotices {
 		env.Notify = func(sdk.Notice) {} // It only asks: accept reads them off the stream.
 	}
-	t.current, err = newSession(plugin, spec, env)
+	t.current, err = newSession(plugin, window, spec, env)
 	t.abortOn(err)
 	message, err := t.current.receive(t.ctx, time.Now().Add(t.Spec.StartTimeout))
 	if err != nil {
@@ -188,14 +209,14 @@ func (t *trial) learnSecrets(plugin *launch.Plugin, spec sdk.Spec) error {
 	return nil
 }
 
-func (t *trial) dial(versions ...int) (*launch.Plugin, error) {
+func (t *trial) dial(window string, versions ...int) (*launch.Plugin, error) {
 	if t.Spec.Attach != "" {
 		return launch.Attach(string(t.Spec.Attach))
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, t.Spec.StartTimeout)
 	defer cancel()
 	config := t.launch
-	config.Versions = versions
+	config.Window, config.Versions = window, versions
 	config.Env = slices.Concat(config.Env, t.extraEnv)
 	return launch.Start(ctx, config)
 }

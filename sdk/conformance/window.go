@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/kvhost/kvhost/sdk/client"
@@ -30,23 +29,39 @@ type owner struct {
 	call *call
 }
 
-// newWindow has room for two batches, so that one always fits until it is half used.
-func newWindow(maxValue int) (*window, error) {
+// windowSize has room for two batches, so that one always fits until it is half used.
+func windowSize(maxValue int) int {
 	const gaps = 1 << 20
-	shared, err := client.NewWindow(2 * max(mostInFlight, maxValue+gaps))
-	if err != nil {
-		return nil, err
-	}
-	paint(shared.Bytes())
-	return &window{Window: shared}, nil
+	return 2 * max(mostInFlight, maxValue+gaps)
 }
 
-func paint(memory []byte) {
-	memory[0] = canary
-	for done := 1; done < len(memory); {
-		done += copy(memory[done:], memory[:done])
+// windowFor uses the spare window if it can, since new pages cost more than a start does.
+func (s *suite) windowFor(maxValue int) (*window, error) {
+	w := s.spare
+	if w != nil && len(w.Bytes()) == windowSize(maxValue) {
+		s.spare = nil
+		w.rewind()
+	} else {
+		shared, err := client.NewWindow(windowSize(maxValue))
+		if err != nil {
+			return nil, err
+		}
+		w = &window{Window: shared}
+	}
+	paint(w.Bytes())
+	return w, nil
+}
+
+// retire takes the window of a session that has ended. An attached connector may still have it mapped.
+func (s *suite) retire(w *window) {
+	if s.spare == nil && s.Spec.Attach == "" && len(w.Bytes()) == windowSize(largestValue) {
+		s.spare = w
+	} else {
+		_ = w.Close()
 	}
 }
+
+func paint(memory []byte) { fill(memory, []byte{canary}) }
 
 func (w *window) allocate(c *call, length, alignment int) *pb.Slot {
 	const gap = 64
@@ -67,7 +82,7 @@ func (w *window) rewind() { w.next, w.owners = 0, nil }
 // firstDamage returns the offset of the first byte that is no canary, or -1. No
 // call may be open.
 func (w *window) firstDamage() int {
-	if bytes.Count(w.Bytes(), []byte{canary}) == len(w.Bytes()) {
+	if isFiller(w.Bytes()) {
 		return -1
 	}
 	return slices.IndexFunc(w.Bytes(), func(b byte) bool { return b != canary })

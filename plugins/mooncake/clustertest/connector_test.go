@@ -109,7 +109,7 @@ func (c *connector) expect(want sdk.Outcome, chunks []sdk.Chunk) {
 
 func TestConformance(t *testing.T) {
 	spec := sdk.Spec{Name: "mooncake", Options: startCluster(t).options()}
-	conformance.Test(t, conformance.Config{Spec: spec, Discovery: discovery(), Destructive: true, Timeout: timeout})
+	conformance.Test(t, conformance.Config{Spec: spec, Discovery: discovery(), Destructive: true, Timeout: timeout, Search: 5 * time.Second})
 }
 
 func TestAwkwardBatches(t *testing.T) {

@@ -30,7 +30,7 @@ func kvhost(t *testing.T, given options, args ...string) (string, error) {
 }
 
 func TestConformance(t *testing.T) {
-	output, err := kvhost(t, options{"memory": "48MiB"}, "conform")
+	output, err := kvhost(t, options{"memory": "48MiB"}, "conform", "--search=2s")
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}

@@ -27,8 +27,9 @@ def conform(directory, connector, *flags):
 
 def test_a_connector_with_every_optional_method_passes_every_case(tmp_path):
     connector = {"path": sys.executable, "args": [PROGRAM], "options": {"latency": "2ms", "token": "correct-horse"}}
-    results, log = conform(tmp_path, connector, "--destructive", "--pressure=4MiB")
-    assert [result["name"] for result in results if result["status"] != "passed"] == []
+    results, log = conform(tmp_path, connector, "--destructive", "--pressure=4MiB", "--search=2s")
+    skipped = [result["name"] for result in results if result["status"] != "passed"]
+    assert skipped == ["history/pressure", "outage/start", "outage/midway", "outage/idle"]  # It never evicts.
     assert "[WARN]" in log
     assert "opened with Options(dir=" in log
 
@@ -39,7 +40,7 @@ def test_hosts_can_attach(tmp_path):
     with subprocess.Popen([sys.executable, PROGRAM], env=env, stderr=subprocess.PIPE, text=True) as plugin:
         try:
             assert "waiting for a host" in plugin.stderr.readline()
-            results, _ = conform(tmp_path, {"attach": str(socket)}, "--run", "^(load|stop)/|roles")
+            results, _ = conform(tmp_path, {"attach": str(socket)}, "--run", "^(calls|stop)/|roles")
         finally:
             plugin.kill()
     assert [result["status"] for result in results] == ["passed"] * 3

@@ -7,26 +7,14 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/internal/pb"
 )
 
-// The cases about reset.
+// The cases about resets and tenants.
 
 func (t *trial) needReset() {
 	t.skipUnless(t.traits().CanReset, "it did not declare can_reset")
 	t.needOwnStore()
-}
-
-func resetEmpties(t *trial) {
-	t.needReset()
-	flushed := t.inGroups(4)
-	unflushed := t.smallChunks(8)
-	t.roundTrip(flushed...)
-	t.succeed(newCall(opStore, unflushed...))
-	t.succeed(newCall(opReset))
-	t.expectAbsent(flushed...)
-	t.flush()
-	t.expectAbsent(unflushed...)
-	t.roundTrip(t.rivals(unflushed, smallPayload)...)
 }
 
 func resetMany(t *trial) {
@@ -43,7 +31,7 @@ func (t *trial) storePages(tenant sdk.Tenant) []*chunk {
 	const fewest, most, perRound = 1100, 5500, 550
 	t.session() // Its start is not timed.
 	var all []*chunk
-	for began := time.Now(); len(all) < fewest || len(all) < most && time.Since(began) < brief; {
+	for began := time.Now(); len(all) < fewest || len(all) < t.scaled(most) && time.Since(began) < brief; {
 		fresh := labelled(tenant, t.equalChunks(perRound, 48))
 		t.offer(split(opStore, fresh, keysPerCall)...)
 		all = append(all, fresh...)
@@ -96,4 +84,50 @@ func resetScope(t *trial) {
 	}
 	t.step = fmt.Sprintf("in the namespace %q, after resets of %q", spared, neighbours)
 	t.expectPresent(chunks...)
+}
+
+func (t *trial) needTenants() {
+	t.skipUnless(t.traits().CanDropTenant, "it did not declare can_drop_tenant")
+}
+
+// newTenant returns a label that is nobody else's.
+func (t *trial) newTenant() sdk.Tenant {
+	key := t.newKey()
+	return sdk.Tenant(key[:])
+}
+
+func labelled(tenant sdk.Tenant, chunks []*chunk) []*chunk {
+	for _, c := range chunks {
+		c.tenant = tenant
+	}
+	return chunks
+}
+
+func (t *trial) dropTenant(tenant sdk.Tenant) {
+	c := &call{op: opDropTenant, tenant: tenant}
+	t.do(c)
+	t.skipUnless(!c.failedWith(pb.ErrorClass_ERROR_CLASS_DENIED), "a part of its store cannot drop a tenant: "+c.reply.Error.GetMessage())
+	t.expectNoError(c)
+}
+
+func tenantWithManyKeys(t *trial) {
+	t.needTenants()
+	tenant := t.newTenant()
+	t.dropTenant(tenant) // If it cannot, skip before the work.
+	all := t.storePages(tenant)
+	t.dropTenant(tenant)
+	t.step = fmt.Sprintf("after a tenant with %d keys was dropped", len(all))
+	t.expectAllMissed(all)
+}
+
+// tenantFigures stores for more tenants than a connector may report on.
+func tenantFigures(t *trial) {
+	t.skipUnless(t.traits().CanStats, "it did not declare can_stats")
+	t.needTenants()
+	var stores []*call
+	for range sdk.MostTenantStats + 4 {
+		stores = append(stores, newCall(opStore, labelled(t.newTenant(), t.smallChunks(1))...))
+	}
+	t.keepAll(stores...)
+	t.succeed(newCall(opStats))
 }
