@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kvhost/kvhost/host"
+	"github.com/kvhost/kvhost/sdk"
 )
 
 func bridgeCommand(a *app) *cobra.Command {
@@ -23,6 +25,9 @@ func bridgeCommand(a *app) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// Or a report to an engine that was killed would end us before the connector has flushed.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			// It stops when its input ends, since the engine may have stores to finish first.
+			sdk.LeaveStoppingToParent()
+			cmd.SetContext(context.WithoutCancel(cmd.Context()))
 			err := a.bridge(cmd)
 			if err != nil {
 				// So that the engine's own error says why, if it is still there to read this.

@@ -61,15 +61,15 @@ func (b *batch) add(chunk sdk.Chunk, value *memory.Value) {
 }
 
 // start writes the batch in the background, if there is one.
-func (b *batch) start(tier *disk.Tier, r *request) {
+func (b *batch) start(tier *disk.Tier, r *request, writers int) {
 	if b == nil {
 		return
 	}
 	go func() {
-		for i, value := range b.values {
-			tier.Store(context.Background(), r.disk, b.chunks[i], value.Parts()...)
-			value.Release()
-		}
+		disk.Spread(context.Background(), len(b.values), 1, writers, func(i int) {
+			tier.Store(context.Background(), r.disk, b.chunks[i], b.values[i].Parts()...)
+			b.values[i].Release()
+		})
 		b.backlog.release(b)
 	}()
 }

@@ -1,9 +1,10 @@
 package offloading
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/kvhost/kvhost/plugins/internal/fence"
@@ -19,8 +20,12 @@ type connector struct {
 	disk     *disk.Tier
 	backlog  *backlog
 	requests *requests
-	// The disk gets half of the host's time-outs, so that an answer is in time.
-	lookupTimeout, resetTimeout time.Duration
+	// The disk gets half of the host's time-out, so that an answer is in time.
+	lookupTimeout time.Duration
+	ttl           time.Duration
+	// noteUse closes inUse, at the first request.
+	inUse   chan struct{}
+	noteUse func()
 
 	// dropping is up during deletes and resets, and bars promotions.
 	dropping   fence.Fence
@@ -31,7 +36,9 @@ type connector struct {
 // work, and a host need not ask for flushes.
 type flushing struct{ *connector }
 
-func (f flushing) Flush(ctx context.Context) error { return f.backlog.wait(ctx) }
+func (f flushing) Flush(ctx context.Context) error {
+	return cmp.Or(f.backlog.wait(ctx), f.disk.Flush(ctx))
+}
 
 func (c *connector) Traits() sdk.Traits {
 	return sdk.Traits{
@@ -43,6 +50,7 @@ func (c *connector) Traits() sdk.Traits {
 func (c *connector) Hint(chain sdk.Chain) { c.requests.hint(chain) }
 
 func (c *connector) visit(r *request, chain []sdk.Chunk) {
+	c.noteUse()
 	if c.memory != nil {
 		r.memory = c.memory.Begin(chain)
 	}
@@ -89,24 +97,15 @@ func (c *connector) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result,
 // then promotes in order, so that the same calls always evict the same chunks.
 func (c *connector) loadMissing(ctx context.Context, r *request, chunks []sdk.Chunk, results []sdk.Result) {
 	mark := c.dropping.Mark()
-	missing := make(chan int, len(chunks))
+	var missing []int
 	for i := range chunks {
 		if results[i].Outcome == sdk.Missing {
-			missing <- i
+			missing = append(missing, i)
 		}
 	}
-	close(missing)
-	var readers sync.WaitGroup
-	for range min(len(missing), readersPerLoad) {
-		readers.Go(func() {
-			for i := range missing {
-				if ctx.Err() == nil {
-					results[i] = result(c.disk.Load(ctx, chunks[i]), disk.Source)
-				}
-			}
-		})
-	}
-	readers.Wait()
+	disk.Spread(ctx, len(missing), readersPerLoad, disk.MostTransfers, func(n int) {
+		results[missing[n]] = result(c.disk.Load(ctx, chunks[missing[n]]), disk.Source)
+	})
 	for i, chunk := range chunks {
 		if results[i].Source == disk.Source && ctx.Err() == nil {
 			c.dropping.Pass(mark, func() { c.keep(r, chunk).Release() })
@@ -135,34 +134,44 @@ func (c *connector) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcom
 	// The disk is written from memory after the call if the backlog has room,
 	// and otherwise from the window at once, which slows the host's stores.
 	later := c.backlog.reserve(chunks)
-	defer later.start(c.disk, r)
+	defer later.start(c.disk, r, c.writers(ctx))
 	outcomes := slices.Repeat([]sdk.Outcome{sdk.Declined}, len(chunks))
+	var now []int
 	for i, chunk := range chunks {
-		if err := ctx.Err(); err != nil {
-			return nil, err
+		if ctx.Err() != nil || !c.requests.admits(r, chunk.Key) {
+			continue
 		}
-		if c.requests.admits(r, chunk.Key) {
-			outcomes[i] = c.store(ctx, r, chunk, later)
+		value := c.keep(r, chunk)
+		if value != nil {
+			outcomes[i] = sdk.Stored
 		}
+		if value != nil && later != nil {
+			later.add(chunk, value)
+			continue
+		}
+		value.Release()
+		if c.disk != nil {
+			now = append(now, i)
+		}
+	}
+	disk.Spread(ctx, len(now), 1, c.writers(ctx), func(n int) {
+		i := now[n]
+		if outcome := c.disk.Store(ctx, r.disk, chunks[i], chunks[i].Value); outcomes[i] != sdk.Stored {
+			outcomes[i] = outcome
+		}
+	})
+	if err := ctx.Err(); err != nil {
+		return nil, err
 	}
 	return outcomes, nil
 }
 
-func (c *connector) store(ctx context.Context, r *request, chunk sdk.Chunk, later *batch) sdk.Outcome {
-	value := c.keep(r, chunk)
-	if value != nil && later != nil {
-		later.add(chunk, value)
-		return sdk.Stored
+// writers returns how many of a call's chunks may go to disk at once.
+func (c *connector) writers(ctx context.Context) int {
+	if c.disk == nil || sdk.InOrder(ctx) {
+		return 1
 	}
-	value.Release()
-	outcome := sdk.Declined
-	if c.disk != nil {
-		outcome = c.disk.Store(ctx, r.disk, chunk, chunk.Value)
-	}
-	if value != nil {
-		return sdk.Stored
-	}
-	return outcome
+	return c.disk.Writers()
 }
 
 func (c *connector) Delete(ctx context.Context, keys []sdk.Key) error {
@@ -170,7 +179,7 @@ func (c *connector) Delete(ctx context.Context, keys []sdk.Key) error {
 }
 
 func (c *connector) Reset(ctx context.Context) error {
-	return c.drop(ctx, func() { c.memory.Reset() }, func() error { return c.disk.Reset(ctx, c.resetTimeout) })
+	return c.drop(ctx, func() { c.memory.Reset() }, func() error { return c.disk.Reset(ctx) })
 }
 
 func (c *connector) DropTenant(ctx context.Context, tenant sdk.Tenant) error {
@@ -201,6 +210,11 @@ func (c *connector) Stats(context.Context) (stats []sdk.Stat, _ error) {
 	}
 	if c.disk != nil {
 		stats = append(stats, c.disk.Stats()...)
+	}
+	for _, stat := range stats {
+		if stat.Name == "oldest_seconds" && c.ttl > 0 {
+			stats = append(stats, sdk.Stat{Source: stat.Source, Name: "ttl_seconds", Value: int64(math.Ceil(c.ttl.Seconds())), Gauge: true})
+		}
 	}
 	return stats, nil
 }

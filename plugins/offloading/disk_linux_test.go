@@ -263,6 +263,7 @@ func TestStartRemovesOnlyAbandonedFiles(t *testing.T) {
 
 	h := start(t, diskOnly(dir, 8))
 	awaitSurvey(t, h, 1)
+	eventually(t, "the trash to go", func() bool { return unix.Access(trash, unix.F_OK) != nil })
 	h.close()
 	for path, stays := range map[string]bool{file: true, live: true, notOurs: true, dead: false, trash: false} {
 		_, err := os.Stat(path)

@@ -49,6 +49,23 @@ func TestAnExpiredFileIsNotServedAndCanBeStoredAgain(t *testing.T) {
 	want(t, "errors", h.stat("disk", "read_errors"), 0)
 }
 
+func TestOpeningWithAShorterTTLRemovesNothing(t *testing.T) {
+	dir := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		service := start(t, diskOnly(dir, 8))
+		service.serve(prompt("a", 3))
+		time.Sleep(time.Hour)
+
+		visitor := start(t, settings{"ttl": "1s", "disk": diskOf(dir, 1)})
+		time.Sleep(time.Minute)
+		want(t, "the age that it reports", visitor.stat("disk", "oldest_seconds"), 3660)
+		want(t, "the ttl that it reports", visitor.stat("disk", "ttl_seconds"), 1)
+		want(t, "files while it is open", len(filesIn(t, dir)), 3)
+		time.Sleep(longestVisit)
+		want(t, "files once it has stayed", len(filesIn(t, dir)), 0)
+	})
+}
+
 func TestAStartRemovesWhatExpiredMeanwhile(t *testing.T) {
 	dir := t.TempDir()
 	old, fresh := of(alice, prompt("old", 3)), prompt("fresh", 2)
@@ -59,6 +76,7 @@ func TestAStartRemovesWhatExpiredMeanwhile(t *testing.T) {
 	age(t, dir, old, 25*time.Hour)
 
 	second := start(t, settings{"ttl": "24h", "disk": diskOf(dir, 8)})
+	second.lookup(fresh)
 	eventually(t, "the old files to go", func() bool { return second.stat("disk", "bytes") == 2*fileBytes })
 	want(t, "files", len(filesIn(t, dir)), 2)
 	want(t, "lookup", second.lookup(old)+second.lookup(fresh), "...##")

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/kvhost/kvhost/internal/testkit"
+	"github.com/kvhost/kvhost/plugins/offloading/internal/vfs"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -33,19 +34,21 @@ type host struct {
 	closed bool
 }
 
-func tryOpen(t testing.TB, env sdk.Env, given settings) (sdk.Connector, error) {
+func tryOpen(files vfs.FS, env sdk.Env, given settings) (sdk.Connector, error) {
 	o := defaults
 	if err := sdk.DecodeOptions(given, &o, ""); err != nil {
 		return nil, err
 	}
-	return open(t.Context(), env, o)
+	return openOn(files, env, o)
 }
 
 func start(t testing.TB, given settings) *host { return startIn(t, testEnv(), given) }
 
-func startIn(t testing.TB, env sdk.Env, given settings) *host {
+func startIn(t testing.TB, env sdk.Env, given settings) *host { return startOn(t, nil, env, given) }
+
+func startOn(t testing.TB, files vfs.FS, env sdk.Env, given settings) *host {
 	t.Helper()
-	connector, err := tryOpen(t, env, given)
+	connector, err := tryOpen(files, env, given)
 	must(t, err)
 	h := &host{Connector: connector, t: t}
 	t.Cleanup(h.close)
@@ -115,10 +118,15 @@ func (h *host) store(chunks []sdk.Chunk) string {
 	h.t.Helper()
 	outcomes, err := h.Store(h.t.Context(), chunks)
 	must(h.t, err)
+	h.flush()
+	return draw(outcomes)
+}
+
+func (h *host) flush() {
+	h.t.Helper()
 	if flusher, ok := h.Connector.(sdk.Flusher); ok {
 		must(h.t, flusher.Flush(h.t.Context()))
 	}
-	return draw(outcomes)
 }
 
 // serve plays a whole request, and returns where each chunk was found.
@@ -137,6 +145,7 @@ func (h *host) serve(chunks []sdk.Chunk) string {
 	for step := range slices.Chunk(missed, 4) {
 		h.store(step)
 	}
+	h.flush()
 	return sources + found[hits:]
 }
 

@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/kvhost/kvhost/plugins/internal/memory"
 	"github.com/kvhost/kvhost/plugins/internal/tenants"
 	"github.com/kvhost/kvhost/plugins/offloading/internal/disk"
+	"github.com/kvhost/kvhost/plugins/offloading/internal/vfs"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/machine"
 )
@@ -43,17 +45,23 @@ var defaults = options{Memory: 1 << 30, Eviction: "adaptive", StoreThreshold: 1,
 const (
 	// concurrency is how many loads and stores run at once.
 	concurrency = 4
-	// readersPerLoad is how many files one load reads at once.
+	// readersPerLoad is how many files one load reads at once, unless they are slow to come.
 	readersPerLoad = 4
 )
 
 func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
+	return openOn(nil, env, o)
+}
+
+// openOn puts the disk tier on the given file system; nil is the machine's.
+func openOn(files vfs.FS, env sdk.Env, o options) (sdk.Connector, error) {
 	env.MaxValueBytes = max(env.MaxValueBytes, 1)
 	if err := errors.Join(o.checkMemory(env), o.checkDisk(env), o.checkShare()); err != nil {
 		return nil, err
 	}
 	shares := tenants.Shares{Enforced: o.TenantShare < 1, Each: o.TenantShare}
-	c := &connector{backlog: &backlog{}, lookupTimeout: env.LookupTimeout / 2, resetTimeout: env.JobTimeout / 2}
+	c := &connector{backlog: &backlog{}, lookupTimeout: env.LookupTimeout / 2, ttl: o.TTL, inUse: make(chan struct{})}
+	c.noteUse = sync.OnceFunc(func() { close(c.inUse) })
 	c.requests = newRequests(int(o.StoreThreshold), c.visit)
 	if setting, bytes := o.memoryAsked(env); bytes > 0 {
 		if o.Disk.Path != "" {
@@ -72,15 +80,21 @@ func open(_ context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 		}
 	}
 	if o.Disk.Path == "" {
-		c.stopSweeps = c.startSweeps(o.TTL)
+		c.stopSweeps = c.startSweeps()
 		return c, nil
 	}
-	c.disk = disk.Open(disk.Config{
+	var err error
+	c.disk, err = disk.Open(disk.Config{
 		Path: string(o.Disk.Path), Namespace: env.Namespace, Bytes: int64(o.Disk.Size), Direct: o.Disk.Direct,
 		Eviction: o.Eviction, Logger: env.Logger, Notify: env.Notify,
-		TTL: o.TTL, Shares: shares, ReadOnly: !env.Role.Stores(),
+		TTL: o.TTL, Shares: shares, ReadOnly: !env.Role.Stores(), FS: files,
 	})
-	c.stopSweeps = c.startSweeps(o.TTL)
+	c.stopSweeps = c.startSweeps()
+	// A path that is wrong at the first start is a mistake to fix. Any other error is
+	// a fault, which shows in the tier's health and must not cost the memory tier as well.
+	if errors.Is(err, disk.ErrUnusable) && env.Generation == 0 {
+		return nil, errors.Join(fmt.Errorf("disk.path: %q %w; create it, or name another", o.Disk.Path, err), c.Close())
+	}
 	return flushing{c}, nil
 }
 
@@ -103,6 +117,9 @@ func (o options) checkMemory(env sdk.Env) error {
 	switch {
 	case asked == 0 && o.Disk.Path == "":
 		return errors.New("memory: is 0 and there is no disk.path, so nothing could be kept; set one of them")
+	case asked > float64(available) && env.Generation != 0:
+		// It fitted at the start, and is taken only as the tier fills. A refusal would cost the disk too.
+		env.Logger.Warn(fmt.Sprintf("%s is more than the %s available just now %s", setting, roughly(float64(available)), limitedBy))
 	case asked > float64(available):
 		return fmt.Errorf("%s is more than the %s available %s; lower it, and keep the rest on disk with disk.path",
 			setting, roughly(float64(available)), limitedBy)
@@ -121,14 +138,6 @@ func (o options) checkDisk(env sdk.Env) error {
 	}
 	if need := disk.Footprint(env.Namespace, env.MaxValueBytes); int64(o.Disk.Size) < need {
 		return tooSmall("disk.size: "+roughly(float64(o.Disk.Size)), need)
-	}
-	// A path that is wrong at the first start is a mistake to fix. Later it is
-	// a fault, and must not cost the memory tier as well.
-	switch err := disk.Prepare(string(o.Disk.Path)); {
-	case errors.Is(err, disk.ErrUnusable) && env.Generation == 0:
-		return fmt.Errorf("disk.path: %q %w; create it, or name another", o.Disk.Path, err)
-	case err != nil && env.Role.Stores():
-		env.Logger.Warn("nothing is kept on disk until disk.path is writable", "path", o.Disk.Path, "error", err)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/machine"
 )
 
 // everyTier runs a test under each policy, with room for n chunks in one tier.
@@ -140,7 +141,7 @@ func TestRefusedOptions(t *testing.T) {
 		{settings{"disk": diskOf(file, 4)}, `^disk.path: ".*/file" cannot be used as a directory`},
 		{settings{"eviction": "fifo"}, `^eviction: .*adaptive`},
 	} {
-		_, err := tryOpen(t, testEnv(), c.given)
+		_, err := tryOpen(nil, testEnv(), c.given)
 		if err == nil || !regexp.MustCompile(c.message).MatchString(err.Error()) {
 			t.Errorf("%v: got %v, want %s", c.given, err, c.message)
 		}
@@ -211,4 +212,13 @@ func TestCancelledCallsEnd(t *testing.T) {
 	_, err = h.Store(ctx, a)
 	want(t, "store", err, context.Canceled)
 	want(t, "afterwards", h.store(a), "##")
+}
+
+func TestARestartIsNotRefusedForMemoryThatIsShortJustNow(t *testing.T) {
+	env := testEnv()
+	env.Generation = 1
+	available, _ := machine.AvailableMemory()
+	o := defaults
+	o.Memory = sdk.Size(available) + 1<<30
+	must(t, o.checkMemory(env))
 }

@@ -169,7 +169,8 @@ func TestADropThatMayHaveMissedFilesFails(t *testing.T) {
 	h.serve(of(alice, prompt("a", 2)))
 	frozen := hold(t, namespaceDir(dir)+"/usage")
 	dropper := h.Connector.(sdk.TenantDropper)
-	want(t, "it fails under a frozen host", dropper.DropTenant(t.Context(), alice) != nil, true)
+	must(t, dropper.DropTenant(t.Context(), alice))
+	want(t, "files, although a host is frozen", len(filesIn(t, dir)), 0)
 	must(t, frozen.Close())
 
 	unlistable := namespaceDir(dir) + "/00"

@@ -19,20 +19,34 @@ import (
 // follow the size, such as "on this machine". If nothing can be read there is no limit.
 func TotalMemory() (bytes int64, limitedBy string) { return total(os.DirFS("/")) }
 
-// AvailableMemory is [TotalMemory] less what is in use. The page cache counts as
-// free, since the kernel gives it up on demand.
+// AvailableMemory is [TotalMemory] less what is in use. The page cache and ZFS's own
+// count as free, since the kernel gives them up on demand.
 func AvailableMemory() (bytes int64, limitedBy string) { return available(os.DirFS("/")) }
 
-func total(root fs.FS) (int64, string) { return least(root, "MemTotal:", cgroupFiles.readLimit) }
+func total(root fs.FS) (int64, string) { return least(root, "MemTotal:", 0, cgroupFiles.readLimit) }
 
-func available(root fs.FS) (int64, string) { return least(root, "MemAvailable:", cgroupFiles.readRoom) }
+func available(root fs.FS) (int64, string) {
+	return least(root, "MemAvailable:", zfsCache(root), cgroupFiles.readRoom)
+}
 
-// least returns the smallest of one figure in /proc/meminfo and one of each control group.
-func least(root fs.FS, label string, read func(cgroupFiles, fs.FS, string) (int64, bool)) (bytes int64, limitedBy string) {
+// zfsCache returns how much ZFS would give up, which MemAvailable leaves out.
+func zfsCache(root fs.FS) int64 {
+	text, _ := fs.ReadFile(root, "proc/spl/kstat/zfs/arcstats") // Without the file there is no ZFS.
+	figures := map[string]int64{}
+	for line := range strings.Lines(string(text)) {
+		if fields := strings.Fields(line); len(fields) == 3 {
+			figures[fields[0]], _ = strconv.ParseInt(fields[2], 10, 64)
+		}
+	}
+	return max(figures["size"]-figures["c_min"], 0)
+}
+
+// least returns the smallest of one figure in /proc/meminfo, plus extra, and one of each control group.
+func least(root fs.FS, label string, extra int64, read func(cgroupFiles, fs.FS, string) (int64, bool)) (bytes int64, limitedBy string) {
 	bytes = math.MaxInt64
 	limitedBy = "on this machine"
 	if kib, ok := readNumber(root, "proc/meminfo", label); ok {
-		bytes = kib << 10
+		bytes = kib<<10 + extra
 	}
 	memberships, _ := fs.ReadFile(root, "proc/self/cgroup") // Without the file there are no groups.
 	for line := range strings.Lines(string(memberships)) {

@@ -13,6 +13,9 @@ func TestMemory(t *testing.T) {
 		limitedBy    string
 	}{
 		"no limit": {files{"proc/self/cgroup": "0::/a\n", "sys/fs/cgroup/a/memory.max": "max\n"}, 99999 << 10, 8 << 20, "on this machine"},
+		"ZFS gives its cache up, down to a floor": {files{
+			"proc/spl/kstat/zfs/arcstats": "name   type data\nc      4    9999999\nc_min  4    1048576\nsize   4    3145728\n",
+		}, 99999 << 10, 10 << 20, "on this machine"},
 		"a parent's limit, less all but the page cache": {files{
 			"proc/self/cgroup":               "0::/a/b\n",
 			"sys/fs/cgroup/a/b/memory.max":   "9000\n",

@@ -115,6 +115,18 @@ def test_reset_drains_a_frozen_kvhost(model: Path, warm: Json) -> None:
         assert engine.tier.get_finished_jobs() == []
 
 
+def test_kvhost_leaves_stopping_to_the_engine(model: Path, tmp_path: Path) -> None:
+    with Engine(model, [kvhost(disk(tmp_path))]) as engine:
+        (bridge,), context = bridges(), ReqContext("later")
+        (plugin,) = bridge.children()
+        bridge.terminate()
+        plugin.terminate()
+        for key in b"first", b"second":
+            engine.step_until(lambda key=key: engine.tier.lookup(key, context) is LookupResult.MISS)
+        assert engine.tier._keeper.child.ready
+        assert (bridges(), bridge.children()) == ([bridge], [plugin])
+
+
 def test_lookups_miss_while_kvhost_is_stopping(model: Path, tmp_path: Path) -> None:
     patient = dict.fromkeys(["lookup_timeout", "stop_timeout"], "1m")
     with Engine(model, [kvhost(disk(tmp_path) | patient)]) as engine:
@@ -123,7 +135,7 @@ def test_lookups_miss_while_kvhost_is_stopping(model: Path, tmp_path: Path) -> N
         freeze(plugin)
         engine.tier.lookup(b"key", context)
         engine.step()
-        bridge.terminate()
+        engine.tier._keeper.child._requests.shutdown(socket.SHUT_WR)
         engine.step_until(lambda: engine.tier.lookup(b"key", context) is LookupResult.MISS)
         assert plugin.is_running(), "the lookup waited for the connector's end"
         plugin.resume()

@@ -43,14 +43,27 @@ func (t *Tier) expire(key sdk.Key, value *Value, now time.Time) bool {
 	return true
 }
 
+// oldest returns how long ago the stalest value was used. Of many values it takes a sample.
+func (t *Tier) oldest() (age time.Duration) {
+	const sample = 16 << 10
+	now, sampled := time.Now(), 0
+	for _, value := range t.values {
+		age = max(age, now.Sub(value.used))
+		if sampled++; sampled == sample {
+			break
+		}
+	}
+	return age
+}
+
 // renew returns a key's value with its TTL begun afresh, or nil if it has none or too old a one.
 func (t *Tier) renew(key sdk.Key) *Value {
 	value := t.values[key]
-	if value == nil || t.ttl == 0 {
-		return value
+	if value == nil {
+		return nil
 	}
 	now := time.Now()
-	if t.expire(key, value, now) {
+	if t.ttl > 0 && t.expire(key, value, now) {
 		return nil
 	}
 	value.used = now

@@ -157,9 +157,7 @@ func (t *Tier) insert(v *evict.Visit, chunk sdk.Chunk, value *Value) *Value {
 		value.unpin() // Another store of the key was quicker.
 		return held
 	}
-	if t.ttl > 0 {
-		value.used = time.Now()
-	}
+	value.used = time.Now()
 	t.values[chunk.Key] = value
 	t.notify.Held(Source, chunk.Key)
 	t.usage.Add(value.tenant, value.footprint())
@@ -242,6 +240,7 @@ func (t *Tier) Stats() []sdk.Stat {
 		{Source: Source, Name: "capacity_bytes", Value: int64(t.maxBytes), Gauge: true},
 		{Source: Source, Name: "evicted_chunks", Value: t.evictions},
 		{Source: Source, Name: "expired_chunks", Value: t.expirations},
+		{Source: Source, Name: "oldest_seconds", Value: int64(t.oldest().Seconds()), Gauge: true},
 	}, t.usage.Stats(Source)...)
 }
 

@@ -1,9 +1,9 @@
 package disk
 
 import (
-	"os"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/kvhost/kvhost/plugins/offloading/internal/vfs"
 )
 
 // directBytes is the least value for which a wait for the device costs less than
@@ -11,12 +11,12 @@ import (
 const directBytes = 64 << 10
 
 // writeDirect writes a value past the page cache, and reports whether it could.
-func (t *Tier) writeDirect(file *os.File, parts [][]byte, valueBytes int64) bool {
+func (t *Tier) writeDirect(file vfs.File, parts [][]byte, valueBytes int64) bool {
 	return t.moveDirect(unix.Pwritev, file, parts, valueBytes) == valueBytes
 }
 
 // readDirect reads a whole file past the page cache, and reports whether it could.
-func (t *Tier) readDirect(file *os.File, value, trailer []byte) bool {
+func (t *Tier) readDirect(file vfs.File, value, trailer []byte) bool {
 	// Go aligns an allocation of whole blocks, and the read ends with the file.
 	blocks := make([]byte, footprint(t.trailerBytes()))
 	n := t.moveDirect(unix.Preadv, file, [][]byte{value, blocks}, int64(len(value)))
@@ -25,7 +25,7 @@ func (t *Tier) readDirect(file *os.File, value, trailer []byte) bool {
 
 // moveDirect tries once, and leaves the file as it was for an ordinary attempt. That
 // one serves unaligned values and other file systems, and reports real errors.
-func (t *Tier) moveDirect(move func(fd int, parts [][]byte, offset int64) (int, error), file *os.File, parts [][]byte, valueBytes int64) int64 {
+func (t *Tier) moveDirect(move func(fd int, parts [][]byte, offset int64) (int, error), file vfs.File, parts [][]byte, valueBytes int64) int64 {
 	if !t.direct || valueBytes < directBytes {
 		return -1
 	}

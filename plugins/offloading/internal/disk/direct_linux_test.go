@@ -30,7 +30,7 @@ func cached(t *testing.T, path string) bool {
 
 func TestDirect(t *testing.T) {
 	dir := t.TempDir()
-	tier := Open(Config{Path: dir, Namespace: "default", Bytes: 1 << 40, Direct: true, Eviction: "lru", Logger: hclog.NewNullLogger()})
+	tier := mustOpen(Config{Path: dir, Namespace: "default", Bytes: 1 << 40, Direct: true, Eviction: "lru", Logger: hclog.NewNullLogger()})
 	defer tier.Close()
 	const size = 8 << 20
 	source, slot := make([]byte, size+1), make([]byte, size+1)
@@ -47,7 +47,7 @@ func TestDirect(t *testing.T) {
 	roundTrip(2, 0, size+1)
 	aligned := roundTrip(3, 0, size)
 
-	probe, err := os.OpenFile(filepath.Join(dir, "probe"), os.O_CREATE|os.O_WRONLY|unix.O_DIRECT, fileMode)
+	probe, err := os.OpenFile(filepath.Join(dir, "probe"), os.O_CREATE|os.O_WRONLY|unix.O_DIRECT, 0o600)
 	if err == nil {
 		defer probe.Close()
 		_, err = probe.Write(source[:size])

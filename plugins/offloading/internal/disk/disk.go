@@ -3,17 +3,15 @@
 //
 // The directory is the truth. Lookups and loads go straight to it and take no
 // lock, so they work from the moment of opening, however many files there are.
-// Any I/O error is a miss or a skipped store.
+// Any I/O error is a miss or a skipped store. The directory may be across a network,
+// so calls run side by side (spread.go), and hosts seldom wait for each other (ledger.go).
 package disk
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
-	"os"
-	"slices"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +20,7 @@ import (
 
 	"github.com/kvhost/kvhost/plugins/internal/evict"
 	"github.com/kvhost/kvhost/plugins/internal/tenants"
+	"github.com/kvhost/kvhost/plugins/offloading/internal/vfs"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
@@ -45,79 +44,111 @@ type Config struct {
 	ReadOnly bool
 	Logger   hclog.Logger
 	Notify   sdk.Notifier
+	// FS is the machine's own if it is nil.
+	FS vfs.FS
 }
 
 // Tier holds values in files. It is safe for concurrent use.
 type Tier struct {
 	layout
+	fs       vfs.FS
 	root     string
 	capacity int64
 	ttl      time.Duration
 	direct   bool
 	logger   hclog.Logger
 	index    *index
-	probes   chan struct{}
+	ledger   *ledger
+
+	// What has been learnt of the file system.
+	cachesAbsence  bool
+	quickestRename atomic.Int64
+
+	lookupTurns chan struct{}
+	// openLookups has a channel for each lookup that may still touch files, which its end closes.
+	openLookups sync.Map
 
 	notify    sdk.Notifier
-	reporting sync.Mutex
+	reporting [shards]sync.Mutex
 
-	// turn queues this process's goroutines for the directory's lock, and
-	// guards the three fields below.
-	turn      chan struct{}
-	lockedOut bool
-	nextShard int
-	// As of a shard's last survey, none of its files was last used before this.
-	oldestUse [shards]time.Time
+	shortlist shortlist
+	// nextShard holds where catchUp goes on, unless one is running.
+	nextShard chan int
+	// As of a shard's last survey, none of its files was last used before this Unix nanosecond.
+	oldestUse [shards]atomic.Int64
 
-	stopSurvey context.CancelFunc
+	// lifetime ends the work in the background.
+	lifetime   context.Context
+	stop       context.CancelFunc
 	background sync.WaitGroup
 
 	// unwritten is the bytes of drafts that the volume may not count yet.
-	usedBytes, unwritten, lastRoom atomic.Int64
+	unwritten, lastRoom atomic.Int64
 
-	evictions, expirations, readErrors, writeErrors atomic.Int64
-	monitor                                         *supervise.Monitor
+	evictions, expirations, erasures, readErrors, writeErrors atomic.Int64
+	monitor                                                   *supervise.Monitor
 }
 
 // surveyHeadStart lets a small directory be known in full before the first call.
 const surveyHeadStart = 200 * time.Millisecond
 
-// Open returns a tier whatever state its directory is in.
-func Open(config Config) *Tier {
+// Open returns a tier whatever state its directory is in, and beside it an error if an
+// operation that the tier needs does not work there. Opening removes no chunk.
+func Open(config Config) (*Tier, error) {
+	root := filepath.Clean(config.Path)
 	t := &Tier{
-		layout: newLayout(config.Path, config.Namespace), capacity: config.Bytes, direct: config.Direct, logger: config.Logger,
-		index: newIndex(config.Eviction, config.Shares), root: config.Path, ttl: config.TTL,
-		probes: make(chan struct{}, maxProbes), turn: make(chan struct{}, 1), notify: config.Notify,
+		layout: newLayout(root, config.Namespace), fs: config.FS, root: root,
+		capacity: config.Bytes, ttl: config.TTL, direct: config.Direct, logger: config.Logger, notify: config.Notify,
+		index: newIndex(config.Eviction, config.Shares), lookupTurns: make(chan struct{}, maxLookups),
+		monitor: supervise.NewMonitor(config.Logger.Named(Source)),
 	}
-	t.monitor = supervise.NewMonitor(config.Logger.Named(Source))
+	if t.fs == nil {
+		t.fs = vfs.OS(filepath.Dir(t.dir))
+	}
+	t.ledger = &ledger{
+		slack: t.capacity / slackShare, countFiles: t.countFiles, turn: make(chan struct{}, 1),
+		usage: usage{fs: t.fs, path: filepath.Join(t.dir, usageFile)},
+		failed: func(err error) {
+			if !config.ReadOnly { // It may not be allowed to write.
+				t.failed(writing, err)
+			}
+		},
+	}
+	t.nextShard = make(chan int, 1)
+	t.nextShard <- 0
 	t.lastRoom.Store(t.capacity)
-	if !config.ReadOnly {
-		defer t.warnOfSmallVolume() // By then the head start has read what is used.
+	t.lifetime, t.stop = context.WithCancel(context.Background())
+
+	err := t.probe(config.ReadOnly)
+	if errors.Is(err, ErrUnusable) {
+		return t, t.refused(err)
 	}
-	var surveying context.Context
-	surveying, t.stopSurvey = context.WithCancel(context.Background())
 	t.start(t.emptyTrash)
-	if _, err := os.Stat(t.dir); err != nil {
-		return t
+	if _, absent := t.fs.Lstat(t.dir); absent == nil {
+		select {
+		case <-t.start(t.surveyAll):
+		case <-time.After(surveyHeadStart):
+		}
 	}
-	select {
-	case <-t.start(func() error { return t.eachShard(surveying, t.survey) }):
-	case <-time.After(surveyHeadStart):
+	if !config.ReadOnly {
+		t.warnOfSmallVolume() // By now the head start has read what is used.
 	}
-	return t
+	if isFull(err) && t.ledger.total() > 0 {
+		return t, nil // A store will evict.
+	}
+	return t, t.refused(err)
 }
 
-// ErrUnusable marks a path that is not a directory and cannot be made one.
-var ErrUnusable = errors.New("cannot be used as a directory")
+// refused shows the probe's error in the tier's health, until a store works.
+func (t *Tier) refused(err error) error {
+	t.monitor.Record(writing, err)
+	return err
+}
 
-// Prepare makes the directory at path if need be, and checks that it is writable.
-func Prepare(path string) error {
-	if err := os.MkdirAll(path, dirMode); isFull(err) {
-		return err
-	} else if err != nil {
-		return fmt.Errorf("%w: %w", ErrUnusable, err)
-	}
-	return checkWritable(path)
+func (t *Tier) surveyAll(ctx context.Context) error {
+	t.failed(reading, survey{Tier: t}.run(ctx, allShards))
+	t.ledger.failed(t.ledger.publish(ctx))
+	return nil
 }
 
 // Footprint returns what a value of this length counts against a tier's size.
@@ -125,22 +156,39 @@ func Footprint(namespace string, valueBytes int) int64 {
 	return footprint(int64(valueBytes) + layout{namespace: namespace}.trailerBytes())
 }
 
-// start does housekeeping in the background, and closes a channel when it ends.
-func (t *Tier) start(work func() error) <-chan struct{} {
-	done := make(chan struct{})
+// start does housekeeping in the background, and returns a channel for its result.
+func (t *Tier) start(work func(context.Context) error) <-chan error {
+	done := make(chan error, 1)
 	t.background.Go(func() {
-		defer close(done)
-		if err := work(); err != nil {
-			t.failed(&t.writeErrors, err)
-		}
+		err := work(t.lifetime)
+		t.ledger.failed(err)
+		done <- err
 	})
 	return done
 }
 
-// Close ends the background work.
+// Flush waits until other hosts can see the uses that lookups have recorded.
+func (t *Tier) Flush(ctx context.Context) error {
+	var open []chan struct{}
+	for ended := range t.openLookups.Range {
+		open = append(open, ended.(chan struct{}))
+	}
+	for _, ended := range open {
+		select {
+		case <-ended:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// Close ends the background work. The next process empties what is left of the trash.
 func (t *Tier) Close() {
-	t.stopSurvey()
+	t.stop()
 	t.background.Wait()
+	_ = t.Flush(context.Background()) // It fails only when its context ends.
+	t.ledger.failed(t.ledger.close())
 }
 
 // Visit is one request's use of the tier.
@@ -162,76 +210,32 @@ func foundAs(key sdk.Key, tenant sdk.Tenant, info fs.FileInfo) found {
 	return found{key: key, tenant: tenant, bytes: footprint(info.Size()), stamp: info.ModTime().UnixNano()}
 }
 
-// Delete drops keys.
-func (t *Tier) Delete(ctx context.Context, keys []sdk.Key) error {
-	keys = slices.DeleteFunc(slices.Clone(keys), func(key sdk.Key) bool {
-		t.index.forget(key)
-		t.report(key) // Another host may have removed it.
-		_, err := os.Lstat(t.path(key))
-		return isAbsent(err)
-	})
-	removeAll := func(u *usage) (err error) {
-		for _, key := range keys {
-			err = errors.Join(err, t.remove(u, key))
-		}
-		return err
+// bytesOf returns what the file at a chunk's path counts as.
+func bytesOf(info fs.FileInfo) int64 {
+	if !info.Mode().IsRegular() {
+		return 0
 	}
-	if len(keys) == 0 || t.locked(ctx, removeAll) == nil {
-		return nil
-	}
-	// A bad chunk must go even without the lock. That only leaves a count too high.
-	return removeAll(&usage{})
+	return footprint(info.Size())
 }
 
-// Reset drops the namespace at once, by renaming its directory. It then waits
-// for the files to be removed, but leaves that to the background after timeout.
-func (t *Tier) Reset(ctx context.Context, timeout time.Duration) error {
-	if t.noticeReset() {
-		return nil
-	}
-	var renamed bool
-	err := t.locked(ctx, func(u *usage) error {
-		if err := os.Rename(t.dir, t.dir+"."+rand.Text()+trashSuffix); err != nil {
-			return err
-		}
-		t.index.reset()
-		t.reportReset()
-		u.bytes, renamed = [shards]int64{}, true
-		return nil
-	})
-	if !renamed { // Otherwise it is no matter if the counts in the trash were not saved.
-		return err
-	}
-	select {
-	case <-t.start(t.emptyTrash):
-	case <-time.After(timeout):
-	case <-ctx.Done():
-	}
-	return nil
-}
+// The kinds of call whose health is followed apart.
+const (
+	lookingUp = "lookup"
+	reading   = "read"
+	writing   = "write"
+)
 
-// noticeReset reports whether the namespace has no directory, and if so forgets its files.
-func (t *Tier) noticeReset() bool {
-	if _, err := os.Stat(t.dir); !isAbsent(err) {
-		return false
-	}
-	t.usedBytes.Store(0)
-	t.index.reset()
-	t.reportReset()
-	return true
-}
-
-// failed counts an error in reading or in writing.
-func (t *Tier) failed(counter *atomic.Int64, err error) {
-	if errors.Is(err, context.Canceled) {
+// failed counts an error, if there is one.
+func (t *Tier) failed(kind string, err error) {
+	switch {
+	case err == nil || errors.Is(err, context.Canceled):
 		return
+	case kind == writing:
+		t.writeErrors.Add(1)
+	default:
+		t.readErrors.Add(1)
 	}
-	counter.Add(1)
-	if counter == &t.readErrors {
-		t.monitor.Record("read", err)
-	} else {
-		t.monitor.Record("write", err)
-	}
+	t.monitor.Record(kind, err)
 }
 
 // Health shows the errors that calls hide: a failed read is a miss, and most writes come after their call.
@@ -246,10 +250,12 @@ func (t *Tier) Stats() []sdk.Stat {
 	chunks, _ := t.index.size()
 	return append([]sdk.Stat{
 		{Source: Source, Name: "chunks", Value: int64(chunks), Gauge: true},
-		{Source: Source, Name: "bytes", Value: t.usedBytes.Load(), Gauge: true},
+		{Source: Source, Name: "bytes", Value: t.ledger.total(), Gauge: true},
 		{Source: Source, Name: "capacity_bytes", Value: t.lastRoom.Load(), Gauge: true},
 		{Source: Source, Name: "evicted_chunks", Value: t.evictions.Load()},
 		{Source: Source, Name: "expired_chunks", Value: t.expirations.Load()},
+		{Source: Source, Name: sdk.StatErasedChunks, Value: t.erasures.Load()},
+		{Source: Source, Name: "oldest_seconds", Value: int64(t.index.oldest().Seconds()), Gauge: true},
 		{Source: Source, Name: "read_errors", Value: t.readErrors.Load()},
 		{Source: Source, Name: "write_errors", Value: t.writeErrors.Load()},
 	}, t.index.tenantStats()...)

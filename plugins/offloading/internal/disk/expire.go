@@ -2,7 +2,7 @@ package disk
 
 import (
 	"context"
-	"os"
+	"slices"
 	"time"
 )
 
@@ -12,17 +12,12 @@ func (t *Tier) expired(used time.Time) bool { return t.ttl > 0 && time.Since(use
 // Expire removes the files that nobody has used for the TTL, whichever host wrote them.
 // It surveys only the shards that may have some.
 func (t *Tier) Expire(ctx context.Context) {
-	// A host that knows of no file has no reason to make the directory.
-	known, _ := t.index.size()
-	if _, err := os.Stat(t.dir); err != nil && known == 0 {
-		return
-	}
-	err := t.eachShard(ctx, func(u *usage, shard int) {
-		if t.expired(t.oldestUse[shard]) {
-			t.survey(u, shard)
-		}
+	due := slices.DeleteFunc(slices.Clone(allShards), func(shard int) bool {
+		return !t.expired(time.Unix(0, t.oldestUse[shard].Load()))
 	})
-	if err != nil {
-		t.failed(&t.writeErrors, err)
-	}
+	t.failed(writing, survey{
+		Tier:    t,
+		doomed:  func(file found) bool { return t.expired(time.Unix(0, file.stamp)) },
+		removed: func() { t.expirations.Add(1) },
+	}.run(ctx, due))
 }

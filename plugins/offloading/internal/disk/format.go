@@ -20,10 +20,8 @@ const (
 	draftSuffix = ".tmp"
 	labelSuffix = ".tenant"
 	trashSuffix = ".trash"
+	probeSuffix = ".probe"
 	shards      = 256
-
-	fileMode = 0o600
-	dirMode  = 0o700
 
 	// blockBytes is the unit in which files count against the size.
 	blockBytes = 4096

@@ -16,7 +16,15 @@ import (
 )
 
 func openAt(path string) *Tier {
-	return Open(Config{Path: path, Namespace: "default", Bytes: 1 << 40, Eviction: "lru", Logger: hclog.NewNullLogger()})
+	return mustOpen(Config{Path: path, Namespace: "default", Bytes: 1 << 40, Eviction: "lru", Logger: hclog.NewNullLogger()})
+}
+
+func mustOpen(config Config) *Tier {
+	tier, err := Open(config)
+	if err != nil {
+		panic(err)
+	}
+	return tier
 }
 
 // Released versions read and write these very files: a change needs a new formatDir.
@@ -69,7 +77,7 @@ func FuzzAFileLoadsOnlyIfItIsWhole(f *testing.F) {
 		f.Add(content)
 	}
 	f.Fuzz(func(t *testing.T, content string) {
-		if err := errors.Join(os.MkdirAll(tier.shardDir(0), dirMode), os.WriteFile(tier.path(chunk.Key), []byte(content), fileMode)); err != nil {
+		if err := errors.Join(os.MkdirAll(tier.shardDir(0), 0o700), os.WriteFile(tier.path(chunk.Key), []byte(content), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 		whole := len(content) >= 5 && content[5:] == trailer
@@ -92,8 +100,8 @@ func FuzzADamagedUsageFileIsCountedAgain(f *testing.F) {
 	f.Add(whole[:countsBytes])
 	f.Add(append([]byte{1}, whole[1:]...))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		err := errors.Join(os.WriteFile(path, content, fileMode), tier.locked(t.Context(), func(*usage) error { return nil }))
-		if used := tier.usedBytes.Load(); err != nil || used != blockBytes {
+		err := errors.Join(os.WriteFile(path, content, 0o600), tier.ledger.settleNow(t.Context()))
+		if used := tier.ledger.total(); err != nil || used != blockBytes {
 			t.Errorf("one small file counts as %d bytes: %v", used, err)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/plugins/internal/evict"
+	"github.com/kvhost/kvhost/plugins/internal/recent"
 	"github.com/kvhost/kvhost/plugins/internal/tenants"
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -21,7 +22,11 @@ type index struct {
 	mu      sync.Mutex
 	entries [shards]map[sdk.Key]entry
 	count   int
-	usage   tenants.Usage
+	// version rises with each use of a file.
+	version uint64
+	// unreadable lists the files whose latest read failed.
+	unreadable recent.Map[bool]
+	usage      tenants.Usage
 	// A file that nobody has used since the tier was opened is inherited, and
 	// goes before any other. The rest are in order.
 	inherited inheritance
@@ -35,6 +40,7 @@ func newIndex(policy string, shares tenants.Shares) *index {
 		opened: time.Now().UnixNano(), shares: shares,
 		order: evict.New(policy), inheritedBy: map[sdk.Tenant]*inheritance{},
 	}
+	x.unreadable.Capacity = 64 << 10
 	for shard := range x.entries {
 		x.entries[shard] = map[sdk.Key]entry{}
 	}
@@ -52,9 +58,39 @@ type entry struct {
 	inherited bool
 	// tenant is zero too if nothing has told this host yet.
 	tenant sdk.Tenant
+	// version is the index's at this host's latest use of the file.
+	version uint64
 }
 
 func (x *index) shard(key sdk.Key) map[sdk.Key]entry { return x.entries[shardOf(key)] }
+
+func (x *index) get(key sdk.Key) (e entry, known bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	e, known = x.shard(key)[key]
+	return e, known
+}
+
+func (x *index) currentVersion() uint64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.version
+}
+
+func (x *index) isUnreadable(key sdk.Key) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	unreadable, _ := x.unreadable.Get(recent.ID(key))
+	return unreadable
+}
+
+func (x *index) setUnreadable(key sdk.Key, unreadable bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if was, _ := x.unreadable.Get(recent.ID(key)); was != unreadable {
+		x.unreadable.Put(recent.ID(key), unreadable)
+	}
+}
 
 func (x *index) begin(chain []sdk.Chunk) *evict.Visit {
 	x.mu.Lock()
@@ -67,7 +103,8 @@ func (x *index) use(v *evict.Visit, chunk sdk.Chunk, bytes, stamp int64) {
 	defer x.mu.Unlock()
 	known := x.shard(chunk.Key)[chunk.Key]
 	chunk.Tenant = cmp.Or(chunk.Tenant, known.tenant)
-	x.set(chunk.Key, entry{bytes: bytes, stamp: max(stamp, known.stamp), tenant: chunk.Tenant})
+	x.version++
+	x.set(chunk.Key, entry{bytes: bytes, stamp: max(stamp, known.stamp), tenant: chunk.Tenant, version: x.version})
 	x.order.Use(v, chunk)
 }
 
@@ -197,16 +234,17 @@ func (x *index) forget(key sdk.Key) {
 	x.drop(key)
 }
 
-// keepOnly forgets a shard's files but for those given, and returns their keys.
-func (x *index) keepOnly(shard int, files []found) (gone []sdk.Key) {
+// keepOnly forgets a shard's files but for those given and those used since version,
+// and returns their keys.
+func (x *index) keepOnly(shard int, files []found, version uint64) (gone []sdk.Key) {
 	there := make(map[sdk.Key]bool, len(files))
 	for _, file := range files {
 		there[file.key] = true
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for key := range x.entries[shard] {
-		if !there[key] {
+	for key, e := range x.entries[shard] {
+		if !there[key] && e.version <= version {
 			x.drop(key)
 			gone = append(gone, key)
 		}
@@ -241,6 +279,25 @@ func (x *index) size() (chunks int, bytes int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.count, x.usage.Total()
+}
+
+// oldest returns how long ago the stalest file was used. Of many files it takes a sample.
+func (x *index) oldest() time.Duration {
+	const samplePerShard = 64
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	now := time.Now().UnixNano()
+	oldest := now
+	for _, shard := range &x.entries {
+		sampled := 0
+		for _, e := range shard {
+			oldest = min(oldest, e.stamp)
+			if sampled++; sampled == samplePerShard {
+				break
+			}
+		}
+	}
+	return time.Duration(now - oldest)
 }
 
 func (x *index) tenantStats() []sdk.Stat {

@@ -11,7 +11,7 @@ import (
 func TestAReaderForgetsWhatAnotherHostEvicts(t *testing.T) {
 	const files = 8
 	config := Config{Path: t.TempDir(), Namespace: "default", Bytes: files * 4096, Eviction: "lru", Logger: hclog.NewNullLogger()}
-	writer, reader := Open(config), Open(config)
+	writer, reader := mustOpen(config), mustOpen(config)
 	defer writer.Close()
 	defer reader.Close()
 	hits := 0

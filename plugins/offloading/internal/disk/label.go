@@ -1,11 +1,9 @@
 package disk
 
 import (
-	"context"
 	"encoding/hex"
 	"errors"
 	"io/fs"
-	"os"
 	"strings"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -15,6 +13,7 @@ import (
 // file as every version reads it, takes no block of the disk, and appears whole or not
 // at all. A label is made before its file and removed after it, so whenever a process
 // dies, no tenant's chunk is without one. A survey removes those that are left over.
+// Nothing locks a writer against a remover, so each looks again when it is done.
 
 func (l layout) labelPath(key sdk.Key) string { return l.path(key) + labelSuffix }
 
@@ -35,27 +34,31 @@ func (t *Tier) label(chunk sdk.Chunk) error {
 	}
 	t.index.label(chunk.Key, chunk.Tenant)
 	// A key has only ever one tenant, so a label that is there already is right.
-	if err := os.Symlink(chunk.Tenant.String(), t.labelPath(chunk.Key)); !errors.Is(err, fs.ErrExist) {
+	if err := t.fs.Symlink(chunk.Tenant.String(), t.labelPath(chunk.Key)); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil
 }
 
-func (l layout) readLabel(key sdk.Key) (tenant sdk.Tenant, err error) {
-	target, err := os.Readlink(l.labelPath(key))
+func (t *Tier) readLabel(key sdk.Key) (tenant sdk.Tenant, err error) {
+	target, err := t.fs.Readlink(t.labelPath(key))
 	decoded, _ := hex.DecodeString(target) // A damaged label is nobody's.
 	copy(tenant[:], decoded)
 	return tenant, err
 }
 
-// DropTenant removes a tenant's files, whichever host wrote them.
-func (t *Tier) DropTenant(ctx context.Context, tenant sdk.Tenant) error {
-	if t.noticeReset() {
+// removeLabel follows the removal of a chunk's file. If another store has put the file
+// back by the time that the label is gone, the label is put back too.
+func (t *Tier) removeLabel(key sdk.Key) error {
+	tenant, err := t.readLabel(key)
+	if err == nil {
+		err = t.fs.Remove(t.labelPath(key))
+	}
+	if err != nil {
+		return unlessAbsent(err)
+	}
+	if _, err := afresh(t, t.path(key), t.fs.Lstat); isAbsent(err) {
 		return nil
 	}
-	var failures error
-	err := t.eachShard(ctx, func(u *usage, shard int) {
-		failures = errors.Join(failures, t.surveyDropping(u, shard, tenant))
-	})
-	return errors.Join(err, failures)
+	return t.label(sdk.Chunk{Key: key, Tenant: tenant})
 }

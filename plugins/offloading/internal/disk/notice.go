@@ -1,30 +1,44 @@
 package disk
 
 import (
-	"os"
+	"errors"
+	"io/fs"
 
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// report tells the host whether a chunk is there. It follows every change of ours, and
-// every lookup, since nothing else shows what other hosts and earlier processes did.
-// It looks for itself, under a lock, so that the last notice is never the staler one.
-func (t *Tier) report(key sdk.Key) {
-	if t.notify == nil {
-		return
+// look returns a chunk's file, or nil if it has none to serve, and tells the host which.
+// It does both under one lock, so that the last notice is never the staler one.
+func (t *Tier) look(key sdk.Key) (fs.FileInfo, error) {
+	if t.notify != nil {
+		t.reporting[shardOf(key)].Lock()
+		defer t.reporting[shardOf(key)].Unlock()
 	}
-	t.reporting.Lock()
-	defer t.reporting.Unlock()
-	if info, err := os.Lstat(t.path(key)); err == nil && info.Mode().IsRegular() && !t.expired(info.ModTime()) {
+	info, err := afresh(t, t.path(key), t.fs.Lstat)
+	if err == nil && t.serves(info) {
 		t.notify.Held(Source, key)
-	} else {
-		t.notify.Dropped(Source, key)
+		return info, nil
+	}
+	t.notify.Dropped(Source, key)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return nil, err
+}
+
+// report follows every change of ours. Only lookups show what other hosts and earlier
+// processes did.
+func (t *Tier) report(key sdk.Key) {
+	if t.notify != nil {
+		_, _ = t.look(key) // A file that cannot be seen is of no use to a router either.
 	}
 }
 
 // reportReset follows the end of the namespace's directory.
 func (t *Tier) reportReset() {
-	t.reporting.Lock()
-	defer t.reporting.Unlock()
+	for shard := range t.reporting {
+		t.reporting[shard].Lock()
+		defer t.reporting[shard].Unlock()
+	}
 	t.notify.Cleared(Source)
 }

@@ -7,21 +7,21 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/kvhost/kvhost/plugins/offloading/internal/vfs"
 )
 
-// usage is the locked file in which all hosts count the bytes of each shard.
-//
-// Files are created, renamed and removed only under its lock. A count rises
-// before a file is made and falls after it is gone, so a crash can leave it too
-// high but never too low. A survey of the shard sets it right.
-type usage struct {
-	file         *os.File
-	bytes, saved [shards]int64
-	written      bool // The file holds saved.
+// counts holds bytes by shard.
+type counts [shards]int64
+
+func (c *counts) total() (total int64) {
+	for _, bytes := range c {
+		total += bytes
+	}
+	return total
 }
 
 const (
@@ -34,113 +34,67 @@ const (
 
 var errLockedOut = errors.New("another host does not let go of the directory's lock")
 
-func (u *usage) total() (total int64) {
-	for _, bytes := range &u.bytes {
-		total += bytes
-	}
-	return total
+// usage is the file in which all hosts keep the counts. It is used under its own lock.
+type usage struct {
+	fs   vfs.FS
+	path string
+	// lockedOut makes a frozen host cost one wait, and not one for each store.
+	lockedOut bool
 }
 
-func (u *usage) add(shard int, bytes int64) { u.bytes[shard] = max(u.bytes[shard]+bytes, 0) }
-
-// load leaves written unset if the file is new or damaged.
-func (u *usage) load() error {
-	var b [usageBytes]byte
-	if _, err := u.file.ReadAt(b[:], 0); errors.Is(err, io.EOF) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if u.written = binary.LittleEndian.Uint64(b[countsBytes:]) == xxh3.Hash(b[:countsBytes]); u.written {
-		for shard := range u.bytes {
-			u.bytes[shard] = int64(binary.LittleEndian.Uint64(b[8*shard:]))
+// lock opens the file afresh each time, since the directory may have been replaced. It
+// makes a missing directory only if mayMakeDir is set.
+func (u *usage) lock(ctx context.Context, mayMakeDir bool) (vfs.File, error) {
+	file, err := u.fs.Open(u.path, os.O_RDWR)
+	if errors.Is(err, fs.ErrNotExist) {
+		if mayMakeDir {
+			file, err = create(u.fs, u.path)
+		} else {
+			file, err = u.fs.Open(u.path, os.O_RDWR|os.O_CREATE|os.O_EXCL)
 		}
-		u.saved = u.bytes
-	}
-	return nil
-}
-
-func (u *usage) save() error {
-	if u.written && u.bytes == u.saved {
-		return nil
-	}
-	b := make([]byte, 0, usageBytes)
-	for _, bytes := range &u.bytes {
-		b = binary.LittleEndian.AppendUint64(b, uint64(bytes))
-	}
-	_, err := u.file.WriteAt(binary.LittleEndian.AppendUint64(b, xxh3.Hash(b)), 0)
-	u.saved, u.written = u.bytes, err == nil
-	return err
-}
-
-// locked runs change with the namespace to itself, and saves the counts.
-func (t *Tier) locked(ctx context.Context, change func(*usage) error) error {
-	select {
-	case t.turn <- struct{}{}:
-		defer func() { <-t.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	file, err := t.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	u := &usage{file: file}
-	if err := u.load(); err != nil {
-		return err
-	}
-	for shard := 0; !u.written && shard < shards; shard++ {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		t.survey(u, shard)
-	}
-	err = errors.Join(change(u), u.save())
-	t.usedBytes.Store(u.total())
-	return err
-}
-
-// lock opens the usage file afresh each time, since the directory may have been
-// removed or replaced. It waits for a frozen host once, not at every store.
-func (t *Tier) lock(ctx context.Context) (*os.File, error) {
-	for began := time.Now(); ctx.Err() == nil; time.Sleep(lockPoll) {
-		if file, err := lockPath(filepath.Join(t.dir, usageFile)); file != nil || err != nil {
-			t.lockedOut = false
-			return file, err
-		}
-		if t.lockedOut = t.lockedOut || time.Since(began) > lockTimeout; t.lockedOut {
-			return nil, errLockedOut
+		if errors.Is(err, fs.ErrExist) { // Another host was quicker.
+			file, err = u.fs.Open(u.path, os.O_RDWR)
 		}
 	}
-	return nil, ctx.Err()
-}
-
-// lockPath returns no file if it is worth trying again.
-func lockPath(path string) (*os.File, error) {
-	file, err := create(path, 0)
 	if err != nil {
 		return nil, err
 	}
-	ok, err := tryLock(file)
-	if ok {
-		opened, _ := file.Stat()
-		named, _ := os.Stat(path)
-		if os.SameFile(opened, named) {
+	for began := time.Now(); err == nil; time.Sleep(lockPoll) {
+		var locked bool
+		if locked, err = file.TryLock(); locked {
+			u.lockedOut = false
 			return file, nil
+		}
+		if u.lockedOut = u.lockedOut || time.Since(began) > lockTimeout; u.lockedOut {
+			err = errLockedOut
+		} else if ctx.Err() != nil {
+			err = ctx.Err()
 		}
 	}
 	return nil, errors.Join(err, file.Close())
 }
 
-// create makes a private file, and its directories if they are missing.
-func create(path string, flag int) (*os.File, error) {
-	flag |= os.O_RDWR | os.O_CREATE
-	file, err := openPlain(path, flag)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.MkdirAll(filepath.Dir(path), dirMode); err == nil {
-			file, err = openPlain(path, flag)
-		}
+// readCounts reports false if the file is new or damaged.
+func readCounts(file vfs.File) (c counts, whole bool, err error) {
+	var b [usageBytes]byte
+	if err := file.Read(0, b[:]); errors.Is(err, io.ErrUnexpectedEOF) {
+		return c, false, nil
+	} else if err != nil {
+		return c, false, err
 	}
-	return file, err
+	if binary.LittleEndian.Uint64(b[countsBytes:]) != xxh3.Hash(b[:countsBytes]) {
+		return c, false, nil
+	}
+	for shard := range c {
+		c[shard] = int64(binary.LittleEndian.Uint64(b[8*shard:]))
+	}
+	return c, true, nil
+}
+
+func writeCounts(file vfs.File, c *counts) error {
+	b := make([]byte, 0, usageBytes)
+	for _, bytes := range c {
+		b = binary.LittleEndian.AppendUint64(b, uint64(bytes))
+	}
+	return file.Write(0, binary.LittleEndian.AppendUint64(b, xxh3.Hash(b)))
 }

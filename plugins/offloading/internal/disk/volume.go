@@ -20,9 +20,14 @@ var errVolumeFull = errors.New("the volume has no room for a chunk; free some, o
 func (t *Tier) room(used int64) int64 {
 	room := t.capacity
 	// Some file systems do not say. There the first write that fails makes room.
-	if size, free, err := volumeSpace(t.root); err == nil && size > 0 {
-		spare := min(size/spareShare, maxSpareBytes)
-		room = min(room, max(used+free-t.unwritten.Load()-spare, 0))
+	volume, err := t.fs.Volume(t.root)
+	if isAbsent(err) {
+		dir, _ := t.nearest()
+		volume, err = t.fs.Volume(dir)
+	}
+	if err == nil && volume.Size > 0 {
+		spare := min(volume.Size/spareShare, maxSpareBytes)
+		room = min(room, max(used+volume.Free-t.unwritten.Load()-spare, 0))
 	}
 	t.lastRoom.Store(room)
 	return room
@@ -30,7 +35,7 @@ func (t *Tier) room(used int64) int64 {
 
 // warnOfSmallVolume tells an operator that the tier will not reach its size.
 func (t *Tier) warnOfSmallVolume() {
-	if room := t.room(t.usedBytes.Load()); room < t.capacity {
+	if room := t.room(t.ledger.total()); room < t.capacity {
 		const mebibyte = 1 << 20
 		t.logger.Warn("the volume has less room than disk.size, so chunks will be evicted sooner; lower disk.size, or free some",
 			"path", t.root, "size", sdk.Size(t.capacity).String(), "room", sdk.Size(room/mebibyte*mebibyte).String())
@@ -40,13 +45,13 @@ func (t *Tier) warnOfSmallVolume() {
 // limit returns what may be counted once the draft is. For the volume's sake a store
 // evicts at most twice its own size. The tier then shrinks step by step, and a file
 // system that is slow to show freed space does not cost all that is held.
-func (d *draft) limit(u *usage) (int64, error) {
-	own := footprint(d.bytes)
-	limit := d.room(u.total())
+func (d *draft) limit(used int64) (int64, error) {
+	own := d.footprint()
+	limit := d.room(used)
 	if limit < own {
 		return 0, errVolumeFull
 	}
-	shrunk := max(u.total()-own, own)
+	shrunk := max(used-own, own)
 	if d.squeezed {
 		return min(shrunk, d.capacity), nil
 	}

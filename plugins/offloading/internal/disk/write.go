@@ -5,198 +5,206 @@ import (
 	"crypto/rand"
 	"errors"
 	"io/fs"
-	"os"
 	"slices"
 	"time"
 
+	"github.com/kvhost/kvhost/plugins/offloading/internal/vfs"
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// maxVictims bounds the time that one store keeps the lock, as it might after
-// the size was lowered.
-const maxVictims = 16 << 10
+const (
+	// maxVictims bounds the time that one store takes, as it might after the size was lowered.
+	maxVictims = 16 << 10
+	// writeAttempts allows for a volume that fills, and for a survey or a reset that takes a draft.
+	writeAttempts = 3
+	// A file system whose quickest rename takes this long is across a network.
+	remoteRename = 500 * time.Microsecond
+)
 
 var errNoRoom = errors.New("all that is held is worth more")
+
+// Writers returns how many chunks of one call are worth storing at once. On a local disk
+// that is one, so that the same calls always evict the same chunks.
+func (t *Tier) Writers() int {
+	if t.isRemote() {
+		return MostTransfers
+	}
+	return 1
+}
+
+func (t *Tier) isRemote() bool { return time.Duration(t.quickestRename.Load()) >= remoteRename }
 
 // Store writes the value of chunk, which is parts joined, unless it is there
 // already. It answers Stored, Declined or Failed.
 func (t *Tier) Store(ctx context.Context, v Visit, chunk sdk.Chunk, parts ...[]byte) sdk.Outcome {
 	defer t.report(chunk.Key)
-	var valueBytes int64
+	d := &draft{Tier: t, visit: v, chunk: chunk, parts: parts}
 	for _, part := range parts {
-		valueBytes += int64(len(part))
+		d.valueBytes += int64(len(part))
 	}
-	fileBytes := valueBytes + t.trailerBytes()
-	if size, ok := t.touch(v, chunk); ok && size == fileBytes && t.label(chunk) == nil {
+	if d.isThere() {
 		return sdk.Stored
 	}
-	d := &draft{Tier: t, visit: v, chunk: chunk, bytes: fileBytes}
-	err := d.write(ctx, parts)
-	if isFull(err) {
-		d = &draft{Tier: t, visit: v, chunk: chunk, bytes: fileBytes, squeezed: true}
-		err = d.write(ctx, parts)
+	err := d.write(ctx)
+	for attempt := 1; attempt < writeAttempts && (isFull(err) && !d.squeezed || errors.Is(err, fs.ErrNotExist)); attempt++ {
+		d.squeezed = isFull(err)
+		err = d.write(ctx)
 	}
 	if err == nil {
-		t.monitor.Record("write", nil)
+		t.index.setUnreadable(chunk.Key, false)
+		t.monitor.Record(writing, nil)
 		return sdk.Stored
 	}
 	t.index.forget(chunk.Key)
-	switch {
-	case errors.Is(err, errNoRoom):
+	if errors.Is(err, errNoRoom) {
 		return sdk.Declined
-	case d.file != nil && errors.Is(err, fs.ErrNotExist):
-		return sdk.Stored // A reset took the draft, as it would have taken the file.
 	}
-	t.failed(&t.writeErrors, err)
+	t.failed(writing, err)
 	return sdk.FailChunk(ctx, chunk.Key, err)
 }
 
-// A draft is a chunk's file before it has its name. It is locked for as long as
-// its writer lives, and counts in full from the start.
+// A draft is a chunk's file before it has its name. It is locked while it is written,
+// and counts in full from the start.
 type draft struct {
 	*Tier
-	visit Visit
-	chunk sdk.Chunk
-	bytes int64
-	file  *os.File
+	visit      Visit
+	chunk      sdk.Chunk
+	parts      [][]byte
+	valueBytes int64
 	// squeezed is set once a write has found no room although there seemed to be some,
 	// as under a quota, or when the inodes have run out.
 	squeezed bool
 }
 
-func (d *draft) write(ctx context.Context, parts [][]byte) error {
-	err := d.locked(ctx, d.reserve)
-	if d.file == nil {
+func (d *draft) fileBytes() int64 { return d.valueBytes + d.trailerBytes() }
+func (d *draft) footprint() int64 { return footprint(d.fileBytes()) }
+
+// isThere reports whether the chunk has a file that will do, and if so uses it.
+func (d *draft) isThere() bool {
+	info, err := d.fs.Lstat(d.path(d.chunk.Key))
+	if err != nil || !d.serves(info) || info.Size() != d.fileBytes() || d.index.isUnreadable(d.chunk.Key) {
+		return false
+	}
+	d.use(d.visit, d.chunk, info)
+	d.touch(d.visit, d.chunk, info)
+	return d.label(d.chunk) == nil
+}
+
+func (d *draft) write(ctx context.Context) error {
+	c := d.ledger.begin()
+	defer c.end()
+	if err := d.makeRoom(ctx, c); err != nil {
 		return err
 	}
-	if err == nil {
-		err = d.fill(parts, d.bytes-d.trailerBytes())
+	path := d.path(d.chunk.Key) + "." + rand.Text() + draftSuffix
+	d.unwritten.Add(d.footprint())
+	file, err := create(d.fs, path)
+	created := err == nil
+	if created {
+		err = errors.Join(d.fill(file), file.Close())
 	}
-	d.unwritten.Add(-footprint(d.bytes))
-	return d.finish(ctx, err)
+	d.unwritten.Add(-d.footprint())
+	if err == nil {
+		err = d.commit(path, c)
+	}
+	// Whoever else took the draft away has also set the count right.
+	if err != nil && (!created || d.fs.Remove(path) == nil) {
+		c.bytes[shardOf(d.chunk.Key)] -= d.footprint()
+	}
+	return err
 }
 
 func (d *draft) enter() {
-	d.index.use(d.visit.rank, d.chunk, footprint(d.bytes), d.visit.stamp(d.chunk).UnixNano())
+	d.index.use(d.visit.rank, d.chunk, d.footprint(), d.visit.stamp(d.chunk).UnixNano())
 }
 
-func (d *draft) reserve(u *usage) (err error) {
-	if err := d.makeRoom(u); err != nil {
+// makeRoom lets the new chunk compete with those that are held, and reserves its bytes.
+func (d *draft) makeRoom(ctx context.Context, c *change) error {
+	if err := d.ledger.refresh(ctx); err != nil {
 		return err
 	}
-	u.add(shardOf(d.chunk.Key), footprint(d.bytes))
-	if err = u.save(); err == nil {
-		d.file, err = create(d.path(d.chunk.Key)+"."+rand.Text()+draftSuffix, os.O_EXCL)
-	}
-	if err != nil {
-		u.add(shardOf(d.chunk.Key), -footprint(d.bytes))
-		return err
-	}
-	d.unwritten.Add(footprint(d.bytes))
-	if _, err := tryLock(d.file); err != nil {
-		return err
-	}
-	return d.file.Truncate(d.bytes)
-}
-
-// makeRoom lets the new chunk compete with those that are held.
-func (d *draft) makeRoom(u *usage) error {
-	limit, err := d.limit(u)
+	used := d.ledger.total()
+	limit, err := d.limit(used)
 	if err != nil {
 		return err
 	}
-	fits := func() bool { return u.total()+footprint(d.bytes) <= limit }
-	if !fits() {
-		d.catchUp(u, limit)
+	if used+d.footprint() > limit-lastRoomSlacks*d.ledger.slack {
+		d.catchUp(ctx, limit)
 	}
 	d.enter()
-	for victims := 0; !fits(); victims++ {
-		if victims == maxVictims {
-			return errNoRoom
+	c.hold(shardOf(d.chunk.Key))
+	for range maxVictims {
+		if reserved, err := c.reserve(ctx, shardOf(d.chunk.Key), d.footprint(), limit, d.isRemote()); reserved || err != nil {
+			return err
 		}
-		key, known, ok := d.index.evict()
-		if !ok || key == d.chunk.Key {
-			return errNoRoom
+		if c.growth()+d.footprint() <= 0 {
+			c.flush() // The tier is over its size, and each store need not bring it down alone.
 		}
-		info, err := os.Lstat(d.path(key))
-		switch {
-		case err != nil: // Gone already, or still a draft.
-			d.report(key)
-		case info.ModTime().UnixNano() > known.stamp:
-			d.index.adopt(foundAs(key, known.tenant, info))
-		default:
-			if err := d.remove(u, key); err != nil {
-				return err
-			}
-			d.evictions.Add(1)
+		v, ok := d.nextVictim()
+		if !ok || v.key == d.chunk.Key {
+			break
+		}
+		if err := d.evict(ctx, c, v); err != nil {
+			return err
 		}
 	}
-	return nil
+	return errNoRoom
 }
 
-func (d *draft) fill(parts [][]byte, valueBytes int64) (err error) {
-	trailer := d.trailer(d.chunk.Key, valueBytes)
-	if d.writeDirect(d.file, parts, valueBytes) {
-		_, err = d.file.WriteAt(trailer, valueBytes)
-	} else {
-		err = writeAll(d.file, append(slices.Clone(parts), trailer))
+func (d *draft) fill(file vfs.File) error {
+	if _, err := file.TryLock(); err != nil {
+		return err
+	}
+	if err := file.Truncate(d.fileBytes()); err != nil {
+		return err
+	}
+	trailer := d.trailer(d.chunk.Key, d.valueBytes)
+	if d.writeDirect(file, d.parts, d.valueBytes) {
+		return file.Write(d.valueBytes, trailer)
+	}
+	return file.Write(0, append(slices.Clone(d.parts), trailer)...)
+}
+
+// commit gives a closed draft its name.
+func (d *draft) commit(draft string, c *change) error {
+	if err := errors.Join(d.fs.Touch(draft, d.visit.stamp(d.chunk)), d.label(d.chunk)); err != nil {
+		return err
+	}
+	path := d.path(d.chunk.Key)
+	err := d.timedRename(draft, path)
+	if errors.Is(err, fs.ErrExist) { // The file is bad, or another writer was quicker.
+		replaced, absent := d.fs.Lstat(path)
+		if err = d.fs.Rename(draft, path, true); err == nil && absent == nil {
+			c.bytes[shardOf(d.chunk.Key)] -= bytesOf(replaced)
+		}
 	}
 	if err != nil {
 		return err
 	}
-	return os.Chtimes(d.file.Name(), time.Time{}, d.visit.stamp(d.chunk))
-}
-
-// finish gives the draft its name, or if err is set removes it.
-func (d *draft) finish(ctx context.Context, err error) error {
-	defer d.file.Close()
-	// Even a cancelled store tidies up; the wait for the lock is bounded anyway.
-	lockErr := d.locked(context.WithoutCancel(ctx), func(u *usage) error {
-		if err == nil {
-			err = d.commit(u)
-		}
-		if err != nil && os.Remove(d.file.Name()) == nil {
-			u.add(shardOf(d.chunk.Key), -footprint(d.bytes))
-		}
-		return nil
-	})
-	if lockErr != nil {
-		_ = os.Remove(d.file.Name()) // Failing that, a survey will.
-	}
-	return errors.Join(err, lockErr)
-}
-
-func (d *draft) commit(u *usage) error {
-	path := d.path(d.chunk.Key)
-	replaced, _ := os.Lstat(path) // Another writer may have been quicker.
-	if err := d.label(d.chunk); err != nil {
-		return err
-	}
-	if err := os.Rename(d.file.Name(), path); err != nil {
-		return err
-	}
-	if replaced != nil && replaced.Mode().IsRegular() {
-		u.add(shardOf(d.chunk.Key), -footprint(replaced.Size()))
-	}
 	d.enter() // Again, since it may have been chosen as a victim meanwhile.
+	if err := d.label(d.chunk); err != nil {
+		return errors.Join(err, d.remove(c, d.chunk.Key, d.footprint()))
+	}
 	return nil
 }
 
-// remove unlinks a chunk's file and its label, if it has them.
-func (t *Tier) remove(u *usage, key sdk.Key) error {
-	defer t.report(key)
-	path := t.path(key)
-	info, err := os.Lstat(path)
-	if err == nil {
-		err = os.Remove(path)
-	}
-	if err == nil && info.Mode().IsRegular() {
-		u.add(shardOf(key), -footprint(info.Size()))
-	}
-	err = unlessAbsent(err)
-	// Without the lock, the label may be that of a file that is about to appear.
-	if err == nil && u.file != nil {
-		err = unlessAbsent(os.Remove(t.labelPath(key)))
+func (t *Tier) timedRename(from, to string) error {
+	began := time.Now()
+	err := t.fs.Rename(from, to, false)
+	if took, quickest := int64(time.Since(began)), t.quickestRename.Load(); err == nil && (quickest == 0 || took < quickest) {
+		t.quickestRename.Store(max(took, 1))
 	}
 	return err
+}
+
+// remove unlinks a chunk's file, which counts as so many bytes, and its label.
+func (t *Tier) remove(c *change, key sdk.Key, bytes int64) error {
+	defer t.report(key)
+	c.hold(shardOf(key))
+	if err := t.fs.Remove(t.path(key)); err == nil {
+		c.bytes[shardOf(key)] -= bytes
+	} else if !isAbsent(err) {
+		return err
+	}
+	return t.removeLabel(key)
 }
