@@ -69,7 +69,8 @@ func TestBaselineDiskCacheStillHits(t *testing.T) {
 				t.Fatalf("the release does not hit its own cache: %+v", released)
 			}
 
-			got := replay(t, dir, reader...)
+			// The release replayed into the configured namespace.
+			got := replay(t, dir, append(reader, "--destructive")...)
 			if got != (report{ExternalHitTokens: got.ExternalHitTokens, OutputDigest: released.OutputDigest}) {
 				t.Errorf("got %+v, want no fault and the digest %q", got, released.OutputDigest)
 			}

@@ -20,6 +20,8 @@ type ReplayOptions struct {
 	Workload
 	// Live runs on the wall clock, with a paced engine and concurrent calls, as Serve does.
 	Live bool
+	// Destructive replays into the configured namespace, and whatever that evicts.
+	Destructive bool
 	// Progress, if set, is called a few times a second.
 	Progress func(Progress)
 }
@@ -32,6 +34,9 @@ func Replay(ctx context.Context, o Options, options ReplayOptions) (*Report, err
 		return nil, inputError{errors.New("model.path: a replay runs the synthetic engine, not a model; " +
 			"remove it, with --set model.path=, and give the file as --tokenizer if the trace is text")}
 	}
+	if !options.Destructive {
+		o.Config.Cache.Namespace = replayNamespace(o.Config.Cache.Namespace)
+	}
 	layout, target, err := o.prepare()
 	if err != nil {
 		return nil, err
@@ -41,6 +46,9 @@ func Replay(ctx context.Context, o Options, options ReplayOptions) (*Report, err
 		return nil, err
 	}
 	defer done()
+	if !options.Destructive {
+		source = harmless(source, o.Config.Cache, layout, &target)
+	}
 	memory, unmap, err := mapPools(layout)
 	if err != nil {
 		return nil, err

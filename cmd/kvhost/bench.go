@@ -32,8 +32,8 @@ Stores are sealed and flushed, and loads are verified. PLUGIN is a name, or a pa
 with a slash; without it, the configured connector is timed. Options come from
 the configuration.
 
-It works in a random namespace and deletes what it stores. On a shared store its
-values may evict those of others.`,
+It works in a random namespace and deletes what it stores. A store whose namespaces
+share one capacity, such as Mooncake, needs --destructive.`,
 		Example: `  kvhost bench
   kvhost bench ./kvhost-connector-mine --sizes 512KiB,8MiB --json`,
 		Args: cobra.MaximumNArgs(1),
@@ -53,6 +53,7 @@ values may evict those of others.`,
 	flags.IntVar(&f.options.Jobs, "jobs", 4, "keep `N` jobs in flight")
 	flags.TextVar(&f.options.JobSize, "job-size", sdk.Size(32<<20), "most `SIZE` that one job carries")
 	flags.StringVar(&f.beforeLoads, "before-loads", "", "run a shell `COMMAND` before each round's loads, as to empty a cache")
+	flags.BoolVar(&f.options.Destructive, "destructive", false, "allow it on a shared store where it may evict the chunks of servers")
 	flags.BoolVar(&f.asJSON, "json", false, "print one JSON object")
 	return cmd
 }

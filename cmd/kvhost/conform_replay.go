@@ -66,7 +66,10 @@ func compareReplays(ctx context.Context, suite conformance.Config, connector con
 	options := host.Options{Config: settings, Discovery: suite.Discovery, Logger: suite.Logger}
 	options.Config.Cache.Namespace = report.Namespace
 	replay := func() (*host.Report, error) {
-		return host.Replay(ctx, options, host.ReplayOptions{Workload: host.Workload{Trace: strings.NewReader(replayTrace()), TraceName: replayCase, Concurrency: 2}})
+		return host.Replay(ctx, options, host.ReplayOptions{
+			Workload:    host.Workload{Trace: strings.NewReader(replayTrace()), TraceName: replayCase, Concurrency: 2},
+			Destructive: true, // The namespace is already the suite's own.
+		})
 	}
 	without, err := replay()
 	if err != nil {

@@ -12,10 +12,11 @@ import (
 )
 
 type replayFlags struct {
-	workload   workloadFlags
-	live       bool
-	asJSON     bool
-	cpuProfile string
+	workload    workloadFlags
+	live        bool
+	asJSON      bool
+	destructive bool
+	cpuProfile  string
 }
 
 func replayCommand(a *app) *cobra.Command {
@@ -28,6 +29,8 @@ connector on a virtual clock, checks every byte, and reports where the prompt
 tokens came from. Ctrl-C prints the report so far. With --live the clock is the
 wall's, so that the connector's real latency shows.
 
+Its chunks go to a namespace of their own, the configured one followed by ".replay".
+
 ` + traceHelp + `
 Without it, a generated chat workload is replayed.`,
 		Example: `  kvhost replay
@@ -38,6 +41,7 @@ Without it, a generated chat workload is replayed.`,
 	flags := cmd.Flags()
 	f.workload.addFlags(flags)
 	flags.BoolVar(&f.live, "live", false, "run on the wall clock with a paced engine and concurrent calls, as serve does")
+	flags.BoolVar(&f.destructive, "destructive", false, "use the configured namespace itself, and evict the chunks of servers if need be")
 	flags.BoolVar(&f.asJSON, "json", false, "print one JSON object")
 	flags.StringVar(&f.cpuProfile, "cpuprofile", "", "write the host's CPU profile to `FILE`")
 	return cmd
@@ -61,7 +65,10 @@ func (f *replayFlags) run(cmd *cobra.Command, a *app, args []string) error {
 		defer stop()
 	}
 
-	replay := host.ReplayOptions{Workload: f.workload.Workload, Live: f.live, Progress: func(p host.Progress) { a.stderr.show(describeProgress(p)) }}
+	replay := host.ReplayOptions{
+		Workload: f.workload.Workload, Live: f.live, Destructive: f.destructive,
+		Progress: func(p host.Progress) { a.stderr.show(describeProgress(p)) },
+	}
 	report, err := host.Replay(cmd.Context(), options, replay)
 	a.stderr.show("")
 	// Half a report on a bad trace could be taken for the whole.

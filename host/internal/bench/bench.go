@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
@@ -32,6 +33,8 @@ type Options struct {
 	BeforeLoads func(context.Context) error
 	// Progress, if set, is called as each round begins; the warm-up is round 0.
 	Progress func(chunkSize sdk.Size, round int)
+	// Destructive lets it run on a store where it may evict others' chunks.
+	Destructive bool
 }
 
 const (
@@ -51,8 +54,8 @@ func (o Options) chunksInJob(size sdk.Size, chunksInRound int) int {
 }
 
 // windowBytes has room for every job, each way.
-func (o Options) windowBytes(size sdk.Size) int {
-	return o.Jobs * o.chunksInJob(size, o.chunksInRound(size)) * transfer.MinWindowBytes(client.Sealer{}, int(size))
+func (o Options) windowBytes(sealer client.Sealer, size sdk.Size) int {
+	return o.Jobs * o.chunksInJob(size, o.chunksInRound(size)) * transfer.MinWindowBytes(sealer, int(size))
 }
 
 // Memory returns the most that this process needs: a source, a destination and a window.
@@ -68,12 +71,12 @@ var ErrStart = errors.New("starting")
 
 // Run times the connector in a random namespace, which it leaves empty. With an
 // error the report has the sizes that were finished.
-func Run(ctx context.Context, spec sdk.Spec, env sdk.Env, o Options) (Report, error) {
-	spec = client.WithDefaults(spec)
-	env.Namespace = "bench-" + strings.ToLower(rand.Text()[:12])
-	report := Report{Connector: spec.ID, Namespace: env.Namespace, Rounds: o.Rounds, Jobs: o.Jobs, LookupKeys: lookupKeys, Rows: []Row{}}
+func Run(ctx context.Context, target connector.Target, o Options) (Report, error) {
+	target.Spec = client.WithDefaults(target.Spec)
+	target.Env.Namespace = "bench-" + strings.ToLower(rand.Text()[:12])
+	report := Report{Connector: target.Spec.ID, Namespace: target.Env.Namespace, Rounds: o.Rounds, Jobs: o.Jobs, LookupKeys: lookupKeys, Rows: []Row{}}
 	for _, size := range o.ChunkSizes {
-		row, err := measure(ctx, spec, env, o, size)
+		row, err := measure(ctx, target, o, size)
 		if err != nil {
 			return report, fmt.Errorf("chunks of %v: %w", size, err)
 		}
@@ -82,8 +85,8 @@ func Run(ctx context.Context, spec sdk.Spec, env sdk.Env, o Options) (Report, er
 	return report, nil
 }
 
-func measure(ctx context.Context, spec sdk.Spec, env sdk.Env, o Options, size sdk.Size) (_ Row, err error) {
-	r, err := openRig(ctx, spec, env, o, size)
+func measure(ctx context.Context, target connector.Target, o Options, size sdk.Size) (_ Row, err error) {
+	r, err := openRig(ctx, target, o, size)
 	if err != nil {
 		return Row{}, fmt.Errorf("%w %w", ErrStart, err)
 	}

@@ -50,11 +50,12 @@ func (m memory) Block(_ int, block kv.Block) []byte {
 func (memory) Pin(int, []kv.Block)   {}
 func (memory) Unpin(int, []kv.Block) {}
 
-func openRig(ctx context.Context, spec sdk.Spec, env sdk.Env, o Options, size sdk.Size) (*rig, error) {
-	env.MaxValueBytes, _ = client.SlotFor(int(size))
-	r := &rig{Options: o, target: connector.Target{Spec: spec, Env: env, WindowBytes: o.windowBytes(size)}}
+func openRig(ctx context.Context, target connector.Target, o Options, size sdk.Size) (*rig, error) {
+	target.Env.MaxValueBytes, _ = target.Sealer.SlotFor(int(size))
+	target.WindowBytes = o.windowBytes(target.Sealer, size)
+	r := &rig{Options: o, target: target}
 	limits := r.target.TrackerConfig(1)
-	limits.LookupTimeout = spec.JobTimeout // A slow lookup is measured, not given up on.
+	limits.LookupTimeout = target.Spec.JobTimeout // A slow lookup is measured, not given up on.
 	limits.FixedJobs = o.Jobs
 	limits.FixedJobBytes = o.chunksInJob(size, o.chunksInRound(size)) * int(size)
 

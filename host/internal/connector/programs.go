@@ -12,27 +12,34 @@ import (
 // Built-in connectors have none: they change only with the host.
 type programs map[string]os.FileInfo
 
-// add takes the programs that [client.Process.Settings] names, at any depth.
+// add takes the programs that [client.Process.Settings] names.
 func (p programs) add(settings any, discovery sdk.Discovery) {
+	eachConnector(settings, func(connector map[string]any) {
+		path := programOf(connector, discovery)
+		if info, err := os.Stat(path); err == nil {
+			p[path] = info
+		}
+	})
+}
+
+// eachConnector visits a connector's settings and its children's, at any depth.
+func eachConnector(settings any, visit func(map[string]any)) {
 	switch settings := settings.(type) {
 	case []any:
 		for _, item := range settings {
-			p.add(item, discovery)
+			eachConnector(item, visit)
 		}
 	case []map[string]any:
 		for _, item := range settings {
-			p.add(item, discovery)
+			eachConnector(item, visit)
 		}
 	case map[string]any:
 		// Options have names and paths too, but only a connector has both of these.
 		if settings["start_timeout"] != nil && settings["options"] != nil {
-			path := programOf(settings, discovery)
-			if info, err := os.Stat(path); err == nil {
-				p[path] = info
-			}
+			visit(settings)
 		}
 		for _, value := range settings {
-			p.add(value, discovery)
+			eachConnector(value, visit)
 		}
 	}
 }

@@ -25,6 +25,8 @@ const (
 // Target is a connector to start.
 type Target struct {
 	Spec sdk.Spec
+	// Admit, if set, sees each start of the connector before it is used, and may refuse it.
+	Admit func(*Plugin) error
 	// Env lacks the window, which is new for every start.
 	Env         sdk.Env
 	WindowBytes int
@@ -83,6 +85,11 @@ func (t *Target) Start(ctx context.Context) (*Plugin, error) {
 	}
 	plugin := &Plugin{Process: process, window: window, programs: programs{}}
 	plugin.programs.add(process.Settings(), env.Discovery)
+	if t.Admit != nil {
+		if err := t.Admit(plugin); err != nil {
+			return nil, errors.Join(err, plugin.Close())
+		}
+	}
 	return plugin, nil
 }
 

@@ -41,6 +41,8 @@ type Report struct {
 	Interrupted bool    `json:"interrupted"`
 	// Live is set if the modelled times were taken on the wall clock, with a paced engine.
 	Live bool `json:"live"`
+	// Namespace is where the replay stored its chunks.
+	Namespace string `json:"namespace"`
 }
 
 // GroupReport is the KV bytes of one cache group that crossed the window.
@@ -91,6 +93,7 @@ func (r *Replay) report(t totals) *Report {
 		ModelledSeconds: t.elapsed.Seconds(),
 		WallStep:        r.tally.steps.summary(),
 		Live:            r.options.Live,
+		Namespace:       r.options.Config.Cache.Namespace,
 	}
 	for i, g := range r.options.Layout.Groups {
 		report.Groups = append(report.Groups, GroupReport{g.Kind, c.StoredByGroup[i], c.LoadedByGroup[i]})

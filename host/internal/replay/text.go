@@ -39,6 +39,9 @@ func (r *Report) WriteText(w io.Writer) error {
 	}
 
 	row("KV moved", "%s stored, %s loaded", size(r.StoredBytes), size(r.LoadedBytes))
+	if r.StoredBytes > 0 {
+		row("  in namespace", "%s", sdk.Printable(r.Namespace))
+	}
 	for i, g := range r.Groups {
 		if len(r.Groups) > 1 {
 			row(fmt.Sprintf("  %d %s", i, g.Kind), "%s stored, %s loaded", size(g.StoredBytes), size(g.LoadedBytes))

@@ -84,7 +84,7 @@ func startHost(t *testing.T, connector spec) *host {
 	must(t, os.WriteFile(path, config, 0o600))
 
 	h := &host{t: t}
-	cmd := exec.Command(kvhost, "replay", "-", "--config", path, "--concurrency", "1", "--json")
+	cmd := exec.Command(kvhost, "replay", "-", "--config", path, "--concurrency", "1", "--json", "--destructive")
 	stdin, trace, err := os.Pipe()
 	must(t, err)
 	defer stdin.Close()
