@@ -4,6 +4,9 @@ package main
 
 import (
 	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -134,44 +137,60 @@ func TestLlamaRopeFactorsFollowMaxModelLen(t *testing.T) {
 }
 
 func TestLlamaHitsAReleasedCache(t *testing.T) {
-	prompt := randomPrompt(1, 520)
-	for _, run := range []struct{ model, kvType string }{
-		{"dense", "f16"}, {"window", "f16"}, {"recurrent", "f16"}, {"hybrid", "f16"}, {"wide-heads", "f16"},
-		{"dense", "q8_0"}, // Its heads are too narrow to be rotated.
+	const f16, q8 = "--set=llama.kv_type=f16", "--set=llama.kv_type=q8_0"
+	prompt := randomPrompt(1, 600)
+	for _, run := range []struct {
+		model, setting string
+		env            []string
+	}{
+		{"dense", f16, nil}, {"window", f16, nil}, {"recurrent", f16, nil}, {"hybrid", f16, nil},
+		{"dense", q8, nil}, // Its heads are too narrow to be rotated.
+		{"wide-heads", q8, nil}, {"wide-heads", q8, []string{noRotation}},
+		{"longrope", maxModelLen(8192), nil}, {"longrope", maxModelLen(768), nil},
 	} {
-		t.Run(run.model+" "+run.kvType, func(t *testing.T) {
+		t.Run(fmt.Sprint(run), func(t *testing.T) {
 			t.Parallel()
-			args := []string{onDisk(t.TempDir()), "--set=llama.kv_type=" + run.kvType}
-			want := startReleased(t, run.model, nil, args...).continuesOnce(prompt, 0, nil)
-			startModel(t, run.model, append(args, "--set=cache.chunk_tokens=512")...).continuesOnce(prompt, 512, want)
+			disk := onDisk(t.TempDir())
+			want := startReleased(t, run.model, run.env, run.setting, disk).continuesOnce(prompt, 0, nil)
+			startModelWithEnv(t, run.model, run.env, run.setting, disk).continuesOnce(prompt, lastBlock(len(prompt)), want)
 		})
 	}
 }
 
-// The release stored both kinds of KV under one key, so neither kind of host may trust it.
-func TestLlamaMissesAReleasedCacheWithAmbiguousKeys(t *testing.T) {
-	type host struct {
-		env     []string
-		setting string
-	}
+func TestLlamaStoresNothingOfAFileThatChangesUnderIt(t *testing.T) {
 	prompt := randomPrompt(1, 300)
-	for model, hosts := range map[string][2]host{
-		"wide-heads": {{nil, "--set=llama.kv_type=q8_0"}, {[]string{noRotation}, "--set=llama.kv_type=q8_0"}},
-		"longrope":   {{nil, maxModelLen(8192)}, {nil, maxModelLen(768)}},
+	request := fmt.Sprintf(`{"prompt": %s, "max_tokens": 1, "temperature": 0}`, strings.ReplaceAll(fmt.Sprint(prompt), " ", ","))
+	for name, c := range map[string]struct {
+		script string
+		goesOn bool
+	}{
+		"cp":                        {`cp "$new" "$file"`, false},
+		"cp that restores the time": {`touch -r "$file" "$file.time" && cp "$new" "$file" && touch -r "$file.time" "$file"`, false},
+		"mv":                        {`cp "$new" "$file.new" && mv "$file.new" "$file"`, true},
+		"touch":                     {`touch "$file"`, true},
 	} {
-		for i, reader := range hosts {
-			t.Run(fmt.Sprint(model, " ", i), func(t *testing.T) {
-				t.Parallel()
-				writer := hosts[1-i]
-				disk := onDisk(t.TempDir())
-				released := func(h host) *served {
-					return startReleased(t, model, h.env, h.setting, disk, "--set=cache.chunk_tokens=256")
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			file, disk := filepath.Join(t.TempDir(), "model.gguf"), onDisk(t.TempDir())
+			shell := func(script string) {
+				cmd := exec.Command("sh", "-c", script)
+				cmd.Env = append(os.Environ(), "file="+file, "old="+modelFile(t, "dense"), "new="+modelFile(t, "dense-retrained"))
+				if said, err := cmd.CombinedOutput(); err != nil {
+					t.Fatalf("%v: %s", err, said)
 				}
-				released(writer).continuesOnce(prompt, 0, nil)
-				released(reader).continuesOnce(prompt, 256, nil) // The release's wrong hit.
-				cold := startModelWithEnv(t, model, reader.env, reader.setting, "--connector=none").continuesOnce(prompt, 0, nil)
-				startModelWithEnv(t, model, reader.env, reader.setting, disk).continuesOnce(prompt, 0, cold)
-			})
-		}
+			}
+			shell(`cp "$old" "$file"`)
+			s := startProgram(t, "kvhost", nil, append(engineArgs(t, file), disk)...)
+			shell(c.script)
+			status, cached := http.StatusServiceUnavailable, 0
+			if c.goesOn {
+				status, cached = http.StatusOK, lastBlock(len(prompt))
+			}
+			s.expect(status, "/v1/completions", request)
+			s.stop()
+
+			want := startModel(t, "dense", "--connector=none").continuesOnce(prompt, 0, nil)
+			startModel(t, "dense", disk).continuesOnce(prompt, cached, want)
+		})
 	}
 }

@@ -1,6 +1,7 @@
 package llama
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -24,9 +25,9 @@ func checkGGUF(path string) error {
 	return nil
 }
 
-// readTemplate returns nothing without a path.
+// readTemplate returns nothing without a path. The file is Jinja, or a tokenizer_config.json that holds it.
 func readTemplate(path string) (string, error) {
-	const mostBytes = 1 << 20
+	const mostBytes = 16 << 20
 	if path == "" {
 		return "", nil
 	}
@@ -40,6 +41,14 @@ func readTemplate(path string) (string, error) {
 		return "", err
 	}
 	source := strings.TrimPrefix(string(text), "\ufeff")
+	var config struct {
+		Template json.RawMessage `json:"chat_template"`
+	}
+	if json.Unmarshal([]byte(source), &config) == nil {
+		if source = defaultTemplate(config.Template); source == "" {
+			return "", fmt.Errorf("%s is JSON and has no chat_template; give the model's chat_template.jinja", path)
+		}
+	}
 	if len(text) > mostBytes || !utf8.Valid(text) || strings.ContainsRune(source, 0) || !strings.Contains(source, "messages") {
 		return "", fmt.Errorf("%s is not a chat template; give a file of Jinja, in UTF-8 and of at most %v, that reads messages", path, sdk.Size(mostBytes))
 	}
@@ -49,4 +58,17 @@ func readTemplate(path string) (string, error) {
 		return "", fmt.Errorf("%s: %w", path, err)
 	}
 	return source, nil
+}
+
+// defaultTemplate reads Hugging Face's chat_template: one template, or a list of named ones.
+func defaultTemplate(value json.RawMessage) (template string) {
+	var named []struct{ Name, Template string }
+	if json.Unmarshal(value, &template) != nil && json.Unmarshal(value, &named) == nil {
+		for _, entry := range named {
+			if entry.Name == "default" {
+				return entry.Template
+			}
+		}
+	}
+	return template
 }

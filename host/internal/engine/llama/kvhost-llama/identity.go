@@ -6,8 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"hash"
-	"io"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -25,21 +23,24 @@ var builtFor string
 // blockFormat is to change with the layout of KV in the pools.
 const blockFormat = 1
 
-func checkLibrary() error {
-	library := sha256.New()
-	if err := hashFiles(library, libraryPath()); err != nil {
-		return err
+func openLibrary() (*mappedFiles, error) {
+	library, err := openMapped(sha256.New, libraryPath())
+	if err == nil && library.digest != builtFor {
+		err = fmt.Errorf("kvhost-llama was not built against %s as it is now; run `make llama` again", libraryPath())
 	}
-	if fmt.Sprintf("%x", library.Sum(nil)) != builtFor {
-		return fmt.Errorf("kvhost-llama was not built against %s as it is now; run `make llama` again", libraryPath())
-	}
-	return nil
+	return library, err
 }
 
-func hashWeights(path string) (string, error) {
-	weights := xxh3.New()
-	err := hashFiles(weights, shards(path)...)
-	return fmt.Sprintf("%x", weights.Sum128().Bytes()), err
+func openWeights(path string) (*mappedFiles, error) {
+	return openMapped(func() hash.Hash { return xxh128{xxh3.New()} }, shards(path)...)
+}
+
+// xxh128 sums to all 128 bits, where its Hasher gives 64.
+type xxh128 struct{ *xxh3.Hasher }
+
+func (h xxh128) Sum(b []byte) []byte {
+	sum := h.Sum128().Bytes()
+	return append(b, sum[:]...)
 }
 
 // identify names all that the KV's bytes depend on, given the probe's sample of them.
@@ -73,18 +74,4 @@ func shards(path string) (paths []string) {
 		paths = append(paths, fmt.Sprintf("%s-%05d-of-%s.gguf", match[1], n+1, match[2]))
 	}
 	return paths
-}
-
-func hashFiles(h hash.Hash, paths ...string) error {
-	for _, path := range paths {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(h, file)
-		if _ = file.Close(); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -5,6 +5,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/rpc"
 	"os"
@@ -45,6 +46,8 @@ type Engine struct {
 	text   *text
 	shape  *shape
 	runner *runner
+
+	library, weights *mappedFiles
 }
 
 func (e *Engine) onMainThread(task func() error) error {
@@ -58,12 +61,11 @@ func (e *Engine) Load(load protocol.Load, described *protocol.Model) error {
 	if load.Version != protocol.Version {
 		return fmt.Errorf("kvhost speaks version %d and kvhost-llama %d; build both from one release", load.Version, protocol.Version)
 	}
-	return e.onMainThread(func() error {
-		if err := checkLibrary(); err != nil {
+	return e.onMainThread(func() (err error) {
+		if e.library, err = openLibrary(); err != nil {
 			return err
 		}
-		weights, err := hashWeights(load.Path)
-		if err != nil {
+		if e.weights, err = openWeights(load.Path); err != nil {
 			return err
 		}
 		startLibrary()
@@ -73,7 +75,7 @@ func (e *Engine) Load(load protocol.Load, described *protocol.Model) error {
 		if e.shape, err = probe(e.model, load); err != nil {
 			return err
 		}
-		identity, err := identify(e.model, load, weights, e.shape.sample)
+		identity, err := identify(e.model, load, e.weights.digest, e.shape.sample)
 		if err != nil {
 			return err
 		}
@@ -87,7 +89,7 @@ func (e *Engine) Load(load protocol.Load, described *protocol.Model) error {
 			ShortContext: shortContext, Replies: e.text.template.ReplyFormat(),
 		}
 		e.shape.describe(described)
-		return nil
+		return e.weights.checkLoaded()
 	})
 }
 
@@ -96,6 +98,9 @@ func (e *Engine) Start(start protocol.Start, _ *struct{}) error {
 	return e.onMainThread(func() (err error) {
 		if start.RopeFactors != "" {
 			if err := e.model.reloadWith(start.RopeFactors, e.load); err != nil {
+				return err
+			}
+			if err := e.weights.checkLoaded(); err != nil {
 				return err
 			}
 		}
@@ -108,7 +113,8 @@ func (e *Engine) Start(start protocol.Start, _ *struct{}) error {
 func (e *Engine) Step(step protocol.Step, samples *[]engine.Sample) error {
 	return e.onMainThread(func() (err error) {
 		*samples, err = e.runner.step(step)
-		return err
+		// A step that fails leaves nothing in the cache, and the next process hashes the files anew.
+		return errors.Join(err, e.weights.checkUnchanged(), e.library.checkUnchanged())
 	})
 }
 
