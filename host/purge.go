@@ -39,7 +39,12 @@ func PurgeAndReport(ctx context.Context, o Options, p PurgeOptions, report io.Wr
 		opened := o
 		opened.Config.Connector = c
 		opened.Config.Connector.Required = true // A store that is down cannot be purged.
-		return opened.withPlugin(ctx, use)
+		if err := opened.withPlugin(ctx, use); err != nil || p.Salt != "" {
+			return err
+		}
+		// What replays have left under this configuration goes too.
+		opened.Config.Cache.Namespace = replayNamespace(o.Config.Cache.Namespace)
+		return Purge(ctx, opened)
 	}
 	job := purge.Job{Config: o.Config, Salt: p.Salt, Choice: p.Choice, Offline: p.Offline, WithPlugin: withPlugin}
 	return job.Run(ctx, report)

@@ -148,7 +148,7 @@ func TestLlamaHitsAReleasedCache(t *testing.T) {
 		{"wide-heads", q8, nil}, {"wide-heads", q8, []string{noRotation}},
 		{"longrope", maxModelLen(8192), nil}, {"longrope", maxModelLen(768), nil},
 	} {
-		t.Run(fmt.Sprint(run), func(t *testing.T) {
+		t.Run(run.model+" "+run.setting+" "+strings.Join(run.env, " "), func(t *testing.T) {
 			t.Parallel()
 			disk := onDisk(t.TempDir())
 			want := startReleased(t, run.model, run.env, run.setting, disk).continuesOnce(prompt, 0, nil)
