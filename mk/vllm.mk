@@ -14,11 +14,12 @@ vllm-env = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(test
 	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_WORKER_MULTIPROC_METHOD=fork
 # Tests have a /dev/shm of their own, since each process that is forked or killed leaves a file there.
 vllm-python = $(vllm-env) HF_ENDPOINT=http://127.0.0.1:17999 VLLM_LOGGING_LEVEL=WARNING MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
+	WEED="$(WEED)" ROUTER="$(ROUTER_VENV)/bin/vllm-router" \
 	mk/without-network unshare --mount sh -c 'mount -t tmpfs tmpfs /dev/shm && exec "$$@"' - "$(VLLM_ENV)/bin/python"
 pytest = $(vllm-python) -m pytest -p no:cacheprovider $(or $(TESTS),$(1)) $(PYTEST_FLAGS)
 
 .PHONY: wheel vllm-environment vllm-install vllm-released serve-vllm test-vllm vllm-serve-tests vllm-other-tests
-.PHONY: bench-vllm bench-vllm-faults bench-vllm-speed
+.PHONY: bench-vllm bench-vllm-time bench-vllm-faults bench-vllm-speed
 
 $(WHEEL_VENV)/installed:
 	python3 -m venv "$(WHEEL_VENV)"
@@ -62,7 +63,7 @@ serve-vllm: vllm-install
 
 # vLLM has one thread, so two halves run at once, each in its own namespaces. TESTS names files to run instead.
 test-vllm vllm-serve-tests vllm-other-tests: PYTEST_FLAGS ?= -rsfP --show-capture=stdout
-test-vllm: vllm-install vllm-released mooncake-install
+test-vllm: vllm-install vllm-released mooncake-install seaweedfs $(ROUTER_VENV)/installed
 ifdef TESTS
 	$(call pytest,$(TESTS))
 else
@@ -77,7 +78,10 @@ vllm-other-tests:
 
 bench: bench-vllm
 
-bench-vllm: bench-vllm-faults bench-vllm-speed
+bench-vllm: bench-vllm-time bench-vllm-faults bench-vllm-speed
+
+bench-vllm-time: vllm-install seaweedfs
+	$(vllm-python) integrations/vllm/tests/bench_time.py $(ARGS)
 
 bench-vllm-faults: ENGINE_PACKAGES = :$(LMCACHE_PACKAGES)
 bench-vllm-faults: vllm-install lmcache-install

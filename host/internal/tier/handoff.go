@@ -23,6 +23,8 @@ type handOff struct {
 	// storing counts a prefiller's open stores, and lost is set once a chunk was not stored.
 	storing int
 	lost    bool
+	// reached is where the last of its stores ends.
+	reached sdk.Tokens
 	// finished is set once no more stores will come.
 	finished bool
 }
@@ -91,7 +93,7 @@ func (t *Tier) countDecoder(v *visit, hit sdk.Tokens) {
 func (t *Tier) countPrefiller(v *visit) {
 	switch h := v.handOff; {
 	case !h.Prefills || !h.finished || h.storing > 0:
-	case h.lost || !t.isShared():
+	case h.lost || h.reached < t.wholeChunks(v) || !t.isShared():
 		t.handOffs.Lost++
 	default:
 		t.handOffs.Stored++

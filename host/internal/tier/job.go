@@ -55,6 +55,7 @@ func (t *Tier) store(r request) *job {
 	j.storing = t.spec.Role.Stores()
 	if j.visit != nil {
 		j.visit.handOff.storing++
+		j.visit.handOff.reached = slices.Max(append(r.Ends, j.visit.handOff.reached))
 	}
 	for i := range j.chunks {
 		j.chunks[i].Accepted = &j.accepted[i]

@@ -46,7 +46,7 @@ func (t *Tier) offer(l *lookup, due bool) (a answer, ready bool) {
 		return a, false
 	case end < inTurn && (!due || end == 0) && t.mayWait(v, 0):
 		return a, false
-	case !l.call.Done() && end == 0 && t.mayWait(v, 0):
+	case !l.call.Done() && end == 0 && !v.handOff.Decodes && t.mayWait(v, 0):
 		return a, false
 	case end < longest:
 		v.shortfall = tooFewRows

@@ -1,4 +1,4 @@
-"""One kvhost process, and the JSON Lines that go to and from it. Only `wait` and `close` block."""
+"""One kvhost process, and the JSON Lines that go to and from it. Only `wait`, `join` and `close` block."""
 
 import select
 import socket
@@ -82,6 +82,10 @@ class Child:
 
     def gone(self) -> bool:
         return self.failure is not None and self._process.poll() is not None
+
+    def join(self) -> None:
+        """Wait for the end of the process. Any thread may call it."""
+        self._process.wait()
 
     def wait(self, wake: socket.socket | None = None, milliseconds: int = 20) -> None:
         """Send what is queued, and pause briefly: until there may be news, or `wake` can be read."""

@@ -7,6 +7,7 @@ from vllm.config import VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
 from vllm.distributed.kv_transfer.kv_connector.v1.offloading_connector import OffloadingConnector
 from vllm.v1.kv_cache_interface import KVCacheConfig
+from vllm.v1.request import Request
 
 from kvhost_client.child import Message
 from kvhost_client.settings import Settings
@@ -38,6 +39,7 @@ class KVHostConnector(OffloadingConnector):
             shm.guard(vllm_config.kv_transfer_config.engine_id)
         super().__init__(vllm_config, role, kv_cache_config)
         if role == KVConnectorRole.SCHEDULER:
+            self.tier.hands_off = not self.tier.has_siblings
             RELEASE.logger.info("kvhost uses %s, and the connector %s", choices, self.tier.connector)
 
     @property
@@ -45,6 +47,18 @@ class KVHostConnector(OffloadingConnector):
         """Only the scheduler has it."""
         tier: KVHostTier = self.scheduler.manager.secondary_tiers[0]
         return tier
+
+    def get_num_new_matched_tokens(self, request: Request, num_computed_tokens: int) -> tuple[int | None, bool]:
+        matched: tuple[int | None, bool] = super().get_num_new_matched_tokens(request, num_computed_tokens)
+        # A request must not run before vLLM's own copies for it have ended.
+        may_run = matched[0] is None and not self.scheduler._req_status[request.request_id].transfer_jobs
+        return (0, False) if may_run and self.tier.has_followed_long_enough(request.request_id) else matched
+
+    def request_finished(self, request: Request, block_ids: Any) -> tuple[bool, Message | None]:
+        holds_blocks, _ = super().request_finished(request, block_ids)
+        return holds_blocks, self.tier.hand_off_reply(request.request_id) if request.num_output_tokens else None
+
+    request_finished_all_groups = request_finished
 
     @classmethod
     def build_prom_metrics(cls, vllm_config: VllmConfig, *args: Any, **kwargs: Any) -> Any:

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 from vllm import envs
 from vllm.config import VllmConfig
+from vllm.distributed.kv_transfer.kv_connector.v1.multi_connector import MultiConnector
 from vllm.model_executor.models import ModelRegistry
 from vllm.platforms import current_platform
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec, MambaSpec
@@ -90,6 +91,10 @@ def identity(config: VllmConfig, cache: KVCacheConfig) -> str:
         "revision": weights.revision(models),
     }
     return hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def is_under_multi_connector() -> bool:
+    return hooks.of_caller("self", MultiConnector) is not None
 
 
 def calling_config() -> VllmConfig:

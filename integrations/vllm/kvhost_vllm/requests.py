@@ -11,6 +11,7 @@ from vllm.v1.kv_offload.base import LookupResult, ReqContext
 from vllm.v1.kv_offload.tiering.base import TransferJob
 
 from kvhost_client.child import Message
+from kvhost_vllm.handoff import HandOff
 
 # A request that is this share of another's length, and needs all of its load, may wait as long as that one.
 _SIMILAR_LENGTH = 3 / 4
@@ -31,6 +32,11 @@ class Request:
     credit: float | None = None
     # When it began to wait for another request's load, if it has.
     following_since: float | None = None
+    hand_off: HandOff | None = None
+    # Set while another connector brings its KV from a prefiller.
+    is_served: bool = False
+    # When its first step was scheduled.
+    started: float = 0.0
     # Whether the running kvhost has been told of it.
     announced: bool = False
 
@@ -58,6 +64,11 @@ class Request:
         self.answers.clear()
         self.promoted.clear()
         self.credit = self.following_since = None
+        self.is_served = False
+
+    @property
+    def prefills(self) -> bool:
+        return self.hand_off is not None and self.hand_off.prefills
 
 
 @dataclass(slots=True)

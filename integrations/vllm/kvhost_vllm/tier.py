@@ -1,18 +1,19 @@
 """The tier that vLLM calls. It keeps track of what was asked; kvhost does the work."""
 
+import functools
 import itertools
 import os
 import threading
 import time
 from typing import Any
 
-from vllm.v1.kv_offload.base import Locality, LookupResult, Medium, ReqContext, get_offload_group_idx
+from vllm.v1.kv_offload.base import Locality, LookupResult, Medium, OffloadPolicy, ReqContext, get_offload_group_idx
 from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, SecondaryTierRequestContext, TransferJob
 
 from kvhost_client.child import Message
 from kvhost_client.keeper import Keeper
 from kvhost_client.settings import Settings
-from kvhost_vllm import engine, metrics, rows, shm
+from kvhost_vllm import engine, handoff, metrics, rows, shm
 from kvhost_vllm.events import Events
 from kvhost_vllm.names import Names
 from kvhost_vllm.release import RELEASE
@@ -22,8 +23,18 @@ from kvhost_vllm.steps import StepTimer
 _HIT, _MISS, _RETRY = LookupResult.HIT, LookupResult.MISS, LookupResult.RETRY
 
 
+@functools.cache
+def _warn_unshared() -> None:
+    RELEASE.logger.warning(
+        "Requests ask for a hand-off, but kvhost stores nothing that another server can load, so decoders compute "
+        "each prompt again. Give both a shared connector or nixl, and this one a role that stores."
+    )
+
+
 class KVHostTier(SecondaryTierManager):
     medium = Medium.STORAGE
+    # Only KVHostConnector can answer a router, so it sets this. Beside another connector, hand-offs are that one's.
+    hands_off = False
 
     def __init__(
         self,
@@ -58,6 +69,7 @@ class KVHostTier(SecondaryTierManager):
         hello["segments"] = segments
         self._names = Names(engine.calling_config(), offloading_spec.tokens_per_hash)
         self._told_off = ""
+        self.has_siblings = engine.is_under_multi_connector()
         self._metrics = metrics.Collected()
         try:
             self._keeper = Keeper(settings, hello, self._metrics, RELEASE.logger)
@@ -81,12 +93,19 @@ class KVHostTier(SecondaryTierManager):
 
     def on_new_request(self, req_context: ReqContext) -> SecondaryTierRequestContext:
         self._names.admit(req_context)
-        self._announce(self._request(req_context))
-        return SecondaryTierRequestContext()
+        request, hand_off = self._request(req_context), handoff.read(req_context.kv_transfer_params)
+        if self.hands_off:
+            request.hand_off = hand_off
+        else:
+            request.is_served = self.has_siblings and hand_off is not None and hand_off.decodes
+        self._announce(request)
+        return SecondaryTierRequestContext(
+            OffloadPolicy.REQUEST_LEVEL if request.prefills else OffloadPolicy.CHUNK_LEVEL
+        )
 
     def lookup(self, key: bytes, req_context: ReqContext) -> LookupResult:
         request = self._request(req_context)
-        if key in request.promoted:
+        if key in request.promoted or request.is_served:
             return _MISS
         answer = request.answers.get(key)
         if answer is None:
@@ -160,6 +179,18 @@ class KVHostTier(SecondaryTierManager):
         request.following_since = request.following_since or now
         return now > request.following_since + request.first_credit(self._keeper.status["credit"])
 
+    def hand_off_reply(self, req_id: str) -> Message | None:
+        """Return the kv_transfer_params of a request that has run to its end, if it is a prefiller's."""
+        request = self._requests.get(req_id)
+        if request is None or not request.prefills:
+            return None
+        status = self._keeper.status
+        if status["up"] and not status["shares"]:
+            _warn_unshared()
+        works = self._keeper.ready and status["healthy"] and status["shares"] and self.access_mode.can_write
+        tokens = request.context.num_prompt_tokens if works and not self._names.off else 0
+        return handoff.reply(tokens, time.monotonic() - request.started, status.get("peer_address", ""))
+
     def _follow_step(self, context: Any) -> None:
         for request in filter(None, map(self._requests.get, context.preempted_req_ids)):
             self._steps.forget(request.context.req_id)
@@ -173,6 +204,7 @@ class KVHostTier(SecondaryTierManager):
             self._preempted.discard(request)
             self._unasked.pop(request, None)
             self._stop_waiting(request)
+            request.started = time.monotonic()
             self._keeper.send({"op": "start", "chain": request.chain, "tokens": request.context.num_computed_tokens})
             # One that resumes may have run a step by now, whose time is not known.
             if request.context.req_id in context.new_req_ids:
@@ -188,6 +220,8 @@ class KVHostTier(SecondaryTierManager):
     def _announce(self, request: Request) -> None:
         if not request.announced:
             message = {"op": "arrive", "chain": request.chain, "tokens": request.context.num_prompt_tokens}
+            if request.hand_off:
+                message["hand_off"] = request.hand_off.describe()
             request.announced = self._keeper.send(message)
 
     def _ask(self, request: Request, keys: list[bytes]) -> None:
@@ -207,6 +241,8 @@ class KVHostTier(SecondaryTierManager):
         keys = sorted(rows, key=request.end_of) if job.is_promotion else list(rows)
         self._jobs[job.job_id] = Job(request, job, keys)
         message = {"op": op, "id": job.job_id, "rows": [rows[key] for key in keys]}
+        if request.prefills and any(request.answers.get(key) is not _MISS for key in keys):
+            message["if_absent"] = True
         if not self._keeper.send(message | self._name(keys, request)):
             self._finish({"id": job.job_id})
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 import workloads
-from faults import bridges, freeze
+from faults import bridges, freeze, wait_until
 from harness import Engine, Json, Shape, disk, kvhost
 
 from kvhost_vllm import tier as tier_module
@@ -116,3 +116,35 @@ def test_a_reset_and_a_shutdown_do_not_wait_for_stores(model: Path, tmp_path: Pa
                 assert engine.scheduler.reset_prefix_cache(reset_connector=True)
                 assert not engine.tier._jobs
     assert process.returncode == 0, "the connector had to be killed"
+
+
+def test_a_short_request_does_not_wait_for_a_long_ones_load(model: Path, warm: Json, clock: Any) -> None:
+    entry = kvhost(hung(warm), scheduler=AUTO)
+
+    def name_our_connector(config: Any) -> None:
+        transfer = config.kv_transfer_config
+        sizes = {key: transfer.kv_connector_extra_config[key] for key in ("block_size", "cpu_bytes_to_use")}
+        transfer.kv_connector, transfer.kv_connector_module_path = "KVHostConnector", "kvhost_vllm.connector"
+        transfer.kv_connector_extra_config = sizes | {key: entry[key] for key in ("connector", "scheduler")}
+
+    with Engine(model, [entry], adjust=name_our_connector) as engine:
+        # The long prompt then has a credit of 240 s, and the short one of 20 s.
+        engine.tier._keeper.send({"op": "step", "prefills": [(0, CHUNK_TOKENS)], "seconds": 100})
+        engine.add(LONG[0])
+        engine.step_until(lambda: engine.tier._jobs)
+        short = engine.add(LONG[0][: 2 * CHUNK_TOKENS + 1])
+        for seconds, waits in [(0, True), (19, True), (2, False)]:
+            clock.now += seconds
+            for _ in range(4):
+                engine.step()
+            assert (short in engine.scheduler.requests) == waits
+        assert engine.tier._open_loads()
+
+
+def test_kvhost_is_restarted_while_the_engine_is_idle(model: Path, warm: Json) -> None:
+    with Engine(model, [kvhost(warm)]) as engine:
+        (first,) = bridges()
+        first.kill()
+        wait_until(lambda: any(bridge != first and bridge.children() for bridge in bridges()), "another kvhost")
+        engine.step_until(lambda: engine.tier._keeper.ready and engine.tier._keeper.child._process.pid != first.pid)
+        assert engine.run(LONG[:1]).hit_tokens == 24 * CHUNK_TOKENS

@@ -106,6 +106,29 @@ def gumbel_sample_cpu(
     return samples
 
 
+def apply_logit_bias_cpu(
+    logits: Tensor,
+    idx_mapping: Tensor,
+    positions: Tensor,
+    num_allowed: Tensor,
+    allowed: Tensor,
+    num_biased: Tensor,
+    biased: Tensor,
+    biases: Tensor,
+    min_lens: Tensor,
+    num_stops: Tensor,
+    restore_when_all_masked: Tensor,
+    stops: Tensor,
+    restores: bool,
+) -> None:
+    """Keep a request from stopping before its min_tokens, which routers set."""
+    for row, request in enumerate(idx_mapping.tolist()):
+        if num_allowed[request] or num_biased[request] or restores:
+            raise NotImplementedError("the CPU rig has no logit bias")
+        if positions[row] + 1 < min_lens[request]:
+            logits[row, stops[request, : num_stops[request]].long()] = -torch.inf
+
+
 def post_update_cpu(
     idx_mapping: Tensor,
     num_computed_tokens: Tensor,
@@ -149,5 +172,6 @@ KERNELS = (
     prepare_pos_seq_lens_cpu,
     combine_sampled_and_draft_tokens_cpu,
     gumbel_sample_cpu,
+    apply_logit_bias_cpu,
     post_update_cpu,
 )
