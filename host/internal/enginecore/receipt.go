@@ -22,7 +22,7 @@ func (c *Core) writeReceipt(g *Generation) {
 	}
 	c.options.Observe(control.Request{
 		ID: g.id, Arrived: r.Arrived, PromptTokens: r.PromptTokens, OutputTokens: g.result.OutputTokens,
-		LocalHit: r.LocalHit, ExternalHit: r.ExternalHit,
+		LocalHit: r.LocalHit, ExternalHit: r.ExternalHit, Offered: r.Offered, Waited: r.Waited, Avoided: r.Avoided,
 		Keys: keys, ChunkTokens: layout.ChunkTokens, NoLoad: r.MaxLoad != nil && *r.MaxLoad < r.ExternalHit+layout.ChunkTokens,
 	})
 }

@@ -1,13 +1,17 @@
 package scheduler
 
 import (
-	"cmp"
-	"math"
 	"slices"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/sdk"
 )
+
+// A request is admitted in one way, whatever the connector has for it: it takes its local
+// hit, and reserves the blocks for the rest of its prompt. A load draws on that reservation.
+//
+// With no connector a request would hold nothing until it ran. So until then its blocks are
+// only lent, and go back to the pool if a request that comes before it needs them.
 
 // noRoom remembers the request that last found too few blocks, until some are released.
 type noRoom struct {
@@ -15,165 +19,94 @@ type noRoom struct {
 	releases int64
 }
 
-// batchHasRoom reports whether another request could join the step.
-func (s *Scheduler) batchHasRoom() bool {
-	places := s.limits.MaxNumSeqs - len(s.running)
-	if s.plan.keepsPlace {
-		places--
-	}
-	if s.plan.budget > 0 && places > 0 {
-		return true
-	}
-	// The request whose place is kept does not contend with itself.
-	s.plan.contended = s.plan.contended || s.plan.budget == 0 || !s.plan.keepsPlace || len(s.running) > 0
-	return false
-}
-
-// scheduleByArrival gives out the rest of the budget, oldest request first. So waiting
-// for the connector never puts a request behind the whole prefill of one that passed it.
-// One that waits for its load, or for a copy's blocks, does not keep the others waiting.
-func (s *Scheduler) scheduleByArrival(admitting bool) {
-	s.plan.queue.blocked = !admitting
-	admitted := slices.Concat(s.plan.yielding, s.holding)
-	slices.SortFunc(admitted, func(a, b *Request) int { return cmp.Compare(a.chain, b.chain) })
-	for _, r := range admitted {
-		hasRoom := false
-		switch r.State {
-		case Running:
-			s.scheduleWaiting(r.chain)
-			hasRoom = s.plan.budget > 0
-		case Loading, Loaded:
-			hasRoom = admitting && s.batchHasRoom()
-		}
-		if hasRoom && !s.hadTurn(r) && !s.waitsForLoad(r) {
-			s.schedule(r)
-		}
-	}
-	s.scheduleWaiting(math.MaxUint64)
-}
-
-// queueScan is how far a Schedule has come in the waiting queue.
-type queueScan struct {
-	// passed counts the requests that wait for the connector, and lookingUp those
-	// of them that wait for a lookup.
-	passed, lookingUp int
-	loadsAreFull      bool
-	// blocked is set once a request has found no blocks.
-	blocked bool
-}
-
-// scheduleWaiting admits, in order, the requests that arrived before a chain id. It
-// passes over one that waits for the connector, but not one that waits for blocks,
-// which would then starve.
-func (s *Scheduler) scheduleWaiting(before uint64) {
-	scan := &s.plan.queue
-	for !scan.blocked && scan.passed < len(s.waiting) && s.waiting[scan.passed].chain < before && s.batchHasRoom() {
-		r := s.waiting[scan.passed]
-		if s.waitsInQueue(r) {
-			scan.passed++
-			continue
-		}
-		if s.noRoom == (noRoom{r, s.cache.Releases()}) && len(s.running) > 0 {
-			scan.blocked = true
-			break
-		}
-
-		hit := s.findHit(r)
-		if hit.needsLoad() && !s.mayLoadMore(r) {
-			scan.loadsAreFull = true
-			if s.waitsForTurn(r) {
-				scan.passed++
-				continue
-			}
-			hit = s.findHit(r) // It may have given up on loading.
-		}
-		switch {
-		case r.isFollowing():
-			scan.passed++
-		case !s.canFinish(r, hit.tables):
-			s.noRoom = noRoom{r, s.cache.Releases()}
-			scan.blocked = true
-		case !s.admit(r, hit):
-			scan.blocked = true
-		case !s.waitsForLoad(r):
-			s.schedule(r)
-		}
-	}
-	s.plan.contended = s.plan.contended || scan.blocked
-}
-
-// waitsInQueue reports whether a request is known to wait for the connector, without
-// working out its hit again.
-func (s *Scheduler) waitsInQueue(r *Request) bool {
-	scan := &s.plan.queue
-	// Only the front of the queue is looked up: later answers would be stale when used.
-	if scan.lookingUp >= s.limits.MaxNumSeqs && s.needsLookup(r) || s.hadTurn(r) || s.waitsForLookup(r) {
-		scan.lookingUp++
-		return true
-	}
-	return r.isFollowing() || scan.loadsAreFull && r.lookup.offersMore && s.waitsForTurn(r)
-}
-
-// admit reserves a request's blocks and takes its hit, or starts loading that. It
-// fails only while a copy, which will soon end, pins blocks that the load needs.
-func (s *Scheduler) admit(r *Request, hit hit) bool {
-	if hit.needsLoad() {
-		if !s.startLoad(r, hit) {
+// admit moves a waiting request to the holding ones, if it can then finish.
+func (s *Scheduler) admit(r *Request) bool {
+	local := s.cache.LongestHit(r.Sequence, 0, nil)
+	tables := s.cache.Cached(r.Sequence, 0, local.Position)
+	if !s.canFinish(r, tables, nil) {
+		lent := slices.DeleteFunc(slices.Clone(s.holding), func(other *Request) bool { return !s.givesWay(other, r) })
+		if len(lent) == 0 || !s.canFinish(r, tables, lent) {
 			return false
 		}
-		r.State = Loading
-		r.tables = make([]kv.Table, len(s.layout.Groups))
-	} else {
-		s.cache.Hold(hit.tables)
-		r.State = Loaded
-		r.tables = hit.tables
-		r.computed = hit.Position
+		s.recall(slices.MaxFunc(lent, byRank))
+		return s.admit(r)
 	}
+	s.cache.Hold(tables)
+	r.State = Admitted
+	r.tables = tables
+	r.computed = local.Position
+	r.sharedPrefix = max(r.sharedPrefix, local.SharedPrefix)
 	s.waiting = without(s.waiting, r)
 	s.holding = append(s.holding, r)
-	r.retention = s.cache.Retain(r.PromptTokens, r.lastPosition(), hit.SharedPrefix)
+	if k := &r.remote; k.phase == settled || k.phase == following {
+		k.leader = nil
+		k.phase = asking // The caches and the link may have changed since it was weighed.
+	}
 	return true
 }
 
-// canFinish reports whether a request that starts from tables can compute its
-// whole sequence, and still leave what earlier ones need for theirs.
-func (s *Scheduler) canFinish(r *Request, tables []kv.Table) bool {
-	for group, table := range tables {
-		need := s.layout.Groups[group].Peak(r.Sequence.Len())
-		for _, block := range table.Blocks {
+// givesWay reports whether a holding request comes after r in this step: because it was
+// admitted ahead of its turn, or because r is passing it.
+func (s *Scheduler) givesWay(holding, r *Request) bool {
+	return holding.turn == 0 && holding != s.plan.long || holding.turn != s.plan.number && s.plan.long != nil && s.passes(r, holding) && holding != s.plan.long
+}
+
+// recall takes back what a holding request was lent. What it has loaded stays cached.
+func (s *Scheduler) recall(r *Request) {
+	r.recalled = true
+	s.backToQueue(r)
+}
+
+// canFinish reports whether a request that starts from tables can compute its whole
+// sequence, and still leave what the others need for theirs, but for those recalled.
+func (s *Scheduler) canFinish(r *Request, tables []kv.Table, recalled []*Request) bool {
+	for group, g := range s.layout.Groups {
+		need := g.Peak(r.Sequence.Len())
+		for _, block := range tables[group].Blocks {
 			if s.cache.InUse(group, block) {
 				need--
 			}
 		}
-		if need > s.unreserved(group) {
+		if need > s.unreserved(group)+peak(&g, recalled) {
 			return false
 		}
 	}
 	return true
+}
+
+// peak returns the most blocks of a group that some requests hold together.
+func peak(g *kv.Group, requests []*Request) (blocks sdk.Blocks) {
+	for _, r := range requests {
+		blocks += g.Peak(r.Sequence.Len())
+	}
+	return blocks
 }
 
 // unreserved returns the blocks of a group that are left once every admitted request
 // has caught up with its sequence.
 func (s *Scheduler) unreserved(group int) sdk.Blocks {
 	blocks := s.cache.Available(group)
-	for _, queue := range [][]*Request{s.holding, s.running} {
-		for _, r := range queue {
-			if r.State == Running && r.isDecoding() {
-				continue
-			}
-			held := len(r.tables[group].Blocks)
-			if r.load != nil {
-				held += len(r.load.tables[group].Blocks)
-			}
-			blocks -= max(s.layout.Groups[group].Peak(r.Sequence.Len())-sdk.Blocks(held), 0)
-		}
+	for r := range s.admitted {
+		blocks -= s.reserved(r, group)
 	}
 	return blocks
 }
 
-// mayLoadMore keeps a slow connector from filling the pools with requests that only
-// wait. Beside the longest of them, they may reserve half of what is left.
-func (s *Scheduler) mayLoadMore(r *Request) bool {
+// reserved returns the blocks of a group that an admitted request has yet to take.
+func (s *Scheduler) reserved(r *Request, group int) sdk.Blocks {
+	if r.State == Running && r.isDecoding() {
+		return 0
+	}
+	held := len(r.tables[group].Blocks)
+	if r.remote.load != nil {
+		held += len(r.remote.load.tables[group].Blocks)
+	}
+	return max(s.layout.Groups[group].Peak(r.Sequence.Len())-sdk.Blocks(held), 0)
+}
+
+// mayLendTo keeps a slow connector from filling the pools with requests that only wait.
+// Beside the longest of them, they may reserve half of what is left.
+func (s *Scheduler) mayLendTo(r *Request) bool {
 	if len(s.holding) >= s.limits.MaxNumSeqs {
 		return false
 	}
@@ -181,10 +114,8 @@ func (s *Scheduler) mayLoadMore(r *Request) bool {
 		total := g.Peak(r.Sequence.Len())
 		longest := total
 		for _, other := range s.holding {
-			if other.State == Loading {
-				total += g.Peak(other.Sequence.Len())
-				longest = max(longest, g.Peak(other.Sequence.Len()))
-			}
+			total += g.Peak(other.Sequence.Len())
+			longest = max(longest, g.Peak(other.Sequence.Len()))
 		}
 		if total-longest > (g.PoolBlocks-longest)/2 {
 			return false
@@ -193,43 +124,43 @@ func (s *Scheduler) mayLoadMore(r *Request) bool {
 	return true
 }
 
-// Prefetch does beside a running step what Schedule does for the front of the queue:
-// it starts lookups, and loads whose answers have come.
+// Prefetch does beside a running step what Schedule does for requests outside the batch:
+// it starts their lookups, and the loads whose answers have come.
 func (s *Scheduler) Prefetch() {
+	if !s.connected {
+		return
+	}
 	// What has arrived is cached first, or the next request with that prefix would load it again.
-	for _, queue := range [][]*Request{s.running, s.holding} {
-		for _, r := range queue {
-			if r.load != nil {
-				s.cacheVerified(r)
-			}
+	for _, r := range s.running {
+		if r.remote.load != nil {
+			s.cacheVerified(r)
 		}
 	}
-	s.prefetch()
+	for _, r := range slices.Clone(s.holding) {
+		if s.advance(r); r.State == Admitted {
+			s.fetch(r)
+		}
+	}
+	s.loadAhead()
 	// A load may have taken one of these blocks, so the engine must not touch them.
 	s.cache.TakeDiscarded(make([][]kv.Block, len(s.layout.Groups)))
 }
 
-// prefetch starts a load ahead of its request's turn only if there are blocks for
-// every request up to that one, hits or no hits.
-func (s *Scheduler) prefetch() {
-	if !s.connected {
-		return
-	}
+// loadAhead looks up the front of the queue; later answers would be stale when used. It
+// admits a request ahead of its turn, to load, if there are blocks for all up to that one.
+func (s *Scheduler) loadAhead() {
 	fits := s.noRoom.request == nil
-	for i := 0; i < min(len(s.waiting), s.limits.MaxNumSeqs); i++ {
+	for i := 0; i < len(s.front()); i++ {
 		r := s.waiting[i]
-		if !s.lookedUp(r) || !fits || !r.lookup.hasNews() && !r.lookup.offersMore || r.isFollowing() {
+		s.advance(r)
+		if k := &r.remote; !fits || r.recalled || k.phase != answered && k.phase != offered {
 			continue
 		}
-		fits = s.allFit(s.waiting[:i+1]) && s.mayLoadMore(r)
-		if !fits {
+		if fits = s.allFit(s.waiting[:i+1]) && s.mayLendTo(r); !fits {
 			continue
 		}
-		hit := s.findHit(r)
-		if !hit.needsLoad() {
-			continue
-		}
-		if s.admit(r, hit) {
+		if found := s.weigh(r); r.remote.phase == offered && s.admit(r) {
+			s.startLoad(r, found)
 			i-- // It has left the queue.
 		}
 	}
@@ -237,11 +168,7 @@ func (s *Scheduler) prefetch() {
 
 func (s *Scheduler) allFit(requests []*Request) bool {
 	for group, g := range s.layout.Groups {
-		blocks := s.unreserved(group)
-		for _, r := range requests {
-			blocks -= g.Peak(r.Sequence.Len())
-		}
-		if blocks < 0 {
+		if peak(&g, requests) > s.unreserved(group) {
 			return false
 		}
 	}

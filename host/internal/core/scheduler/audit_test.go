@@ -91,15 +91,11 @@ func (w *world) auditRefCounts() error {
 // waiting if the step has budget, the batch has places, and there are blocks for the
 // whole of it and of every admitted request, hits or no hits.
 func (w *world) auditPromptness(step *kv.Step) error {
-	next := w.scheduler.NextInLine()
+	next, keptPlaces := w.scheduler.NextInLine()
 	_, _, running := w.scheduler.Queues()
 	budget := w.config.Scheduler.MaxNumBatchedTokens
 	for _, work := range step.Work {
 		budget -= work.To - work.From
-	}
-	keptPlaces := 0
-	if w.scheduler.Races() {
-		keptPlaces = 1
 	}
 	if next == nil || budget == 0 || running+keptPlaces >= w.config.Scheduler.MaxNumSeqs || w.tracker.Copying() {
 		return nil

@@ -19,7 +19,9 @@ func (s *Scheduler) countWork(r *Request, work *kv.Work) {
 		return
 	}
 	if skipped := work.From - r.furthest; skipped > 0 {
-		external := max(min(work.From, r.loadedTo)-max(r.furthest, r.localBeforeLoad), 0)
+		from := max(r.furthest, r.remote.localBeforeLoad)
+		external := max(min(work.From, r.remote.loadedTo)-from, 0)
+		r.Avoided += s.speed.Time(from, from+external)
 		r.ExternalHit += external
 		r.LocalHit += skipped - external
 	}
@@ -34,7 +36,7 @@ func (s *Scheduler) countPrompt(r *Request) {
 	s.Counts.PromptTokens += int64(r.PromptTokens)
 	s.Counts.LocalHitTokens += int64(r.LocalHit)
 	s.Counts.ExternalHitTokens += int64(r.ExternalHit)
-	s.Counts.OvertakenTokens += int64(max(min(r.offeredHit, r.furthest)-r.LocalHit-r.ExternalHit, 0))
+	s.Counts.OvertakenTokens += int64(max(min(r.Offered, r.furthest)-r.LocalHit-r.ExternalHit, 0))
 }
 
 func (s *Scheduler) countEnd(r *Request) {

@@ -15,19 +15,25 @@ func (r *Request) Blocks(group int) []kv.Block {
 	if r.tables != nil {
 		blocks = r.tables[group].Blocks
 	}
-	if r.load != nil {
-		blocks = slices.Concat(blocks, r.load.tables[group].Blocks)
+	if r.remote.load != nil {
+		blocks = slices.Concat(blocks, r.remote.load.tables[group].Blocks)
 	}
 	return blocks
 }
 
-// NextInLine returns the first waiting request that does not wait for the connector.
-func (s *Scheduler) NextInLine() *Request {
+// Phase names the state of a request's remote KV.
+func (r *Request) Phase() string {
+	return [...]string{"unasked", "asking", "answered", "offered", "following", "loading", "settled"}[r.remote.phase]
+}
+
+// NextInLine returns the first waiting request that does not wait for the connector, and
+// how many places are kept for those that do.
+func (s *Scheduler) NextInLine() (next *Request, keptPlaces int) {
 	for _, r := range s.waiting {
-		beyondTheFront := s.needsLookup(r) && len(s.plan.deferred) >= s.limits.MaxNumSeqs
-		if !slices.Contains(s.plan.deferred, r) && r.follows == nil && !beyondTheFront {
-			return r
+		beyondTheFront := r.remote.phase == unasked && s.plan.asking >= s.limits.MaxNumSeqs
+		if !slices.Contains(s.plan.deferred, r) && !beyondTheFront {
+			return r, s.plan.keptPlaces
 		}
 	}
-	return nil
+	return nil, 0
 }

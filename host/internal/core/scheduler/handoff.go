@@ -1,6 +1,10 @@
 package scheduler
 
-import "time"
+import (
+	"time"
+
+	"github.com/kvhost/kvhost/host/internal/core/race"
+)
 
 // HandOff is a request's part in moving a prompt from a prefiller to a decoder.
 //
@@ -17,14 +21,15 @@ const (
 	Decoder           // vLLM's do_remote_prefill
 )
 
-// HandOffTimeout returns how long either side of a hand-off waits for the connector:
-// as long as computing the prompt again would take, or a lookup may.
+// HandOffTimeout returns how long either side of a hand-off waits for the connector.
 func (s *Scheduler) HandOffTimeout(r *Request) time.Duration {
 	if !s.races {
 		return s.tracker.JobTimeout()
 	}
-	return min(max(s.speed.Time(0, r.PromptTokens), s.tracker.LookupTimeout()), s.tracker.JobTimeout())
+	return race.HandOffTimeout(s.speed.Time(0, r.PromptTokens), s.tracker.LookupTimeout(), s.tracker.JobTimeout())
 }
 
 // keepsTails reports whether a request stores its tail, and looks for those of others.
-func (s *Scheduler) keepsTails(r *Request) bool { return s.layout.KeepsTails || r.HandOff != NoHandOff }
+func (s *Scheduler) keepsTails(r *Request) bool {
+	return s.layout.KeepsTails || r.HandOff != NoHandOff || r.LeastHit > 0
+}

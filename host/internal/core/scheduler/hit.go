@@ -3,9 +3,11 @@ package scheduler
 import (
 	"cmp"
 	"slices"
+	"sort"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/kvcache"
+	"github.com/kvhost/kvhost/host/internal/core/race"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -24,8 +26,6 @@ type hit struct {
 	chunks []plannedChunk
 }
 
-func (h *hit) needsLoad() bool { return len(h.chunks) > 0 }
-
 // plannedChunk is a chunk of a load, with the index of its first block.
 type plannedChunk struct {
 	transfer.Chunk
@@ -36,64 +36,48 @@ type plannedChunk struct {
 
 func anySource(string) bool { return true }
 
-// findHit returns a request's longest hit beyond what it has computed. That is the
-// local one if a load could not come in time, or if another request's load is already
-// bringing the rest, in which case this request follows it.
+// findHit returns a request's longest hit, with the chunks that it takes beyond the local one.
+// Of a hit in several sources it returns the part in the quick ones. That is loaded first, so
+// that computing does not overtake chunks that could come at once.
 func (s *Scheduler) findHit(r *Request) hit {
-	local := s.cache.LongestHit(r.Sequence, r.computed, nil)
-	found := hit{Hit: local}
-	r.lookup.considered = r.lookup.answers()
-	r.lookup.offersMore = false
-	r.follows = nil
-	if r.lookup.considered > 0 && r.mayLoad() && s.tracker.CanLoad() {
-		found = s.externalHit(r, anySource)
+	local := s.cache.LongestHit(r.Sequence, r.computed, nil).Position
+	whole := s.externalHit(r, anySource)
+	if whole.Position <= local {
+		return whole
 	}
-	if found.Position > local.Position {
-		r.offeredHit = max(r.offeredHit, found.Position)
-		s.planLoad(r, &found, local.Position)
-		chunks := transferChunks(found.chunks)
-		r.follows = s.tracker.Shared(chunks)
-		r.lookup.offersMore = r.follows != nil || s.worthLoading(r, &found, chunks)
-		if r.lookup.offersMore && r.follows == nil {
-			return found
-		}
-	}
-	local.SharedPrefix = found.SharedPrefix
-	return hit{Hit: local, tables: s.cache.Cached(r.Sequence, r.computed, local.Position)}
-}
-
-// planLoad fills in a hit's chunks, and may shorten it to its quick part.
-func (s *Scheduler) planLoad(r *Request, h *hit, local sdk.Tokens) {
-	s.planChunks(r, h)
-	if quick, mixed := s.quickPart(r, h); mixed && quick.Position > local {
-		s.planChunks(r, &quick)
-		quick.SharedPrefix = h.SharedPrefix
-		*h = quick
-	}
-	h.local = local
-}
-
-// quickPart returns the hit that leaves out the slow sources of a mixed one. That is
-// loaded first, so that computing does not overtake chunks that could come at once.
-func (s *Scheduler) quickPart(r *Request, whole *hit) (_ hit, mixed bool) {
-	first := whole.chunks[0].Source
-	if !s.races || !slices.ContainsFunc(whole.chunks, func(c plannedChunk) bool { return c.Source != first }) {
-		return hit{}, false
-	}
-	bytes := 0
+	s.planChunks(r, &whole, local)
+	bytes, mixed := 0, false
 	for _, chunk := range whole.chunks {
 		bytes += chunk.Bytes
+		mixed = mixed || chunk.Source != whole.chunks[0].Source
 	}
-	computing := s.speed.Time(r.computed, whole.Position)
-	return s.externalHit(r, func(source string) bool { return s.tracker.LoadTime(source, bytes) <= computing/fastRatio }), true
+	if !s.races || !mixed {
+		return whole
+	}
+	computing := s.speed.Time(local, whole.Position)
+	quick := s.externalHit(r, func(source string) bool { return race.IsClearlyQuicker(s.tracker.LoadTime(source, bytes), computing) })
+	if quick.Position <= local {
+		return whole
+	}
+	s.planChunks(r, &quick, local)
+	quick.SharedPrefix = whole.SharedPrefix
+	return quick
+}
+
+// commonPrefix returns the furthest position at which two requests could share a hit.
+func (s *Scheduler) commonPrefix(a, b *Request) sdk.Tokens {
+	unit := s.layout.HitAlignment
+	most := min(a.Sequence.Len(), b.Sequence.Len()) / unit
+	differ := func(n int) bool { return !a.Sequence.SharesPrefix(b.Sequence, sdk.Tokens(n+1)*unit) }
+	return sdk.Tokens(sort.Search(int(most), differ)) * unit
 }
 
 // externalHit returns the longest hit, drawing each block from the prefix cache or
 // from whatever the connector said that it has in the allowed sources.
 func (s *Scheduler) externalHit(r *Request, allowed func(source string) bool) hit {
 	best := s.hitWithTail(r, hit{}, allowed)
-	for row, tail := range slices.Backward(r.lookup.tailEnds) {
-		if tail <= best.Position || !s.wholeRow(sdk.Chunks(row), r.lookup.tails.Hit) {
+	for row, tail := range slices.Backward(r.remote.lookup.tailEnds) {
+		if tail <= best.Position || !s.wholeRow(sdk.Chunks(row), r.remote.lookup.tails.Hit) {
 			continue
 		}
 		if longer := s.hitWithTail(r, hit{tail: tail, tailRow: sdk.Chunks(row)}, allowed); longer.Position > best.Position {
@@ -106,8 +90,8 @@ func (s *Scheduler) externalHit(r *Request, allowed func(source string) bool) hi
 func (s *Scheduler) hitWithTail(r *Request, found hit, allowed func(source string) bool) hit {
 	limit := r.Sequence.Len()
 	if r.MaxLoad != nil {
-		local := r.localBeforeLoad
-		if r.loadedTo == 0 {
+		local := r.remote.localBeforeLoad
+		if r.remote.loadedTo == 0 {
 			local = s.cache.LongestHit(r.Sequence, r.computed, nil).Position
 		}
 		limit = local + min(*r.MaxLoad, limit)
@@ -127,12 +111,12 @@ func (s *Scheduler) storedIn(r *Request, h *hit, group int, i sdk.Blocks) (end s
 		return first <= i && i < last
 	}
 	if h.tail != 0 && holds(h.tail) {
-		return h.tail, r.lookup.tails.Source(s.index(h.tailRow, group))
+		return h.tail, r.remote.lookup.tails.Source(s.index(h.tailRow, group))
 	}
 	chunk := s.layout.ChunkOf(s.layout.Groups[group].End(i))
 	index := s.index(chunk, group)
-	if end := s.layout.ChunkEnd(chunk); chunk < r.lookup.whole && r.lookup.chunks.Hit(index) && holds(end) {
-		return end, r.lookup.chunks.Source(index)
+	if end := s.layout.ChunkEnd(chunk); chunk < r.remote.lookup.whole && r.remote.lookup.chunks.Hit(index) && holds(end) {
+		return end, r.remote.lookup.chunks.Source(index)
 	}
 	return 0, ""
 }
@@ -141,8 +125,9 @@ func (s *Scheduler) storedIn(r *Request, h *hit, group int, i sdk.Blocks) (end s
 // in the order of loading. Sliding windows and recurrent states go first, since
 // nothing else is of use without them. Full attention follows from the far end, which
 // computing would reach last.
-func (s *Scheduler) planChunks(r *Request, h *hit) {
-	h.tables = s.cache.Cached(r.Sequence, r.computed, h.Position)
+func (s *Scheduler) planChunks(r *Request, h *hit, local sdk.Tokens) {
+	h.local = local
+	h.tables = s.cache.Cached(r.Sequence, local, h.Position)
 	for group, table := range h.tables {
 		var lastEnd sdk.Tokens
 		for i := table.First; i < table.End(); i++ {

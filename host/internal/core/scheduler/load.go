@@ -6,12 +6,10 @@ import (
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/race"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
 )
-
-// loadAttempts is how many loads may fall short before a request only computes.
-const loadAttempts = 2
 
 // load brings a hit into the prefix cache, in blocks apart from those that the request
 // computes into. Each chunk is cached as soon as it is verified, and the request uses
@@ -26,28 +24,49 @@ type load struct {
 	// from is the local hit that the load adds to.
 	from, to sdk.Tokens
 	started  time.Time
-	// settled is set once it is Done and that has been acted on.
-	settled bool
 }
 
-func (r *Request) mayLoad() bool {
-	return r.failedLoads < loadAttempts && (r.MaxLoad == nil || *r.MaxLoad > 0)
+// startLoad moves an admitted request from offered to loading, if there are blocks for it.
+func (s *Scheduler) startLoad(r *Request, h hit) {
+	if !s.allocateHit(r, &h) {
+		return
+	}
+	k := &r.remote
+	if k.loadedTo == 0 {
+		k.localBeforeLoad = h.local
+	}
+	chunks := transferChunks(h.chunks)
+	computing := s.speed.Time(h.local, h.Position)
+	if s.speed.Measured() {
+		s.tracker.Judge(chunks, computing)
+	}
+	var options transfer.LoadOptions
+	if s.races {
+		options.Interval = race.Interval(computing)
+	}
+	k.load = &load{
+		Load: s.tracker.StartLoad(chunks, options), planned: h.chunks, tables: h.tables,
+		from: h.local, to: h.Position, started: s.tracker.Now(),
+	}
+	s.await(r, loading, h.Position)
 }
 
-// isFollowing reports whether a request still waits for another's load. That has its own
-// bound, and with no connector this request would have queued behind the same tokens.
-func (r *Request) isFollowing() bool { return r.follows != nil && !r.follows.Done() }
-
-// startLoad allocates the blocks of a hit that the prefix cache lacks, if they are free.
-func (s *Scheduler) startLoad(r *Request, h hit) bool {
+// allocateHit holds the blocks of a hit, and allocates those that the prefix cache lacks.
+func (s *Scheduler) allocateHit(r *Request, h *hit) bool {
+	// Full attention always fits the request's own reservation. The rest may need more.
+	for group, table := range h.tables {
+		if !s.isFull(group) && sdk.Blocks(len(table.Blocks)) > max(s.unreserved(group), 0)+s.reserved(r, group) {
+			return false
+		}
+	}
 	s.cache.Hold(h.tables)
-	fresh := make([][]kv.Block, len(h.tables))
 	for group, table := range h.tables {
 		if !s.makeFree(group, lacking(table)) {
 			s.cache.Free(h.tables)
 			return false
 		}
 	}
+	fresh := make([][]kv.Block, len(h.tables))
 	for group, table := range h.tables {
 		fresh[group] = s.cache.Allocate(group, nil, lacking(table))
 	}
@@ -63,23 +82,6 @@ func (s *Scheduler) startLoad(r *Request, h hit) bool {
 			}
 		}
 	}
-
-	if r.loadedTo == 0 {
-		r.localBeforeLoad = h.local
-	}
-	chunks := transferChunks(h.chunks)
-	var options transfer.LoadOptions
-	if s.speed != nil {
-		computing := s.speed.Time(h.local, h.Position)
-		s.tracker.Judge(chunks, computing)
-		if s.races {
-			options.Interval = max(computing/waitShare, 1)
-		}
-	}
-	r.load = &load{
-		Load: s.tracker.StartLoad(chunks, options), planned: h.chunks, tables: h.tables,
-		from: h.local, to: h.Position, started: s.tracker.Now(),
-	}
 	return true
 }
 
@@ -93,188 +95,200 @@ func lacking(table kv.Table) sdk.Blocks {
 	return n
 }
 
-// collectLoads takes in what has arrived, and starts the loads that late answers allow.
-func (s *Scheduler) collectLoads() {
-	if !s.connected {
-		return
+// leaderOf returns a request whose load is mostly the same as one of these chunks would be,
+// so that waiting for it is better than loading them twice; nil if there is none.
+func (s *Scheduler) leaderOf(chunks []transfer.Chunk) *Request {
+	for other := range s.admitted {
+		if other.remote.phase == loading && other.remote.load.IsMostly(chunks) {
+			return other
+		}
 	}
-	// Backwards, since a request may leave its queue, and so that those sent back to
-	// the front of the waiting queue keep their order.
-	for i := len(s.running) - 1; i >= 0; i-- {
-		s.collectLoad(s.running[i])
-	}
-	for i := len(s.holding) - 1; i >= 0; i-- {
-		s.collectLoad(s.holding[i])
-	}
+	return nil
 }
 
+// collectLoad takes in what has arrived, and ends the load if it is done.
 func (s *Scheduler) collectLoad(r *Request) {
-	if r.load != nil && !r.load.settled {
-		s.cacheVerified(r)
-		if r.load.Faulted && s.limits.LoadFailurePolicy == config.Fail {
-			s.Fail(r, ErrLoadFailed)
-			return
-		}
-		if !r.load.Done() {
-			return
-		}
-		s.skipAhead(r)
-		s.settleLoad(r)
-		s.keepFarEnd(r)
-	}
-	if r.State == Loading && r.computed == 0 && r.load == nil {
-		// Nothing can be resumed, so it gives up its blocks and its reservation.
-		s.backToQueue(r)
+	l := r.remote.load
+	s.cacheVerified(r)
+	if l.Faulted && s.limits.LoadFailurePolicy == config.Fail {
+		s.Fail(r, ErrLoadFailed)
 		return
 	}
-	if r.State == Loading {
-		r.State = Loaded
-	}
-	if r.load == nil && !r.isDecoding() {
-		s.loadMore(r)
-	}
-}
-
-// keepFarEnd releases a settled load, but for the part that it has beyond a gap. The
-// request has waited for that, and must not evict it while it computes the gap.
-func (s *Scheduler) keepFarEnd(r *Request) {
-	from := s.verifiedFrom(r)
-	if from >= r.load.to {
-		s.releaseLoad(r)
+	if !l.Done() {
 		return
 	}
-	s.releaseBefore(r, from)
-}
-
-// loadMore starts another load for an admitted request, if it has learned of more.
-func (s *Scheduler) loadMore(r *Request) {
-	s.lookedUp(r)
-	if r.isFollowing() || !r.lookup.hasNews() && !r.lookup.offersMore {
+	s.settleLoad(r)
+	s.skipAhead(r)
+	// The request has waited for what lies beyond a gap, and must not evict that while it
+	// computes the gap.
+	if from := s.verifiedFrom(l); r.remote.load != nil && from < l.to {
+		s.releaseBefore(l, from)
 		return
 	}
-	hit := s.findHit(r)
-	if !hit.needsLoad() {
-		return
-	}
-	// Full attention comes out of the request's own reservation; the rest is extra.
-	for group, table := range hit.tables {
-		if !s.isFull(group) && sdk.Blocks(len(table.Blocks)) > s.unreserved(group) {
-			return
-		}
-	}
-	if s.startLoad(r, hit) && r.State == Loaded {
-		r.State = Loading
+	s.releaseLoad(r)
+	if r.State == Admitted && r.computed == 0 {
+		s.backToQueue(r) // Nothing can be resumed, so it gives up its reservation.
 	}
 }
 
 func (s *Scheduler) cacheVerified(r *Request) {
-	for _, n := range r.load.TakeVerified() {
-		chunk := &r.load.planned[n]
-		table := &r.load.tables[chunk.Group]
+	k := &r.remote
+	verified := k.load.TakeVerified()
+	for _, n := range verified {
+		chunk := &k.load.planned[n]
+		table := &k.load.tables[chunk.Group]
 		for i := chunk.from; i < chunk.to; i++ {
 			// The table no longer holds a block that computing has passed.
 			if block := chunk.Blocks[i-chunk.first]; block != kv.NoBlock && table.At(i) == block {
 				s.cache.CacheBlock(r.Sequence, chunk.Group, i, block)
 			}
 		}
-		r.loadedTo = max(r.loadedTo, s.layout.Groups[chunk.Group].End(chunk.to-1))
+		k.loadedTo = max(k.loadedTo, s.layout.Groups[chunk.Group].End(chunk.to-1))
+	}
+	if len(verified) > 0 {
+		s.creditArrivals(r, k.load)
 	}
 }
 
-// skipAhead moves a request with a load to its longest local hit.
-func (s *Scheduler) skipAhead(r *Request) {
-	if r.load == nil && r.loadedTo <= r.computed && r.State != Loading {
-		return
+// verifiedFrom returns the position from which all the rest of a load has arrived.
+func (s *Scheduler) verifiedFrom(l *load) sdk.Tokens {
+	n := slices.IndexFunc(l.States, func(state transfer.ChunkState) bool { return state != transfer.Verified })
+	if n < 0 {
+		n = len(l.States)
 	}
-	position := s.cache.LongestHit(r.Sequence, r.computed, nil).Position
-	if position == r.computed {
+	return s.wholeFrom(l, n)
+}
+
+// wholeFrom returns the position from which a load is whole once its first n chunks have come.
+func (s *Scheduler) wholeFrom(l *load, n int) sdk.Tokens {
+	switch {
+	case n == len(l.planned):
+		return l.from
+	case !s.isFull(l.planned[n].Group):
+		return l.to
+	}
+	return min(s.layout.ChunkEnd(l.planned[n].Position), l.to)
+}
+
+// arrivals turns the forecast for each chunk of a load into one for its positions.
+func (s *Scheduler) arrivals(l *load, forecast []time.Duration) []race.Arrival {
+	arrivals := make([]race.Arrival, len(forecast))
+	var latest time.Duration
+	for n, in := range forecast {
+		latest = max(latest, in)
+		arrivals[n] = race.Arrival{In: latest, From: s.wholeFrom(l, n+1)}
+	}
+	return arrivals
+}
+
+func nextArrival(l *load, forecast []time.Duration) time.Duration {
+	if n := slices.Index(l.States, transfer.Wanted); n >= 0 {
+		return forecast[n]
+	}
+	return 0
+}
+
+// skipAhead moves an admitted request to its longest local hit.
+func (s *Scheduler) skipAhead(r *Request) {
+	local := s.cache.LongestHit(r.Sequence, r.computed, nil)
+	r.sharedPrefix = max(r.sharedPrefix, local.SharedPrefix)
+	if local.Position == r.computed {
 		return
 	}
 	if r.State == Running {
 		s.retire(r)
 	}
-	s.creditSkip(r, position)
-	r.tables = s.cache.SkipTo(r.Sequence, r.tables, r.computed, position)
-	r.computed = position
+	r.tables = s.cache.SkipTo(r.Sequence, r.tables, r.computed, local.Position)
+	r.computed = local.Position
 	s.noRoom = noRoom{}
+	s.overtake(r, r.computed)
+}
+
+// nextSkip returns the first position before `to` from which loaded blocks lead far
+// enough to be worth another step; otherwise `to`.
+func (s *Scheduler) nextSkip(r *Request, to sdk.Tokens) sdk.Tokens {
+	for chunk := s.layout.WholeChunks(r.computed); s.layout.ChunkEnd(chunk) < min(to, r.remote.to); chunk++ {
+		position := s.layout.ChunkEnd(chunk)
+		hit := s.cache.LongestHit(r.Sequence, position, nil).Position
+		if hit > position && (!s.races || s.speed.Time(position, hit) >= s.speed.Step()) {
+			return position
+		}
+	}
+	return to
 }
 
 // overtake gives up the part of a load that computing is about to cover, or has skipped.
 func (s *Scheduler) overtake(r *Request, position sdk.Tokens) {
-	if r.load == nil {
+	l := r.remote.load
+	if l == nil {
 		return
 	}
 	s.cacheVerified(r)
-	for n, chunk := range r.load.planned {
+	for n, chunk := range l.planned {
 		g := &s.layout.Groups[chunk.Group]
-		if position >= r.load.to || g.Kind == sdk.Full && g.End(chunk.from-1) < position {
-			s.tracker.Drop(r.load.Load, n)
+		if position >= l.to || g.Kind == sdk.Full && g.End(chunk.from-1) < position {
+			s.tracker.Drop(l.Load, n)
 		}
 	}
-	if position >= r.load.to {
-		if !r.load.Started() {
-			s.tracker.Probe(r.load.Chunks)
-		}
-		s.releaseLoad(r)
+	if position < l.to {
+		s.releaseBefore(l, position)
 		return
 	}
-	s.releaseBefore(r, position)
+	if !l.Started() {
+		s.tracker.Probe(l.Chunks)
+	}
+	s.releaseLoad(r)
 }
 
 // releaseBefore gives back the full attention that a load holds before a position.
-func (s *Scheduler) releaseBefore(r *Request, position sdk.Tokens) {
+func (s *Scheduler) releaseBefore(l *load, position sdk.Tokens) {
 	for group, g := range s.layout.Groups {
 		if g.Kind == sdk.Full {
-			s.cache.ReleaseBefore(group, &r.load.tables[group], g.Covering(position))
+			s.cache.ReleaseBefore(group, &l.tables[group], g.Covering(position))
 		}
 	}
 }
 
 // abandonLoad ends a request's load at once, if it has one, and cancels its jobs.
 func (s *Scheduler) abandonLoad(r *Request) {
-	if r.load != nil {
-		s.tracker.Abandon(r.load.Load)
+	if r.remote.load != nil {
+		s.tracker.Abandon(r.remote.load.Load)
 		s.cacheVerified(r)
 		s.releaseLoad(r)
 	}
 }
 
-// settleLoad follows a load that is Done. One that lost chunks may be tried again, for
-// an earlier position. What was given up on, or failed as a whole, is not.
-func (s *Scheduler) settleLoad(r *Request) {
-	r.load.settled = true
-	if r.load.GivenUp {
-		r.failedLoads = loadAttempts
-	} else if slices.Contains(r.load.States, transfer.Lost) {
-		r.failedLoads++
-	}
-	s.forgetLost(r)
-}
-
+// releaseLoad gives back all that a load holds, once it is Done.
 func (s *Scheduler) releaseLoad(r *Request) {
-	if !r.load.settled {
+	if r.remote.phase == loading {
 		s.settleLoad(r)
 	}
-	s.cache.Free(r.load.tables)
-	r.load = nil
+	if r.remote.load != nil {
+		s.cache.Free(r.remote.load.tables)
+		r.remote.load = nil
+	}
 }
 
-// forgetLost has the chunks that a load lost stored again, once they are computed.
-func (s *Scheduler) forgetLost(r *Request) {
-	var lost map[sdk.Key]bool
-	for n, state := range r.load.States {
-		if state != transfer.Lost {
-			continue
+// settleLoad ends the phase of a load that is Done. One that lost chunks may be tried again,
+// for an earlier position, and has them stored again once they are computed. What was given
+// up on, or failed as a whole, is not.
+func (s *Scheduler) settleLoad(r *Request) {
+	k := &r.remote
+	k.phase = asking
+	lost := map[sdk.Key]bool{}
+	for n, chunk := range k.load.Chunks {
+		if k.load.States[n] == transfer.Lost {
+			lost[chunk.Key] = true
+			r.storedChunks = min(r.storedChunks, chunk.Position)
 		}
-		if lost == nil {
-			lost = map[sdk.Key]bool{}
-		}
-		lost[r.load.Chunks[n].Key] = true
-		r.storedChunks = min(r.storedChunks, r.load.Chunks[n].Position)
 	}
-	if lost != nil {
-		r.lookup.chunks.Forget(lost)
-		r.lookup.tails.Forget(lost)
-		r.offeredHit = 0
+	if len(lost) > 0 {
+		k.failedLoads++
+		k.lookup.chunks.Forget(lost)
+		k.lookup.tails.Forget(lost)
+		r.Offered = 0
+	}
+	if k.load.GivenUp {
+		k.failedLoads = loadAttempts
 	}
 }

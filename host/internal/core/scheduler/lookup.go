@@ -22,54 +22,39 @@ type lookup struct {
 	// local is the local hit when the lookup started.
 	local   sdk.Tokens
 	started time.Time
-	// ready is set once no answer is worth waiting for.
-	ready bool
-
-	// considered counts the answers that findHit has seen, and offersMore is set if
-	// they went beyond the local hit.
-	considered int
-	offersMore bool
+	// weighed counts the answers that weigh has seen.
+	weighed int
 }
 
 func (k *lookup) answers() int { return k.chunks.Answered() + k.tails.Answered() }
 
-// hasNews reports whether answers have come since findHit last ran.
-func (k *lookup) hasNews() bool { return k.answers() > k.considered }
+// hasNews reports whether answers have come since they were last weighed.
+func (k *lookup) hasNews() bool { return k.answers() > k.weighed }
 
 func (s *Scheduler) forgetLookups(r *Request) {
-	s.tracker.Withdraw(r.lookup.chunks)
-	s.tracker.Withdraw(r.lookup.tails)
-	r.lookup = lookup{}
+	s.tracker.Withdraw(r.remote.lookup.chunks)
+	s.tracker.Withdraw(r.remote.lookup.tails)
+	r.remote.lookup = lookup{}
+	r.remote.leader = nil
+	r.remote.phase = unasked
 }
 
-// lookedUp moves a request's lookup along, and reports whether it has all the
-// answers that could give it a longer hit.
-func (s *Scheduler) lookedUp(r *Request) bool {
-	k := &r.lookup
-	if k.ready || !s.connected {
-		return true
+// known returns how far a request can go without the connector, as far as it knows.
+func (r *Request) known() sdk.Tokens {
+	if r.State == Waiting {
+		return r.remote.lookup.local
 	}
-	if k.chunks == nil {
-		s.lookUpChunks(r)
-		k.local = s.cache.LongestHit(r.Sequence, 0, nil).Position
-		if k.local >= s.longestPossibleHit(r) || !r.mayLoad() {
-			k.ready = true
-			return true
-		}
-	}
-	if !k.chunks.Done() && !s.missesBeyondLocal(r) {
-		return false
-	}
-	if k.tails == nil && s.keepsTails(r) {
-		s.lookUpTails(r)
-	}
-	k.ready = k.tails.Done()
-	return k.ready
+	return r.computed
 }
 
-// needsLookup reports whether a request has yet to ask for keys that it could load.
-func (s *Scheduler) needsLookup(r *Request) bool {
-	return r.lookup.chunks == nil && r.mayLoad() && s.longestPossibleHit(r) > 0
+// mayGain reports whether any answer could give a request a longer hit.
+func (s *Scheduler) mayGain(r *Request) bool {
+	return r.mayLoad() && r.known() < s.longestPossibleHit(r)
+}
+
+// awaitsChunks reports whether answers about whole chunks are worth waiting for.
+func (s *Scheduler) awaitsChunks(r *Request) bool {
+	return s.mayGain(r) && !r.remote.lookup.chunks.Done() && !s.missesBeyondLocal(r)
 }
 
 func (s *Scheduler) longestPossibleHit(r *Request) sdk.Tokens {
@@ -83,9 +68,9 @@ func (s *Scheduler) longestPossibleHit(r *Request) sdk.Tokens {
 // missesBeyondLocal reports whether the answers so far already end the hit: they
 // reach a chunk of full attention that neither the connector nor the prefix cache has.
 func (s *Scheduler) missesBeyondLocal(r *Request) bool {
-	k := &r.lookup
+	k := &r.remote.lookup
 	groups := len(s.layout.Groups)
-	for i := int(s.layout.WholeChunks(k.local)) * groups; k.chunks.Hit(i) || k.chunks.Miss(i); i++ {
+	for i := int(s.layout.WholeChunks(r.known())) * groups; k.chunks.Hit(i) || k.chunks.Miss(i); i++ {
 		g := &s.layout.Groups[i%groups]
 		end := s.layout.ChunkEnd(sdk.Chunks(i / groups))
 		if k.chunks.Miss(i) && g.Kind == sdk.Full && end <= r.Sequence.Len() && s.cache.Find(r.Sequence, i%groups, g.Covering(end)-1) == kv.NoBlock {
@@ -109,21 +94,26 @@ func (s *Scheduler) lookUpChunks(r *Request) {
 		hint = r.chain
 		r.hinted = true
 	}
-	r.lookup.chunks = s.tracker.StartLookup(keys, hint)
-	r.lookup.whole = whole
-	r.lookup.started = s.tracker.Now()
+	r.remote.lookup.chunks = s.tracker.StartLookup(keys, hint)
+	r.remote.lookup.whole = whole
+	r.remote.lookup.local = s.cache.LongestHit(r.Sequence, r.computed, nil).Position
+	r.remote.lookup.started = s.tracker.Now()
 }
 
-// lookUpTails probes the positions past the hit, within the first missing chunk.
+// lookUpTails probes the positions past the hit, within the first missing chunk, unless
+// that has been done or is of no use.
 func (s *Scheduler) lookUpTails(r *Request) {
+	if r.remote.lookup.tails != nil || !s.keepsTails(r) || !s.mayGain(r) {
+		return
+	}
 	var keys []sdk.Chunk
 	alignment := s.layout.HitAlignment
 	end := s.externalHit(r, anySource).Position + alignment
 	for ; end < r.Sequence.Len() && s.layout.IsTail(end); end += alignment {
 		keys = s.appendRow(keys, r, end)
-		r.lookup.tailEnds = append(r.lookup.tailEnds, end)
+		r.remote.lookup.tailEnds = append(r.remote.lookup.tailEnds, end)
 	}
-	r.lookup.tails = s.tracker.StartLookup(keys, 0)
+	r.remote.lookup.tails = s.tracker.StartLookup(keys, 0)
 }
 
 func (s *Scheduler) appendRow(keys []sdk.Chunk, r *Request, end sdk.Tokens) []sdk.Chunk {

@@ -13,12 +13,11 @@ import (
 // State is where a request is in its life. The package core has the diagram.
 type State uint8
 
-// A request holds blocks while Loading, Loaded and Running.
+// A request holds blocks while Admitted and Running.
 const (
-	Waiting State = iota // queued, new or preempted
-	Loading              // vLLM's WAITING_FOR_REMOTE_KVS: its hit is being loaded
-	Loaded               // holds its hit, and waits for a place in the batch
-	Running              // in the batch; a load may still be racing it
+	Waiting  State = iota // queued, new or preempted
+	Admitted              // not yet in the batch, as in vLLM's WAITING_FOR_REMOTE_KVS
+	Running               // in the batch; a load may still be racing it
 	Finished
 	Failed
 	Aborted
@@ -26,7 +25,7 @@ const (
 
 // String returns the state's name in lower case.
 func (s State) String() string {
-	return [...]string{"waiting", "loading", "loaded", "running", "finished", "failed", "aborted"}[s]
+	return [...]string{"waiting", "admitted", "running", "finished", "failed", "aborted"}[s]
 }
 
 // Why a request can fail.
@@ -45,7 +44,11 @@ type Request struct {
 	// MaxLoad, if set, bounds the tokens that a load adds to the local hit, and
 	// MaxOffload the leading tokens that are stored.
 	MaxLoad, MaxOffload *sdk.Tokens
-	HandOff             HandOff
+	// LeastHit is the shortest hit with which it wants to be computed at all. With less, it
+	// is Finished with no output, and TooFewHits is set.
+	LeastHit   sdk.Tokens
+	TooFewHits bool
+	HandOff    HandOff
 	// Peer, if set, is the address of another host's connector that probably has its KV.
 	// Its lookups and loads name that peer; whether to ask it is up to the connector.
 	Peer string
@@ -59,36 +62,35 @@ type Request struct {
 	// LocalHit and ExternalHit are the prompt tokens that it did not compute. They
 	// are final with its first token.
 	LocalHit, ExternalHit sdk.Tokens
+	// Offered is the end of the longest hit that the connector had for it, or 0.
+	Offered sdk.Tokens
+	// Waited is how long the connector kept it from its first token, and Avoided about how
+	// long its ExternalHit would have taken to compute.
+	Waited, Avoided time.Duration
 	// Receipt follows the stores of a Prefiller, also after it has ended.
 	Receipt transfer.Receipt
 
 	// chain names the request to the connector, in hints and stores.
 	chain  uint64
 	hinted bool
+	// rank orders prefills, and turn is the number of the last plan in which its turn came.
+	rank, turn int64
+	// recalled is set once it has had to give back blocks that it was lent.
+	recalled bool
 
 	tables      []kv.Table
 	computed    sdk.Tokens
 	retention   kvcache.Retention
 	checkpoints kvcache.Checkpoints
-	// tokensLeft is, while it waits, what its local hit leaves to compute; 0 if that is not known.
-	tokensLeft sdk.Tokens
+	// sharedPrefix is that of its hits, for its retention.
+	sharedPrefix sdk.Tokens
+	// localHit is, while it waits, its local hit when that was last looked at; -1 if never.
+	localHit sdk.Tokens
 	// furthest is the most that computed has been after a step, preemptions or not.
 	furthest sdk.Tokens
 	counted  bool
 
-	lookup lookup
-	load   *load
-	// follows is another request's load, which is bringing this one's hit.
-	follows *transfer.Load
-	// failedLoads counts those that ended short of their hit.
-	failedLoads int
-	// localBeforeLoad is the local hit before the request's own loads added to it, and
-	// loadedTo the furthest that those have verified.
-	localBeforeLoad, loadedTo sdk.Tokens
-	// offeredHit is the longest hit that the connector has offered.
-	offeredHit sdk.Tokens
-
-	wait wait
+	remote remote
 
 	// tails are the positions inside chunks, in order, at which its prompt is stored.
 	tails []sdk.Tokens

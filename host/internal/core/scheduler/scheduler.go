@@ -6,9 +6,9 @@
 package scheduler
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/core/kv"
@@ -41,6 +41,7 @@ type Scheduler struct {
 	cache       *kvcache.Manager
 	tracker     *transfer.Tracker
 	speed       *speed.Engine
+	instant     bool
 	// connected is set if there is a connector, stores if it takes stores, and races
 	// if its loads are raced against computing.
 	connected, stores, races bool
@@ -48,8 +49,8 @@ type Scheduler struct {
 	// recurrent is set if the model has such a group, and hybrid if it has that or a sliding window.
 	recurrent, hybrid bool
 
-	// waiting requests hold no blocks; holding ones are Loading or Loaded. They
-	// queue apart, so that one without blocks never stands in the way of one with.
+	// waiting requests hold no blocks, and are in order of rank. holding ones are Admitted,
+	// and running ones are in the order in which they joined the batch.
 	waiting, holding, running []*Request
 	ended                     []*Request
 
@@ -59,28 +60,8 @@ type Scheduler struct {
 	plan      plan
 	// noRoom spares the head of the queue from being tried again in every step.
 	noRoom noRoom
-	// arrivals is room for forecasts.
-	arrivals []time.Duration
-}
-
-// plan is the state of one Schedule, and what it leaves for the next.
-type plan struct {
-	at     time.Time
-	budget sdk.Tokens
-	// deferred requests could have run, but wait for the connector. racers are those
-	// of them that would gain from compute that nobody else needs.
-	deferred, racers []*Request
-	// deferredWork is how long the deferred requests would take to compute.
-	deferredWork time.Duration
-	// yielding are running prefills that passed an earlier request, and go after it again.
-	yielding []*Request
-	// passed are the short requests that had their turn before a long prefill.
-	passed []*Request
-	queue  queueScan
-	// keepsPlace is set if a place in the batch is kept for a deferred request.
-	keepsPlace bool
-	// contended is set if a request was left waiting for budget, a place or blocks.
-	contended bool
+	// firstRank is the lowest rank so far.
+	firstRank int64
 }
 
 // New returns an idle scheduler.
@@ -92,7 +73,8 @@ func New(c config.Config, layout *kv.Layout, cache *kvcache.Manager, tracker *tr
 		layout:      layout,
 		cache:       cache,
 		tracker:     tracker,
-		speed:       options.Speed,
+		speed:       cmp.Or(options.Speed, &speed.Engine{}),
+		instant:     options.Speed == nil,
 		connected:   c.Connector.Enabled(),
 		stores:      c.Connector.Enabled() && c.Connector.Role.Stores(),
 		races:       c.Connector.Enabled() && options.Speed != nil && c.Scheduler.LoadPolicy != config.LoadAlways,
@@ -129,6 +111,8 @@ func Fits(limits config.Scheduler, layout *kv.Layout, prompt, output sdk.Tokens)
 func (s *Scheduler) Add(r *Request) {
 	s.Counts.Requests++
 	r.chain = uint64(s.Counts.Requests)
+	r.rank = s.Counts.Requests
+	r.localHit = -1
 	if r.Arrived.IsZero() {
 		r.Arrived = s.tracker.Now()
 	}
@@ -137,6 +121,7 @@ func (s *Scheduler) Add(r *Request) {
 		return
 	}
 	r.tails = s.promptTails(r)
+	r.remote.account = s.newAccount(r)
 	s.waiting = append(s.waiting, r)
 }
 
@@ -167,14 +152,14 @@ func (s *Scheduler) Finish(r *Request) {
 // and compute them again, and no earlier answer of the connector is acted on.
 func (s *Scheduler) Reset() {
 	for _, r := range slices.Backward(slices.Concat(s.running, s.holding, s.waiting)) {
-		r.loadedTo = 0
+		r.remote.loadedTo = 0
 		s.requeue(r)
 	}
 	s.cache.ResetPrefixCache()
 }
 
-// Queues returns how many requests wait for a place, hold a hit that is being or
-// has been loaded, and are in the batch.
+// Queues returns how many requests wait for blocks or a place, hold blocks outside the batch,
+// and are in the batch.
 func (s *Scheduler) Queues() (waiting, holding, running int) {
 	return len(s.waiting), len(s.holding), len(s.running)
 }
@@ -189,25 +174,46 @@ func (s *Scheduler) TakeEnded() []*Request {
 	return ended
 }
 
-// requeue sends a request back to the front of the queue with nothing: no blocks,
-// no reservation, and no memory of what the connector said.
-func (s *Scheduler) requeue(r *Request) {
-	s.forgetLookups(r)
-	s.backToQueue(r)
+// admitted yields the requests that hold blocks.
+func (s *Scheduler) admitted(yield func(*Request) bool) {
+	for _, queue := range [...][]*Request{s.running, s.holding} {
+		for _, r := range queue {
+			if !yield(r) {
+				return
+			}
+		}
+	}
 }
 
+// requeue sends a request back to the queue with nothing: no blocks, no reservation, and no
+// memory of what the connector said. One whose reply has begun goes to the front.
+func (s *Scheduler) requeue(r *Request) {
+	s.free(r)
+	s.forgetLookups(r)
+	if len(r.Output()) > 0 {
+		s.firstRank--
+		r.rank = s.firstRank
+	}
+	s.enqueue(r)
+}
+
+// backToQueue is requeue for a request that keeps the connector's answers.
 func (s *Scheduler) backToQueue(r *Request) {
 	s.free(r)
+	s.enqueue(r)
+}
+
+func (s *Scheduler) enqueue(r *Request) {
 	r.State = Waiting
-	s.waiting = slices.Insert(s.waiting, 0, r)
+	s.waiting = slices.Insert(s.waiting, rankIndex(s.waiting, r.rank), r)
 }
 
 func (s *Scheduler) end(r *Request, state State) {
 	if r.State == Running && state != Failed {
 		s.keepStop(r)
 	}
-	s.forgetLookups(r)
 	s.free(r)
+	s.forgetLookups(r)
 	r.State = state
 	s.ended = append(s.ended, r)
 	s.countEnd(r)
@@ -228,8 +234,8 @@ func (s *Scheduler) free(r *Request) {
 	s.cache.Free(r.tables)
 	r.tables = nil
 	r.computed = 0
-	r.tokensLeft = 0
-	r.follows = nil
+	r.localHit = -1
+	r.sharedPrefix = 0
 	s.noRoom = noRoom{}
 }
 

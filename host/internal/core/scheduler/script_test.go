@@ -335,8 +335,11 @@ func (s *script) describe(chunks []sdk.Chunk) string {
 func (s *script) status() {
 	for i, r := range s.requests {
 		line := fmt.Sprintf("%s: %v", s.names[i], r.State)
-		if r.State == scheduler.Loaded {
-			line += fmt.Sprintf(" to %d", r.Computed())
+		if r.State == scheduler.Admitted && r.Computed() > 0 {
+			line += fmt.Sprintf(" at %d", r.Computed())
+		}
+		if r.State == scheduler.Admitted {
+			line += ", " + r.Phase()
 		}
 		if r.LocalHit+r.ExternalHit > 0 {
 			line += fmt.Sprintf(", hit %d local + %d external", r.LocalHit, r.ExternalHit)

@@ -246,19 +246,12 @@ func simulateRaces(seed uint64, seen map[string]int64) (err error) {
 	host.concurrency = pick(random, 1, 2, 4, 16)
 	host.crash()
 	s := simulation{world: host.world, random: random}
-	scaled := func(d time.Duration) time.Duration {
-		return time.Duration(float64(d) * pick(random, 0, 0, 0.01, 0.1, 0.5, 1, 2, 30) * (0.5 + random.Float64()))
-	}
 	step := time.Duration(c.Replay.StepMicros+c.Replay.TokenMicros) * time.Microsecond
 	for i, prompt := range prompts {
 		if i == 0 || random.IntN(2) == 0 {
-			s.trouble = pick(random, 0, 0, 0.1, 0.5)
-			host.link = link{
-				latency: scaled(cold / 4), lookupLatency: scaled(cold / 20), perToken: scaled(cold / time.Duration(tokens)), queues: random.IntN(2) == 0,
-				hangs: func(*call) bool { return s.chance(0.3) }, faults: s.faults, crashes: s.chance(0.1),
-			}
+			host.link = randomLink(&s, cold, tokens)
 		}
-		host.pass(30*time.Millisecond + scaled(cold))
+		host.pass(30*time.Millisecond + scaled(random, cold))
 		_, took, err := host.serve(prompt)
 		if err != nil {
 			return err
@@ -271,6 +264,21 @@ func simulateRaces(seed uint64, seen map[string]int64) (err error) {
 		}
 	}
 	return host.drain()
+}
+
+func scaled(random *rand.Rand, d time.Duration) time.Duration {
+	return time.Duration(float64(d) * pick(random, 0, 0, 0.01, 0.1, 0.5, 1, 2, 30) * (0.5 + random.Float64()))
+}
+
+// randomLink is far quicker or slower than an engine that takes so long for some tokens, and
+// may stall or fail.
+func randomLink(s *simulation, cold time.Duration, tokens sdk.Tokens) link {
+	random := s.random
+	s.trouble = pick(random, 0, 0, 0.1, 0.5)
+	return link{
+		latency: scaled(random, cold/4), lookupLatency: scaled(random, cold/20), perToken: scaled(random, cold/time.Duration(tokens)),
+		queues: random.IntN(2) == 0, hangs: func(*call) bool { return s.chance(0.3) }, faults: s.faults, crashes: s.chance(0.1),
+	}
 }
 
 func recoverAs(err *error) {

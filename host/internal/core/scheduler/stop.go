@@ -4,6 +4,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
+	"slices"
 )
 
 // Two common requests resume where an earlier one stopped: the retry of a prefill whose
@@ -26,7 +27,7 @@ func (s *Scheduler) isCheckpoint(r *Request, position sdk.Tokens) bool {
 // their prompts part.
 func (s *Scheduler) checkpoint(r *Request) {
 	s.cache.Checkpoint(r.Sequence, r.tables, &r.checkpoints, r.computed)
-	for _, other := range s.waiting[:min(len(s.waiting), s.limits.MaxNumSeqs)] {
+	for _, other := range slices.Concat(s.holding, s.front()) {
 		if other.Sequence.Len() > r.computed && other.Sequence.SharesPrefix(r.Sequence, r.computed) {
 			s.cache.Claim(other.Sequence, &other.checkpoints, r.computed)
 		}

@@ -19,14 +19,14 @@ func (s *Scheduler) scheduleStores(r *Request) {
 	// The connector lacks the absent chunks, and has not answered for the unknown ones.
 	var unknown []transfer.Chunk
 	absent := make([]transfer.Chunk, 0, max(s.layout.WholeChunks(limit)-r.storedChunks, 0))
-	answers := r.lookup.chunks
+	answers := r.remote.lookup.chunks
 	for ; s.layout.ChunkEnd(r.storedChunks) <= limit; r.storedChunks++ {
 		chunk := r.storedChunks
 		for group := range s.layout.Groups {
 			index := s.index(chunk, group)
 			switch {
 			case !s.storesChunk(r, group, chunk):
-			case chunk >= r.lookup.whole || answers.Miss(index):
+			case chunk >= r.remote.lookup.whole || answers.Miss(index):
 				absent = s.appendComputed(absent, r, group, s.layout.ChunkEnd(chunk))
 			case !answers.Hit(index):
 				unknown = s.appendComputed(unknown, r, group, s.layout.ChunkEnd(chunk))
@@ -34,7 +34,7 @@ func (s *Scheduler) scheduleStores(r *Request) {
 		}
 	}
 	for ; r.storedTails < len(r.tails) && r.tails[r.storedTails] <= limit; r.storedTails++ {
-		row := r.lookup.whole + sdk.Chunks(r.storedTails)
+		row := r.remote.lookup.whole + sdk.Chunks(r.storedTails)
 		answered := func(i int) bool { return answers.Hit(i) || answers.Miss(i) }
 		switch {
 		case s.wholeRow(row, answers.Hit):

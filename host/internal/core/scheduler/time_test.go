@@ -278,7 +278,7 @@ func TestARequestThatMayNotLoadDoesNotWaitForAnothersLoad(t *testing.T) {
 	r := newRig(t, c, false, 1, longTokens)
 	host := r.host(c, link{latency: 5 * time.Second})
 	loading := host.add(r.prompts[0], 1, kv.Scope{})
-	must(t, host.runWhile(func() bool { return loading.State != scheduler.Loading }))
+	must(t, host.runWhile(func() bool { return loading.Phase() != "loading" }))
 	refusing := host.add(r.prompts[0], 1, kv.Scope{})
 	refusing.MaxLoad = new(sdk.Tokens(0))
 	must(t, host.drain())
@@ -402,7 +402,6 @@ func TestABusyEngineLeavesAnOnTimeLoadAlone(t *testing.T) {
 
 // The later request passes while the earlier one waits for its lookup or its load.
 func TestBeingPassedCostsAStepAndNotAPrefill(t *testing.T) {
-	const fullStep = stepTime + 8192*tokenTime
 	c := pacedConfig()
 	r := newRig(t, c, false, 1, 4097)
 	for name, l := range map[string]link{
@@ -412,7 +411,7 @@ func TestBeingPassedCostsAStepAndNotAPrefill(t *testing.T) {
 		earlier := host.add(r.prompts[0], 1, kv.Scope{})
 		host.add(distinctPrompt(99, 120_000), 1, kv.Scope{}).MaxLoad = new(sdk.Tokens(0))
 		must(t, host.drain())
-		if took := host.firstToken[earlier]; took > 3*fullStep {
+		if took := host.firstToken[earlier]; took > 3*fullStep(c) {
 			t.Errorf("with %s it took %v, of %v cold", name, took, r.cold)
 		}
 	}

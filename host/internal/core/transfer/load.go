@@ -122,28 +122,24 @@ func (t *Tracker) Probe(chunks []Chunk) {
 	t.StartLoad(probe, LoadOptions{Interval: time.Nanosecond})
 }
 
-// Shared returns a load that has little else to bring but some of these chunks, so
-// that waiting for it is better than loading them twice; nil if there is none.
-func (t *Tracker) Shared(chunks []Chunk) *Load {
-	if len(t.loads.active) == 0 {
-		return nil
+// IsMostly reports whether some chunks make up at least half of what the load has yet to
+// bring, and that at least half of them.
+func (l *Load) IsMostly(chunks []Chunk) bool {
+	bytes := totalBytes(chunks)
+	if 2*bytes < l.wantedBytes || 2*l.wantedBytes < bytes {
+		return false
 	}
 	keys := make(map[sdk.Key]bool, len(chunks))
 	for _, chunk := range chunks {
 		keys[chunk.Key] = true
 	}
-	for _, load := range t.loads.active {
-		shared := 0
-		for i, chunk := range load.Chunks {
-			if load.States[i] == Wanted && keys[chunk.Key] && slices.Max(chunk.Blocks) != kv.NoBlock {
-				shared += chunk.Bytes
-			}
-		}
-		if 2*shared >= load.wantedBytes {
-			return load
+	shared := 0
+	for i, chunk := range l.Chunks {
+		if l.States[i] == Wanted && keys[chunk.Key] {
+			shared += chunk.Bytes
 		}
 	}
-	return nil
+	return 2*shared >= max(l.wantedBytes, bytes)
 }
 
 // Drop gives up on one chunk, whose blocks the requester may then release. A job

@@ -1,0 +1,125 @@
+package scheduler_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
+	"github.com/kvhost/kvhost/host/internal/engine/synthetic"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// These tests hold the promise about time on an engine that has several requests. Each
+// plays the same arrivals with a connector and without.
+
+func fullStep(c config.Config) time.Duration {
+	return synthetic.StepTime(c.Replay, []kv.Work{{To: c.Scheduler.MaxNumBatchedTokens}})
+}
+
+// play returns the time to the first token of each arrival.
+func (t *timed) play(arrivals []arrival) ([]time.Duration, error) {
+	before := len(t.requests)
+	t.start, t.arrivals = t.now, arrivals
+	err := t.runWhile(func() bool { return len(t.arrivals)+t.scheduler.Unfinished() > 0 })
+	var times []time.Duration
+	for _, r := range t.requests[before:] {
+		times = append(times, t.firstToken[r])
+	}
+	return times, err
+}
+
+// compare plays arrivals over a link to a store that has some prompts, and with no connector.
+func compare(t *testing.T, c config.Config, l link, stored [][]kv.Token, arrivals []arrival) (got, cold []time.Duration) {
+	t.Helper()
+	store, _, err := warm(c, false, stored...)
+	must(t, err)
+	got, err = newTimed(newWorld(c, false, store), l).play(arrivals)
+	must(t, err)
+	cold, err = newTimed(newWorld(withoutConnector(c), false, nil), link{}).play(arrivals)
+	must(t, err)
+	return got, cold
+}
+
+func mean(times []time.Duration) (total time.Duration) {
+	for _, took := range times {
+		total += took
+	}
+	return total / time.Duration(len(times))
+}
+
+// The last arrival of each scene is the one that must not be held up.
+func TestARequestIsNotHeldUpByALongerOnesLoad(t *testing.T) {
+	long, short, hi := distinctPrompt(0, 121_025), distinctPrompt(1, 270), distinctPrompt(2, 2)
+	plain := func(prompt []kv.Token) arrival { return arrival{prompt: prompt, output: 1} }
+	decoder := func(prompt []kv.Token) arrival { return arrival{prompt: prompt, output: 1, handOff: scheduler.Decoder} }
+	slowEngine := pacedConfig()
+	slowEngine.Replay.TokenMicros, slowEngine.Scheduler.MaxNumBatchedTokens = 200, 1024
+	smallPool := pacedConfig()
+	smallPool.Cache.Blocks = 3 * 1025
+	var crowd [][]kv.Token
+	var crowding []arrival
+	for name := range 8 {
+		crowd = append(crowd, distinctPrompt(10+name, longTokens))
+		crowding = append(crowding, plain(crowd[name]))
+	}
+	hung := slowLinks["hung loads"]
+	for name, scene := range map[string]struct {
+		config   config.Config
+		link     link
+		stored   [][]kv.Token
+		arrivals []arrival
+	}{
+		"a store 10 times too slow": {slowEngine, link{perToken: 2 * time.Millisecond}, [][]kv.Token{long[:20_000]}, []arrival{plain(long[:20_000]), plain(hi)}},
+		"a store 30 times too slow": {slowEngine, link{perToken: 6 * time.Millisecond}, [][]kv.Token{long[:20_000]}, []arrival{plain(long[:20_000]), plain(hi)}},
+		"both loads hang":           {slowEngine, hung, [][]kv.Token{long[:64_000], short}, []arrival{plain(long[:64_000]), plain(short)}},
+		"a decoder loads its head":  {pacedConfig(), hung, [][]kv.Token{long[:1025]}, []arrival{decoder(long), plain(long[:1025])}},
+		"loads fill the pool":       {smallPool, hung, crowd, append(crowding, plain(hi))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			// It comes while the longer one waits, and again once that has begun to compute.
+			for _, at := range []time.Duration{50 * time.Millisecond, 1500 * time.Millisecond} {
+				last := len(scene.arrivals) - 1
+				scene.arrivals[last].at = at
+				got, cold := compare(t, scene.config, scene.link, scene.stored, scene.arrivals)
+				if got[last] > cold[last]*115/100+2*fullStep(scene.config) {
+					t.Errorf("at %v, its first token took %v; with no connector it takes %v", at, got[last], cold[last])
+				}
+			}
+		})
+	}
+}
+
+func TestARequestThatFollowsALoadHasItsOwnCredit(t *testing.T) {
+	c, prompt := pacedConfig(), distinctPrompt(0, 60_000)
+	got, cold := compare(t, c, slowLinks["hung loads"], [][]kv.Token{prompt}, []arrival{
+		{prompt: prompt, output: 1, handOff: scheduler.Decoder},
+		{prompt: prompt[:50_000], output: 1, at: 50 * time.Millisecond},
+	})
+	if got[1] > cold[1]*115/100+fullStep(c) {
+		t.Errorf("its first token took %v; with no connector it takes %v", got[1], cold[1])
+	}
+}
+
+// Agents take turns with long, growing prompts, and the pool holds only a few of them. So the
+// queue is blocked nearly all the time, and whatever the engine does not compute adds to it.
+func TestAgentsThatQueueForBlocksLoseNothingToASlowLink(t *testing.T) {
+	const agents, turns = 12, 4
+	var arrivals []arrival
+	for n := range agents * turns {
+		prompt := distinctPrompt(n%agents, sdk.Tokens(20_000+1000*(n%agents)+2000*(n/agents)))
+		arrivals = append(arrivals, arrival{at: time.Duration(n) * 400 * time.Millisecond, prompt: prompt, output: 20})
+	}
+	for _, policy := range []config.SchedulingPolicy{config.FCFS, config.ShortFirst} {
+		c := pacedConfig()
+		c.Cache.BlockTokens, c.Model.Groups[0].BlockTokens, c.Cache.Blocks, c.Scheduler.Policy = 256, 256, 400, policy
+		// Each link's time for a token, and the most that the mean may be, in percent of no connector.
+		for perToken, most := range map[time.Duration]time.Duration{50 * tokenTime: 105, 16 * tokenTime: 105, 5 * tokenTime: 100, tokenTime: 70, tokenTime / 20: 50} {
+			got, cold := compare(t, c, link{perToken: perToken, queues: true}, nil, arrivals)
+			if mean(got) > mean(cold)*most/100 {
+				t.Errorf("%s, %v a token: a mean of %v, and %v with no connector", policy, perToken, mean(got), mean(cold))
+			}
+		}
+	}
+}

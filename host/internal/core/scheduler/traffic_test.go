@@ -1,0 +1,137 @@
+package scheduler_test
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/kvhost/kvhost/config"
+	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/scheduler"
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// TestTraffic plays random traffic through the step loop, over a link of any speed that may
+// stall or fail, and again with no connector. Outputs must be the same, and times within
+// the bound. It takes -seed and -seeds as TestSimulation does.
+func TestTraffic(t *testing.T) {
+	var sum, coldSum float64
+	failures := 0
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		ratio, err := simulateTraffic(seed)
+		if err != nil {
+			t.Errorf("seed %d: %v\nreplay it with: go test ./host/internal/core/scheduler -run Traffic -seed %[1]d -seeds 1", seed, err)
+			if failures++; failures == 20 {
+				t.FailNow()
+			}
+		}
+		sum, coldSum = sum+ratio, coldSum+1
+	}
+	t.Logf("the mean first token takes %.3f of that with no connector", sum/coldSum)
+}
+
+// traffic is one seed's engine and arrivals.
+type traffic struct {
+	config      config.Config
+	fixedSplits bool
+	// roomy is set if no request ever lacks blocks or a place.
+	roomy    bool
+	stored   [][]kv.Token
+	arrivals []arrival
+	// cold is about how long a prompt takes to compute.
+	cold time.Duration
+}
+
+func randomTraffic(random *rand.Rand) traffic {
+	const longest = 400
+	count := 2 + random.IntN(14)
+	tr := traffic{config: randomConfig(random), fixedSplits: random.IntN(4) == 0, roomy: random.IntN(2) == 0}
+	c := &tr.config
+	c.Replay = config.Replay{StepMicros: pick[float64](random, 100, 2000, 10_000), TokenMicros: 1000}
+	c.Scheduler.LoadFailurePolicy = config.Recompute
+	c.Scheduler.MaxNumBatchedTokens = pick[sdk.Tokens](random, 32, 64, 128)
+	c.Scheduler.MaxNumSeqs = pick(random, 2, 4, 16)
+	c.Cache.Blocks = sdk.Blocks(pick[sdk.Tokens](random, longest+48, 2*longest, 4*longest) / c.Cache.BlockTokens)
+	if tr.roomy {
+		c.Scheduler.MaxNumSeqs, c.Cache.Blocks = count, sdk.Blocks(2*count)*sdk.Blocks(longest/c.Cache.BlockTokens)
+	}
+	tr.cold = longest / 2 * time.Millisecond
+
+	gap := time.Duration(float64(tr.cold) * pick(random, 0, 0.3, 1, 3))
+	var at time.Duration
+	for name := range count {
+		// It often repeats, cuts or continues an earlier prompt.
+		var prompt []kv.Token
+		if name > 0 && random.IntN(2) == 0 {
+			earlier := pick(random, tr.arrivals...).prompt
+			prompt = earlier[:pick(random, len(earlier), 1+random.IntN(len(earlier)))]
+		}
+		more := sdk.Tokens(random.IntN(pick(random, 2, 40, longest)) + max(0, 1-len(prompt)))
+		prompt = slices.Concat(prompt, distinctPrompt(name, more))
+		prompt = prompt[:min(len(prompt), longest)]
+		if random.IntN(4) > 0 {
+			tr.stored = append(tr.stored, prompt[:pick(random, len(prompt), 1+random.IntN(len(prompt)))])
+		}
+		at += time.Duration(random.ExpFloat64() * float64(gap))
+		tr.arrivals = append(tr.arrivals, arrival{at: at, prompt: prompt, output: sdk.Tokens(1 + random.IntN(pick(random, 1, 8, 24)))})
+		if random.IntN(8) == 0 {
+			tr.arrivals[name].handOff = pick(random, scheduler.Prefiller, scheduler.Decoder)
+		}
+	}
+	return tr
+}
+
+// simulateTraffic returns the mean time to a first token, over that with no connector.
+func simulateTraffic(seed uint64) (ratio float64, err error) {
+	defer recoverAs(&err)
+	random := rand.New(rand.NewPCG(seed, 4))
+	tr := randomTraffic(random)
+	store, _, err := warm(tr.config, tr.fixedSplits, tr.stored...)
+	if err != nil {
+		return 0, err
+	}
+	host := newTimed(newWorld(tr.config, tr.fixedSplits, store), link{})
+	host.concurrency = pick(random, 1, 2, 4, 16)
+	host.crash()
+	host.link = randomLink(&simulation{world: host.world, random: random}, tr.cold, 200)
+	plain := newTimed(newWorld(withoutConnector(tr.config), tr.fixedSplits, nil), link{})
+
+	got, err := host.play(tr.arrivals)
+	cold, plainErr := plain.play(tr.arrivals)
+	if err := cmp.Or(err, plainErr); err != nil {
+		return 0, err
+	}
+	for i, r := range host.requests {
+		if want := plain.requests[i].Output(); !slices.Equal(r.Output(), want) || r.State != scheduler.Finished {
+			return 0, fmt.Errorf("request %d is %v with %v; with no connector it produces %v", i, r.State, r.Output(), want)
+		}
+	}
+	if err := tr.checkBound(host, got, cold); err != nil {
+		return 0, fmt.Errorf("%w\n%v, roomy: %v, %+v, %+v\nfirst tokens: %v\nno connector: %v", err, host.link, tr.roomy, tr.config.Scheduler, tr.config.Replay, got, cold)
+	}
+	host.requests = nil // Their outputs have been checked.
+	return float64(mean(got)) / float64(mean(cold)), host.runWhile(func() bool { return !host.tracker.Idle() })
+}
+
+// checkBound holds each request to the bound for a busy engine, which counts from when the
+// engine last had no prefill to do.
+func (tr *traffic) checkBound(host *timed, got, cold []time.Duration) error {
+	var began, ends, handOffs time.Duration
+	for i, a := range tr.arrivals {
+		if a.at > ends {
+			began, handOffs = a.at, 0
+		}
+		ends = max(ends, a.at+got[i])
+		if a.handOff == scheduler.Decoder {
+			handOffs += host.scheduler.HandOffTimeout(host.requests[i])
+		}
+		bound := cold[i] + (a.at-began+cold[i])*15/100 + 3*fullStep(tr.config) + handOffs
+		if tr.roomy && got[i] > bound {
+			return fmt.Errorf("request %d of %d tokens took %v, and %v with no connector", i, len(a.prompt), got[i], cold[i])
+		}
+	}
+	return nil
+}
