@@ -199,6 +199,18 @@ func TestUnreadAnswersShareABudget(t *testing.T) {
 	}
 }
 
+func TestLogprobsAreEncodedAsTheyAreRead(t *testing.T) {
+	skipUnderRace(t)
+	s := startServe(t, "--connector=none")
+	// The answer has over 40 MB.
+	s.leaveUnread("/v1/chat/completions",
+		`{"messages": [{"role": "user", "content": "a"}], "ignore_eos": true, "logprobs": true, "top_logprobs": 20, "max_tokens": 40000}`)
+	t.Logf("the peak was %d MiB", s.peakMiB())
+	if s.peakMiB() >= 120 {
+		t.Fail()
+	}
+}
+
 func TestStalledUploadsKeepNobodyOut(t *testing.T) {
 	t.Parallel()
 	s := startServe(t, "--connector=none", "--set=server.drain_timeout=100ms", "--set=scheduler.max_model_len=500000")

@@ -77,7 +77,7 @@ func TestLlamaRepeatsExactlyFromEveryChunk(t *testing.T) {
 
 			s = startModel(t, model, args...)
 			for loaded := chunk; loaded < len(prompt); loaded += chunk {
-				got, err := s.ask("/v1/completions", map[string]any{
+				got, err := s.askFor("/v1/completions", map[string]any{
 					"prompt": prompt, "max_tokens": output, "temperature": 0, "ignore_eos": true,
 					"kv_transfer_params": map[string]int{"max_load_tokens": loaded},
 				})

@@ -71,7 +71,7 @@ type reply struct {
 	cached         int
 }
 
-func (s *served) ask(path string, fields map[string]any) (reply, error) {
+func (s *served) askFor(path string, fields map[string]any) (reply, error) {
 	fields["return_token_ids"] = true
 	body, _ := json.Marshal(fields)
 	status, text, err := s.call(s.t.Context(), path, string(body))
@@ -90,7 +90,7 @@ func (s *served) ask(path string, fields map[string]any) (reply, error) {
 }
 
 func (s *served) greedy(prompt []int, tokens int) (reply, error) {
-	return s.ask("/v1/completions", map[string]any{"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": true})
+	return s.askFor("/v1/completions", map[string]any{"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": true})
 }
 
 // continues checks how much was cached and, unless want is nil, the output.
@@ -116,7 +116,7 @@ func (s *served) continuesFor(tokens int, prompt []int, cached int, want []int) 
 func (s *served) chat(content string, fields map[string]any) reply {
 	s.t.Helper()
 	fields["messages"] = []any{map[string]string{"role": "user", "content": content}}
-	got, err := s.ask("/v1/chat/completions", fields)
+	got, err := s.askFor("/v1/chat/completions", fields)
 	s.must(err)
 	return got
 }

@@ -133,7 +133,7 @@ func withLogprobs(token kv.Token, logits []float32, top int) Sample {
 		}
 	}
 	slices.SortStableFunc(sample.Top, func(a, b Choice) int { return cmp.Compare(b.Logprob, a.Logprob) })
-	sample.Top = sample.Top[:min(top, len(sample.Top))]
+	sample.Top = slices.Clone(sample.Top[:min(top, len(sample.Top))]) // Ties may have made it far longer.
 	return sample
 }
 

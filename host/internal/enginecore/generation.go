@@ -35,8 +35,8 @@ type Request struct {
 	IgnoreEOS bool
 	// Arrived is now, unless it is set.
 	Arrived time.Time
-	// OnFirstToken, if set, is called in the step loop, and must not block.
-	OnFirstToken func()
+	// OnToken, if set, is called in the step loop, and must not block.
+	OnToken func(first bool)
 }
 
 // Piece is a generated token, and the text that has become final with it.
@@ -66,11 +66,11 @@ type Generation struct {
 	core *Core
 	id   string
 	// These belong to the core until ended is set.
-	request      *scheduler.Request
-	sampling     engine.Sampling
-	ignoreEOS    bool
-	minTokens    int
-	onFirstToken func()
+	request   *scheduler.Request
+	sampling  engine.Sampling
+	ignoreEOS bool
+	minTokens int
+	onToken   func(first bool)
 	// sample is what the last step drew.
 	sample engine.Sample
 	text   textFilter
@@ -103,7 +103,7 @@ func (c *Core) Submit(r Request) (*Generation, error) {
 	}
 	g := &Generation{
 		core: c, id: r.ID, sampling: r.Sampling, ignoreEOS: r.IgnoreEOS, minTokens: int(r.MinTokens),
-		text: textFilter{stops: r.Stop}, onFirstToken: r.OnFirstToken, wake: make(chan struct{}, 1),
+		text: textFilter{stops: r.Stop}, onToken: r.OnToken, wake: make(chan struct{}, 1),
 		request: &scheduler.Request{
 			Sequence:     c.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
 			PromptTokens: prompt, MaxTokens: r.MaxTokens, Random: r.Random, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
@@ -176,9 +176,9 @@ func (g *Generation) sampled(tokenizer engine.Tokenizer) (stop bool) {
 	g.result.LastToken = time.Now()
 	if len(output) == 1 {
 		g.result.FirstToken = g.result.LastToken
-		if g.onFirstToken != nil {
-			g.onFirstToken()
-		}
+	}
+	if g.onToken != nil {
+		g.onToken(len(output) == 1)
 	}
 	text, ends := tokenizer.Piece(g.sample.Token)
 	text, matched := g.text.push(text, len(output) > g.minTokens)

@@ -1,7 +1,11 @@
 package api
 
 import (
+	"bufio"
+	"bytes"
 	"crypto/rand"
+	"encoding/json"
+	"fmt"
 	"net/http"
 	"strings"
 	"time"
@@ -73,6 +77,11 @@ type reply struct {
 	metrics   *metrics
 	// transfer goes into the last part of a prefiller's answer.
 	transfer *transferParams
+
+	// These have been taken and not yet written.
+	text    strings.Builder
+	tokens  []kv.Token
+	samples []engine.Sample
 }
 
 func (s *Server) newReply(api api, c completion, r *http.Request) *reply {
@@ -83,32 +92,60 @@ func (s *Server) newReply(api api, c completion, r *http.Request) *reply {
 	}}
 }
 
-// part returns the next part of the answer; with a result, the last.
-func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answer {
-	var text strings.Builder
-	p := portion{stream: r.stream, first: !r.begun, last: result != nil}
-	c := choice{}
-	if r.tokenIDs {
-		if c.TokenIDs = []kv.Token{}; !r.begun {
-			p.prompt = r.Prompt
-		}
-	}
+// take keeps what the answer needs of some tokens.
+func (r *reply) take(pieces []enginecore.Piece) {
 	for _, piece := range pieces {
 		if r.sent > 0 {
 			r.metrics.betweenTokens.Observe(piece.At.Sub(r.lastToken).Seconds())
 		}
 		r.sent++
 		r.lastToken = piece.At
-		text.WriteString(piece.Text)
+		r.text.WriteString(piece.Text)
 		if r.tokenIDs {
-			c.TokenIDs = append(c.TokenIDs, piece.Token)
+			r.tokens = append(r.tokens, piece.Token)
 		}
 		if r.Sampling.Logprobs {
-			p.logprobs = append(p.logprobs, logprobOf(r.tokenizer, piece.Sample))
+			r.samples = append(r.samples, piece.Sample)
+		}
+	}
+}
+
+// write sends what has been taken as the next part of the answer; with a result, the last.
+// Log probabilities are many times the size of all else, so they are encoded token by token.
+func (r *reply) write(out *unreadAnswer, start, end string, result *enginecore.Result) {
+	text, _ := json.Marshal(r.part(result)) // Our own types always encode.
+	if len(text) > smallAnswer {
+		out.grow(len(text))
+		defer out.grow(-len(text))
+	}
+	w := bufio.NewWriterSize(out, min(len(text)+len(start)+len(end)+len(r.samples)<<10, smallAnswer))
+	_, _ = w.WriteString(start)
+	if len(r.samples) > 0 {
+		// No string can hold this, since its quotes would be escaped.
+		const key = `"logprobs":`
+		before, after, _ := bytes.Cut(text, []byte(key+"null"))
+		_, _ = fmt.Fprint(w, string(before), key)
+		r.api.writeLogprobs(w, logprobs{r.tokenizer, r.samples})
+		text = after
+	}
+	_, _ = w.Write(text)
+	_, _ = w.WriteString(end)
+	_ = w.Flush()
+	r.text.Reset()
+	r.tokens, r.samples = nil, nil
+}
+
+// part returns the next part of the answer, without its log probabilities.
+func (r *reply) part(result *enginecore.Result) answer {
+	p := portion{stream: r.stream, first: !r.begun, last: result != nil}
+	c := choice{}
+	if r.tokenIDs {
+		if c.TokenIDs = append([]kv.Token{}, r.tokens...); !r.begun {
+			p.prompt = r.Prompt
 		}
 	}
 	if result != nil {
-		text.WriteString(result.Rest)
+		r.text.WriteString(result.Rest)
 		c.FinishReason = new(finishReason(result))
 	}
 	a := r.header
@@ -121,11 +158,14 @@ func (r *reply) part(pieces []enginecore.Piece, result *enginecore.Result) answe
 		}
 		r.metrics.observeHandOff(result.HandedOff)
 	}
-	p.text = text.String()
+	p.text = r.text.String()
 	r.api.fill(&a, p)
 	if r.continuousUsage {
 		a.Usage = usageOf(&enginecore.Result{PromptTokens: sdk.Tokens(len(r.Prompt)), OutputTokens: r.sent})
 		a.Usage.Details = nil // They come with the last event.
+	}
+	if !r.stream {
+		a.Usage = usageOf(result)
 	}
 	r.begun = true
 	return a

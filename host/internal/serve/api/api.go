@@ -2,6 +2,7 @@ package api
 
 import (
 	"errors"
+	"io"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/engine"
@@ -16,15 +17,15 @@ type api interface {
 	names(stream bool) (idPrefix, object string)
 	// fill puts the next portion of the reply into an answer, or into an event of a stream.
 	fill(a *answer, p portion)
+	// writeLogprobs writes the value of a choice's logprobs.
+	writeLogprobs(w io.Writer, tokens logprobs)
 }
 
 // portion is a reply, or in a stream a part of it.
 type portion struct {
 	text string
 	// prompt is set only in the first, and only if the client wants token ids.
-	prompt []kv.Token
-	// logprobs has each token, if the client wants them.
-	logprobs            []tokenLogprob
+	prompt              []kv.Token
 	stream, first, last bool
 }
 

@@ -3,6 +3,7 @@ package api
 import (
 	"crypto/rand"
 	"errors"
+	"io"
 
 	"github.com/kvhost/kvhost/host/internal/engine"
 	"github.com/kvhost/kvhost/host/internal/engine/markup"
@@ -107,9 +108,11 @@ func (c *chatAPI) fill(a *answer, p portion) {
 	if p.last && c.calls > 0 && *choice.FinishReason == "stop" {
 		choice.FinishReason = new("tool_calls")
 	}
-	if len(p.logprobs) > 0 {
-		choice.Logprobs = object{"content": p.logprobs}
-	}
+}
+
+func (*chatAPI) writeLogprobs(w io.Writer, tokens logprobs) {
+	tokens.writeList(w, `{"content":`, func(sample engine.Sample) any { return tokens.withTop(sample) })
+	_, _ = io.WriteString(w, "}")
 }
 
 func (c *chatAPI) nextCall(call engine.ToolCall, stream bool) toolCall {

@@ -93,7 +93,8 @@ func TestToolCallsAndReasoningAreSentApart(t *testing.T) {
 		{`"tool_choice": "none"`, true, fmt.Sprintf(`{"role":"assistant","content":%q,"reasoning":"r","reasoning_content":"r"}`, calls), "stop"},
 	} {
 		r, _ := parseChat(t, `{"messages": [{"role": "user", "content": "a"}], "tools": [{"function": {"name": "f"}}], `+c.fields+`}`)
-		choice := r.part([]enginecore.Piece{{Text: "<think>r</think>" + calls}}, &enginecore.Result{Stopped: c.stopped}).Choices[0]
+		r.take([]enginecore.Piece{{Text: "<think>r</think>" + calls}})
+		choice := r.part(&enginecore.Result{Stopped: c.stopped}).Choices[0]
 		got := choice.Message
 		if r.stream {
 			got = choice.Delta

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"encoding/json"
+	"io"
 	"strings"
 	"unicode/utf8"
 
@@ -20,53 +22,67 @@ type tokenLogprob struct {
 	Top []tokenLogprob `json:"top_logprobs,omitzero"`
 }
 
-// textLogprobs are tokens as /v1/completions reports them.
-type textLogprobs struct {
-	Tokens   []string             `json:"tokens"`
-	Logprobs []float64            `json:"token_logprobs"`
-	Top      []map[string]float64 `json:"top_logprobs"`
-	Offsets  []int                `json:"text_offset"`
-}
-
 func readTopLogprobs(f *fields, key string) (n int, given bool) {
 	given = f.take(key, "a whole number", &n)
 	f.check(0 <= n && n <= maxTopLogprobs, key, "%d is out of range; use 0 to %d", n, maxTopLogprobs)
 	return n, given
 }
 
-func logprobOf(tokenizer engine.Tokenizer, sample engine.Sample) tokenLogprob {
-	describe := func(choice engine.Choice) tokenLogprob {
-		text, _ := tokenizer.Piece(choice.Token)
-		described := tokenLogprob{Token: strings.ToValidUTF8(text, "\uFFFD"), Logprob: choice.Logprob, Bytes: []int{}}
-		for _, b := range []byte(text) {
-			described.Bytes = append(described.Bytes, int(b))
+// logprobs are the tokens whose log probabilities are to be written.
+type logprobs struct {
+	tokenizer engine.Tokenizer
+	samples   []engine.Sample
+}
+
+// writeList writes a prefix and then a JSON list, with one value for each token.
+func (l logprobs) writeList(w io.Writer, prefix string, value func(engine.Sample) any) {
+	separator := prefix + "["
+	for _, sample := range l.samples {
+		text, _ := json.Marshal(value(sample)) // Our own types always encode.
+		_, _ = io.WriteString(w, separator)
+		if _, err := w.Write(text); err != nil {
+			return
 		}
-		return described
+		separator = ","
 	}
-	chosen := describe(sample.Choice)
-	chosen.Top = []tokenLogprob{}
-	for _, choice := range sample.Top {
-		chosen.Top = append(chosen.Top, describe(choice))
+	_, _ = io.WriteString(w, "]")
+}
+
+func (l logprobs) describe(choice engine.Choice) tokenLogprob {
+	text, _ := l.tokenizer.Piece(choice.Token)
+	described := tokenLogprob{Token: strings.ToValidUTF8(text, "\uFFFD"), Logprob: choice.Logprob, Bytes: []int{}}
+	for _, b := range []byte(text) {
+		described.Bytes = append(described.Bytes, int(b))
+	}
+	return described
+}
+
+func (l logprobs) withTop(sample engine.Sample) tokenLogprob {
+	chosen := l.describe(sample.Choice)
+	chosen.Top = make([]tokenLogprob, len(sample.Top))
+	for i, choice := range sample.Top {
+		chosen.Top[i] = l.describe(choice)
 	}
 	return chosen
 }
 
-// add appends a token that starts at a character of the text, and returns where it ends.
-func (l *textLogprobs) add(token tokenLogprob, offset int) (end int) {
-	top := map[string]float64{token.Token: token.Logprob}
-	for _, other := range token.Top {
+// byText returns the token and the likeliest ones, as /v1/completions reports them.
+func (t tokenLogprob) byText() map[string]float64 {
+	top := map[string]float64{t.Token: t.Logprob}
+	for _, other := range t.Top {
 		if _, sameText := top[other.Token]; !sameText {
 			top[other.Token] = other.Logprob
 		}
 	}
-	l.Tokens = append(l.Tokens, token.Token)
-	l.Logprobs = append(l.Logprobs, token.Logprob)
-	l.Top = append(l.Top, top)
-	l.Offsets = append(l.Offsets, offset)
-	for _, b := range token.Bytes {
+	return top
+}
+
+// characters counts those that start in the token.
+func (t tokenLogprob) characters() (n int) {
+	for _, b := range t.Bytes {
 		if utf8.RuneStart(byte(b)) {
-			offset++
+			n++
 		}
 	}
-	return offset
+	return n
 }

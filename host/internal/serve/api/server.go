@@ -42,10 +42,11 @@ type Server struct {
 	// recorder is nil unless the traffic is recorded.
 	recorder *trace.Recorder
 	// places holds a token for each request that is queued.
-	places  chan struct{}
-	bodies  *bodyBudget
-	answers answerBudget
-	control *control.Host
+	places chan struct{}
+	bodies *bodyBudget
+	// answers are those of /tokenize and /detokenize, and replies those of completions.
+	answers, replies answerBudget
+	control          *control.Host
 	// keys has those that the latest reload has read.
 	keys      atomic.Pointer[config.Server]
 	accessLog hclog.Logger
@@ -75,6 +76,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	}
 	s.bodies = newBodyBudget(o.Config.Server.MaxBody)
 	s.answers.limit = s.bodies.limit
+	s.replies.limit = replyLimit(o.Config.Scheduler)
 	s.accessLog = o.AccessLog
 	s.serving, s.stopServing = context.WithCancel(context.Background())
 	s.keys.Store(&o.Config.Server)

@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/json"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -62,11 +63,16 @@ func (t *textAPI) fill(a *answer, p portion) {
 	choice := &a.Choices[0]
 	choice.Text = &p.text
 	choice.PromptTokenIDs = p.prompt
-	if len(p.logprobs) > 0 {
-		logprobs := &textLogprobs{}
-		for _, token := range p.logprobs {
-			t.offset = logprobs.add(token, t.offset)
-		}
-		choice.Logprobs = logprobs
-	}
+}
+
+func (t *textAPI) writeLogprobs(w io.Writer, tokens logprobs) {
+	tokens.writeList(w, `{"tokens":`, func(sample engine.Sample) any { return tokens.describe(sample.Choice).Token })
+	tokens.writeList(w, `,"token_logprobs":`, func(sample engine.Sample) any { return sample.Logprob })
+	tokens.writeList(w, `,"top_logprobs":`, func(sample engine.Sample) any { return tokens.withTop(sample).byText() })
+	tokens.writeList(w, `,"text_offset":`, func(sample engine.Sample) any {
+		start := t.offset
+		t.offset += tokens.describe(sample.Choice).characters()
+		return start
+	})
+	_, _ = io.WriteString(w, "}")
 }

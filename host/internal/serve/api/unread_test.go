@@ -69,3 +69,42 @@ func TestTokensThatTakeManyWritesAreWhole(t *testing.T) {
 		t.Errorf("got %d tokens and a count of %d, want %d: %v", len(got.Tokens), got.Count, len(prompt), err)
 	}
 }
+
+func TestTheLargestReplyGoesWhenNoneIsStalled(t *testing.T) {
+	h := start(t, nil)
+	h.replies.mu.Lock()
+	h.replies.limit = 100_000
+	h.replies.mu.Unlock()
+	const request = `{"prompt": "a", "ignore_eos": true, "max_tokens": 2000`
+	h.expect(h.post(textPath, request+`, "logprobs": 20}`), http.StatusTooManyRequests, "answers_full")
+	h.complete(request + `}`)
+}
+
+func TestAReplyThatGrowsCutsOffAStalledOneFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const limit = 1 << 20
+		budget := &answerBudget{limit: limit}
+		server, client := net.Pipe()
+		defer client.Close()
+		stalledCtx, stalled := budget.begin(t.Context(), pipeWriter{server})
+		stalled.grow(limit / 4)
+		written := make(chan error)
+		go func() {
+			_, err := stalled.Write([]byte("unread"))
+			written <- err
+		}()
+		time.Sleep(2 * stalledAfter)
+
+		ctx, growing := budget.begin(t.Context(), pipeWriter{})
+		growing.grow(limit)
+		if err := <-written; err == nil || stalledCtx.Err() == nil || ctx.Err() != nil {
+			t.Errorf("the stalled write gave %v, and the other reply's context %v", err, ctx.Err())
+		}
+		stalled.grow(1)
+		stalled.release()
+		growing.release()
+		if budget.used != 0 || len(budget.unread) != 0 {
+			t.Errorf("%d bytes of %d answers are still counted", budget.used, len(budget.unread))
+		}
+	})
+}

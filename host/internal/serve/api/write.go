@@ -3,6 +3,7 @@ package api
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 )
@@ -25,9 +26,11 @@ func writeJSON(w http.ResponseWriter, status int, value any) {
 	_ = json.NewEncoder(patient{w}).Encode(value)
 }
 
-func writeEvent(w http.ResponseWriter, value any) {
+const eventStart, eventEnd = "data: ", "\n\n"
+
+func writeEvent(w io.Writer, value any) {
 	text, _ := json.Marshal(value) // Our own types always encode.
-	_, _ = fmt.Fprintf(patient{w}, "data: %s\n\n", text)
+	_, _ = fmt.Fprint(w, eventStart, string(text), eventEnd)
 }
 
 // Unwrap lets [http.ResponseController] flush and set deadlines.
