@@ -3,11 +3,8 @@ package mooncake
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -39,10 +36,18 @@ type connection struct {
 	stop     context.CancelFunc
 	stopped  chan struct{}
 
+	role          sdk.Role
+	maxValueBytes int
+	triedLongest  bool // Only maintain uses it.
+
 	mu     sync.Mutex
 	up     *sidecar // nil during an outage
 	outage error
-	health sdk.Health
+	// problem and tooLong are what the probes with a small and a long value found wrong.
+	// Calls go on meanwhile: one full or dead holder does not make the others useless.
+	problem, tooLong error
+	lastError        error
+	lastErrorAt      time.Time
 }
 
 // openConnection fails if the sidecar cannot run. A store that is down only gets a warning.
@@ -55,6 +60,7 @@ func openConnection(ctx context.Context, launch launcher, s settings) (*connecti
 	c := &connection{
 		settings: s, logger: logger, sidecars: supervise.Keep(first, launch.start, logger.Named("sidecar")),
 		lost: make(chan struct{}, 1), stopped: make(chan struct{}),
+		role: launch.env.Role, maxValueBytes: launch.env.MaxValueBytes,
 	}
 	c.set(nil, errConnecting)
 	ctx, c.stop = context.WithCancel(ctx)
@@ -108,6 +114,7 @@ func (c *connection) maintain(ctx context.Context, tried func()) {
 		tried()
 		select {
 		case <-c.lost:
+		case <-c.reprobe():
 		case <-s.Done():
 			c.set(nil, errors.New("the sidecar is restarting"))
 		case <-ctx.Done():
@@ -124,40 +131,16 @@ func (c *connection) connect(ctx context.Context, s *sidecar) error {
 	}
 	settings.LocalHostname = cmp.Or(settings.LocalHostname, local)
 	codes, err := s.call(ctx, request{Op: "connect", Settings: &settings}, longestStart)
-	if err != nil {
-		return err
-	}
-	if codes[0] != 0 {
-		return fmt.Errorf("the client could not be set up (Mooncake status %d); check master_server_address, "+
-			"metadata_server, protocol and device_name, or read Mooncake's own log at log level debug", codes[0])
-	}
-
-	codes, err = s.call(ctx, request{Op: "probe", Keys: []string{keyRoot + "probe/" + rand.Text()}}, longestCall)
 	switch {
 	case err != nil:
 		return err
-	case codes[0].lostMaster():
-		return codes[0].err()
-	case codes[0] < 0:
-		// One full or dead holder does not make the others useless.
-		c.logger.Warn("Mooncake's master answers, but a test value could not be stored and read back", "cause", codes[0].err())
+	case codes[0] != 0:
+		return fmt.Errorf("the client could not be set up (Mooncake status %d); check master_server_address, "+
+			"metadata_server, protocol and device_name, or read Mooncake's own log at log level debug", codes[0])
+	case settings.SegmentBytes > 0:
+		return nil // It makes no calls, so that nothing is ever a reason to kill it.
 	}
-	return nil
-}
-
-// reach finds out quickly whether the master listens, and returns the address
-// that it sees this machine at.
-func reach(ctx context.Context, s settings) (local string, err error) {
-	if s.electsMaster() {
-		return os.Hostname()
-	}
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", s.Master)
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
-	local, _, err = net.SplitHostPort(conn.LocalAddr().String())
-	return local, err
+	return c.examine(ctx, s)
 }
 
 // call makes one request of the store.
@@ -168,7 +151,7 @@ func (c *connection) call(ctx context.Context, r request) ([]status, error) {
 	}
 	// Mooncake takes seconds to give up on a master, long after a lookup's deadline.
 	r.answered = c.noticeLostMaster
-	codes, err := s.call(ctx, r, s.callLimit)
+	codes, err := s.call(ctx, r, cmp.Or(r.limit, s.callLimit))
 	if i := slices.IndexFunc(codes, status.lostMaster); i >= 0 {
 		return nil, codes[i].err()
 	}
@@ -196,23 +179,32 @@ func (c *connection) set(up *sidecar, outage error) {
 	defer c.mu.Unlock()
 	c.up = up
 	c.outage = outage
-	c.health.Down = outage != nil
-	if errors.Is(c.health.LastError, errConnecting) {
-		c.health = sdk.Health{Down: c.health.Down} // That was no failure.
-	}
-	if outage != nil {
-		c.health.LastError = outage
-		c.health.LastErrorAt = time.Now()
+	if outage != nil && !errors.Is(outage, errConnecting) {
+		c.lastError, c.lastErrorAt = outage, time.Now()
 	}
 }
 
-func (c *connector) Health() []sdk.Health {
-	c.connection.mu.Lock()
-	defer c.connection.mu.Unlock()
-	return []sdk.Health{c.connection.health}
+func (c *connection) health() sdk.Health {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	current := cmp.Or(c.outage, c.problem, c.tooLong)
+	return sdk.Health{Down: current != nil, LastError: cmp.Or(current, c.lastError), LastErrorAt: c.lastErrorAt}
+}
+
+// reprobe returns when to probe again, or nil if the last probe worked.
+func (c *connection) reprobe() <-chan time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.problem == nil {
+		return nil
+	}
+	return time.After(lastRetry)
 }
 
 func (c *connection) close() error {
+	if c == nil {
+		return nil
+	}
 	c.stop()
 	<-c.stopped
 	return c.sidecars.Stop()

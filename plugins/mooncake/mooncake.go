@@ -9,9 +9,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
+	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -23,6 +26,10 @@ const (
 	// whole if it outlasts its lease.
 	batchChunks = 128
 	batchBytes  = 32 << 20
+	// longestWrite is how long a reset allows for another host's batch to be written.
+	longestWrite = 2 * time.Second
+
+	segmentSource = "segment"
 )
 
 // Plugin returns the connector, ready for [sdk.Serve].
@@ -32,7 +39,12 @@ func Plugin() sdk.Plugin {
 
 type connector struct {
 	connection *connection
-	window     []byte
+	// lender is nil unless this host lends a segment. That has a process of its own, since
+	// the segment dies with its process, and ending a transfer early kills the other one.
+	lender    *connection
+	window    []byte
+	writeTime time.Duration
+	erased    atomic.Int64
 	// prefix starts every key of the namespace. It is hashed so that any text can
 	// be a namespace, and none is the start of another.
 	prefix string
@@ -47,16 +59,24 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	for _, warning := range warnings {
 		env.Logger.Warn(warning)
 	}
-	lends := s.SegmentBytes > 0
-	connection, err := openConnection(ctx, launcher{python: o.interpreter(env.Dir), transfers: o.Concurrency, lendsSegment: lends, env: env}, s)
-	if err != nil {
-		return nil, err
-	}
 	namespace := sha256.Sum256([]byte(env.Namespace))
-	return &connector{
-		connection: connection, window: env.Window, prefix: fmt.Sprintf("%s%x/", keyRoot, namespace[:16]),
-		traits: sdk.Traits{Concurrency: o.Concurrency, Shared: true, Persistent: !lends},
-	}, nil
+	c := &connector{
+		window: env.Window, prefix: fmt.Sprintf("%s%x/", keyRoot, namespace[:16]), writeTime: min(env.JobTimeout/5, longestWrite),
+		traits: sdk.Traits{Concurrency: o.Concurrency, Shared: true, Persistent: s.SegmentBytes == 0},
+	}
+	caller, lender := s.split()
+	if lender.SegmentBytes > 0 {
+		lending := launcher{python: o.interpreter(env.Dir), lendsSegment: true, env: env}
+		lending.env.Logger = env.Logger.Named(segmentSource)
+		if c.lender, err = openConnection(ctx, lending, lender); err != nil {
+			return nil, err
+		}
+	}
+	c.connection, err = openConnection(ctx, launcher{python: o.interpreter(env.Dir), transfers: o.Concurrency, env: env}, caller)
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
 }
 
 func (c *connector) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
@@ -98,18 +118,24 @@ func (c *connector) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result,
 func (c *connector) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
 	codes, err := c.transfer(ctx, "put", chunks)
 	outcomes := make([]sdk.Outcome, len(chunks))
+	var refusal error
 	for i, code := range codes {
-		if code == 0 {
+		switch problem := code.storeErr(); {
+		case problem == nil:
 			outcomes[i] = sdk.Stored
-		} else {
-			sdk.FailChunk(ctx, chunks[i].Key, code.err())
-			err = cmp.Or(err, code.err())
+			c.connection.noteStored(len(chunks[i].Value))
+		case sdk.IsRefusal(problem):
+			outcomes[i] = sdk.Declined
+			refusal = problem
+		default:
+			sdk.FailChunk(ctx, chunks[i].Key, problem)
+			err = cmp.Or(err, problem)
 		}
 	}
 	if slices.Contains(outcomes, sdk.Stored) {
 		return outcomes, nil
 	}
-	return outcomes, err
+	return outcomes, cmp.Or(err, refusal)
 }
 
 // transfer returns the statuses of the chunks that it got to before any error.
@@ -164,21 +190,38 @@ func (c *connector) Delete(ctx context.Context, keys []sdk.Key) error {
 	for _, key := range keys {
 		r.Keys = append(r.Keys, c.name(key))
 	}
-	return c.remove(ctx, r)
+	_, err := c.remove(ctx, r)
+	return err
 }
 
+// Reset removes twice. The master passes over keys that are being written, and does not
+// say so; by the second time those writes have ended.
 func (c *connector) Reset(ctx context.Context) error {
-	return c.remove(ctx, request{Op: "remove_matching", Pattern: "^" + c.prefix})
+	removeAll := func() error {
+		removed, err := c.remove(ctx, request{Op: "remove_matching", Pattern: "^" + c.prefix, limit: longestStart})
+		c.erased.Add(removed)
+		return err
+	}
+	if err := removeAll(); err != nil {
+		return err
+	}
+	select {
+	case <-time.After(c.writeTime):
+		return removeAll()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
-func (c *connector) remove(ctx context.Context, r request) error {
+func (c *connector) remove(ctx context.Context, r request) (counted int64, err error) {
 	codes, err := c.connection.call(ctx, r)
 	for _, code := range codes {
+		counted += int64(max(code, 0))
 		if !code.absent() {
 			err = cmp.Or(err, code.err())
 		}
 	}
-	return err
+	return counted, err
 }
 
 func (c *connector) Stats(context.Context) ([]sdk.Stat, error) {
@@ -186,12 +229,26 @@ func (c *connector) Stats(context.Context) ([]sdk.Stat, error) {
 	if up, _ := c.connection.state(); up != nil {
 		connected.Value = 1
 	}
-	return []sdk.Stat{connected, {Name: sdk.StatRestarts, Value: int64(c.connection.sidecars.Restarts())}}, nil
+	restarts := c.connection.sidecars.Restarts()
+	if c.lender != nil {
+		restarts += c.lender.sidecars.Restarts()
+	}
+	return []sdk.Stat{connected, {Name: sdk.StatRestarts, Value: int64(restarts)}, {Name: sdk.StatErasedChunks, Value: c.erased.Load()}}, nil
+}
+
+func (c *connector) Health() []sdk.Health {
+	all := []sdk.Health{c.connection.health()}
+	if c.lender != nil {
+		segment := c.lender.health()
+		segment.Source = segmentSource
+		all = append(all, segment)
+	}
+	return all
 }
 
 func (c *connector) Traits() sdk.Traits { return c.traits }
 
-func (c *connector) Close() error { return c.connection.close() }
+func (c *connector) Close() error { return errors.Join(c.connection.close(), c.lender.close()) }
 
 func (c *connector) name(key sdk.Key) string { return c.prefix + key.String() }
 

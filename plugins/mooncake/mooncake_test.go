@@ -29,7 +29,7 @@ func listenAsMaster(t *testing.T) net.Listener {
 func openScripted(t *testing.T, python string, master net.Listener) (*connector, error) {
 	o := defaults
 	o.Python, o.Master = python, master.Addr().String()
-	opened, err := open(t.Context(), sdk.Env{Window: make([]byte, 64), JobTimeout: time.Minute, CancelGrace: 2 * time.Second, Logger: hclog.NewNullLogger()}, o)
+	opened, err := open(t.Context(), sdk.Env{Window: make([]byte, 64), WindowPath: os.DevNull, JobTimeout: time.Minute, CancelGrace: 2 * time.Second, Logger: hclog.NewNullLogger()}, o)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func TestStatusesBecomeOutcomes(t *testing.T) {
 		t.Errorf("load gave %v, %v", results, err)
 	}
 	outcomes, err := c.Store(t.Context(), c.cued(cueFull, cueSucceed))
-	if err != nil || !slices.Equal(outcomes, []sdk.Outcome{sdk.Failed, sdk.Stored}) {
+	if err != nil || !slices.Equal(outcomes, []sdk.Outcome{sdk.Declined, sdk.Stored}) {
 		t.Errorf("a store with some room gave %v, %v", outcomes, err)
 	}
 	if _, err := c.Store(t.Context(), c.cued(cueFull, cueFull)); !errors.Is(err, sdk.ErrFull) {
@@ -187,6 +187,17 @@ func TestFrozenSidecarIsReplaced(t *testing.T) {
 		t.Fatalf("got %v from a sidecar that still runs", err)
 	}
 	awaitHit(t, c)
+}
+
+func TestAClusterWithAnElectedMasterIsGivenAnAddress(t *testing.T) {
+	elected := settings{Master: "etcd://127.0.0.1:2379;127.0.0.1:2380"}
+	if local, err := reach(t.Context(), elected); net.ParseIP(local) == nil {
+		t.Errorf("got %q, %v", local, err)
+	}
+	t.Setenv(vllmAddressVariable, "127.0.0.7")
+	if local, err := reach(t.Context(), elected); local != "127.0.0.7" {
+		t.Errorf("got %q, %v; want vLLM's", local, err)
+	}
 }
 
 func TestBatches(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 const (
 	configFileVariable       = "MOONCAKE_CONFIG_PATH"
 	localHostnameVariable    = "MOONCAKE_REQUESTER_LOCAL_HOSTNAME"
+	vllmAddressVariable      = "VLLM_HOST_IP"
 	preferredSegmentVariable = "MOONCAKE_PREFERRED_SEGMENT"
 
 	peerToPeer       = "P2PHANDSHAKE"
@@ -130,6 +131,17 @@ func (s settings) validate(m hardware) error {
 			sdk.Size(s.SegmentBytes), sdk.Size(m.memory>>20<<20), m.memoryLimitedBy))
 	}
 	return errors.Join(problems...)
+}
+
+// split returns the settings of the sidecar that makes the calls, and of the one that lends the segment.
+func (s settings) split() (caller, lender settings) {
+	caller, lender = s, s
+	caller.SegmentBytes, lender.BufferBytes = 0, leastBufferBytes
+	// With a port, the address is the segment's name, which only one of them can have.
+	if host, _, err := net.SplitHostPort(s.LocalHostname); err == nil && s.SegmentBytes > 0 {
+		caller.LocalHostname = host
+	}
+	return caller, lender
 }
 
 // electsMaster reports whether the address is that of a service, such as etcd,

@@ -30,10 +30,10 @@ const (
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 3 && os.Args[1] == "/dev/stdin" {
-		playSidecar(os.Args[3])
+		playSidecar(os.Args[2])
 		return
 	}
-	for _, name := range []string{configFileVariable, localHostnameVariable, preferredSegmentVariable} {
+	for _, name := range []string{configFileVariable, localHostnameVariable, vllmAddressVariable, preferredSegmentVariable} {
 		os.Unsetenv(name)
 	}
 	m.Run()
@@ -48,7 +48,7 @@ func playSidecar(laneCount string) {
 	var lanes sync.WaitGroup
 	for i := range count {
 		lanes.Go(func() {
-			socket := os.NewFile(uintptr(3+i), "lane")
+			socket := os.NewFile(uintptr(4+i), "lane")
 			for requests := json.NewDecoder(socket); ; {
 				var r request
 				if requests.Decode(&r) != nil || json.NewEncoder(socket).Encode(play(r)) != nil {
@@ -61,7 +61,9 @@ func playSidecar(laneCount string) {
 }
 
 func play(r request) (answer reply) {
-	if len(r.Keys) == 0 || r.Op == "probe" {
+	if r.Op == "probe" {
+		return reply{Codes: []status{3, 1}}
+	} else if len(r.Keys) == 0 {
 		return reply{Codes: []status{0}}
 	}
 	for i, key := range r.Keys {

@@ -40,6 +40,8 @@ var mooncakeDefaults = []string{
 	"MC_TCP_ENABLE_CONNECTION_POOL=1",
 	// A transfer that overflows this queue stalls for a minute and fails.
 	"MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER=65535",
+	// A read of another replica must not give up, and run on, before longestCall.
+	"MC_TRANSFER_TIMEOUT=60",
 	"MC_LOG_LEVEL=WARNING",
 }
 
@@ -51,8 +53,22 @@ type request struct {
 	Sizes    []int     `json:"sizes,omitempty"`
 	Pattern  string    `json:"pattern,omitempty"`
 	Settings *settings `json:"settings,omitempty"`
+	// A probe has these.
+	Key   string `json:"key,omitempty"`
+	Size  int    `json:"size,omitempty"`
+	Write bool   `json:"write,omitempty"`
+	// limit, if set, replaces the sidecar's callLimit.
+	limit time.Duration
 	// answered, if set, sees the reply even if the caller has stopped waiting.
 	answered func([]status)
+}
+
+// results returns how many codes answer the request.
+func (r request) results() int {
+	if r.Op == "probe" {
+		return 2
+	}
+	return max(len(r.Keys), 1)
 }
 
 type reply struct {
@@ -120,14 +136,21 @@ func (l launcher) spawn() (*sidecar, error) {
 		callLimit:   min(l.env.JobTimeout, longestCall),
 		cancelGrace: l.env.CancelGrace / 2,
 	}
+	name := "kvhost-mooncake-sidecar" // It is for ps to show.
 	if l.lendsSegment {
-		s.stopGrace = unmountTime
+		name, s.stopGrace = "kvhost-mooncake-segment", unmountTime
 	}
+	// It inherits the window, since our entry in /proc may be hidden from it.
+	window, err := os.OpenFile(l.env.WindowPath, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer window.Close()
 	// Unlike -c, a script's path keeps the working directory out of Python's imports.
-	cmd := exec.Command(l.python, "/dev/stdin", l.env.WindowPath, strconv.Itoa(lanes), "kvhost-mooncake-sidecar")
+	cmd := exec.Command(l.python, "/dev/stdin", strconv.Itoa(lanes), name)
 	cmd.Stdin = strings.NewReader(sidecarSource)
 	cmd.Env = slices.Concat(mooncakeDefaults, os.Environ())
-	var err error
+	cmd.ExtraFiles = []*os.File{window}
 	s.Helper, err = supervise.StartHelper(cmd, lanes, func(line string) (quote bool) {
 		// Mooncake's own log has a line for every failed key.
 		l.env.Logger.Debug("sidecar output", "line", line)
@@ -191,7 +214,7 @@ func (s *sidecar) exchange(l lane, r request, limit time.Duration) (reply, error
 	if err == nil {
 		err = l.replies.Decode(&answer)
 	}
-	if err == nil && answer.Error == "" && len(answer.Codes) != max(len(r.Keys), 1) {
+	if err == nil && answer.Error == "" && len(answer.Codes) != r.results() {
 		err = fmt.Errorf("%s gave %d results for %d keys", r.Op, len(answer.Codes), len(r.Keys))
 	}
 	if err != nil {

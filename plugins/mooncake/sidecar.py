@@ -4,18 +4,22 @@ Each lane is an inherited socket with a thread of its own: one line of JSON in, 
 out. KV bytes never pass through Python. Mooncake gets addresses in the window.
 """
 
+import contextlib
 import ctypes
 import importlib
 import json
 import mmap
 import os
+import signal
 import socket
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
 
-FIRST_LANE = 3
-PROBE_BYTES = 4096
+WINDOW, FIRST_LANE = 3, 4  # Inherited descriptors.
+TRANSFER_FAILED, NOT_FOUND = -800, -704
+MARK_BYTES = 16
 LOAD_FAILED = 78  # The exit status for a wheel that cannot be imported.
 
 Message = dict[str, Any]
@@ -41,9 +45,12 @@ class Client:
     def __init__(self, wheel: Any, window: Region) -> None:
         self.wheel = wheel
         self.window = window
-        self.scratch = Region(mmap.mmap(-1, 2 * PROBE_BYTES))
         self.placement = wheel.ReplicateConfig()
         self.store: Any = None
+        self.settings: Message = {}
+        self.uses_device = False
+        self.reader: Any = None
+        self.starting_reader = threading.Lock()
 
     def hello(self) -> list[int]:
         return [0]
@@ -65,36 +72,103 @@ class Client:
             **tenant,
         )
         # Mooncake serves registered memory to anyone who asks, and TCP works without.
-        if settings["protocol"] != "tcp":
-            for region in self.window, self.scratch:
-                code = code or store.register_buffer(region.base, len(region.memory))
+        self.uses_device = settings["protocol"] != "tcp"
+        if self.uses_device and not settings["global_segment_size"]:
+            window = self.window
+            code = code or store.register_buffer(window.base, len(window.memory))
         if code == 0:
             self.placement.replica_num = settings["replicas"]
             self.placement.preferred_segment = settings["preferred_segment"]
-            self.store = store
+            self.store, self.settings = store, settings
         return [code]
 
-    def probe(self, keys: list[str]) -> list[int]:
-        """Puts a value, gets it back and removes it. Returns the first failure."""
-        sizes = [PROBE_BYTES]
-        self.scratch.memory[:] = os.urandom(PROBE_BYTES) + bytes(PROBE_BYTES)
-        source, target = self.scratch.base, self.scratch.base + PROBE_BYTES
-        (code,) = self.store.batch_put_from(keys, [source], sizes, self.placement)
-        if code < 0:
-            return [code]
-        (code,) = self.store.batch_get_into(keys, [target], sizes)
-        self.remove(keys)
-        memory = self.scratch.memory
-        if code >= 0 and memory[:PROBE_BYTES] != memory[PROBE_BYTES:]:
+    def probe(self, key: str, size: int, write: bool = False) -> list[int]:
+        """Tries each call on a value. Returns the step that failed, and its status.
+
+        If none did, the status is the number of replicas that the value got.
+        """
+        scratch = Region(mmap.mmap(-1, size))
+        keys, addresses, sizes = [key], [scratch.base], [size]
+        mark = os.urandom(MARK_BYTES)
+        scratch.memory[-MARK_BYTES:] = mark
+        with self.registered(scratch):
+            if write:
+                (code,) = self.store.batch_put_from(
+                    keys, addresses, sizes, self.placement
+                )
+                if code < 0:
+                    return [0, code]
+            scratch.memory[-MARK_BYTES:] = bytes(MARK_BYTES)
+            (found,) = self.exists(keys)
+            if found < 0:
+                return [1, found]
+            (loaded,) = self.store.batch_get_into(keys, addresses, sizes)
+        replicas = len(self.replicas(key))
+        (removed,) = self.remove(keys)
+        # An absent key is the answer without a write, and after an eviction.
+        for step, code in (2, loaded), (3, removed):
+            if code < 0 and code != NOT_FOUND:
+                return [step, code]
+        if loaded == NOT_FOUND:
+            return [3, self.placement.replica_num]
+        if scratch.memory[-MARK_BYTES:] != mark:
             raise ValueError("a test value came back changed")
-        return [code]
+        return [3, replicas]
+
+    @contextlib.contextmanager
+    def registered(self, region: Region) -> Iterator[None]:
+        if self.uses_device:
+            self.store.register_buffer(region.base, len(region.memory))
+        yield
+        if self.uses_device:
+            self.store.unregister_buffer(region.base)
+
+    def replicas(self, key: str) -> list[Any]:
+        """Says where a key's copies in memory are."""
+        return [
+            replica.get_memory_descriptor().buffer_descriptor
+            for replica in self.store.batch_get_replica_desc([key]).get(key, [])
+            if replica.is_memory_replica()
+        ]
 
     def exists(self, keys: list[str]) -> list[int]:
         return list(self.store.batch_is_exist(keys))
 
     def get(self, keys: list[str], offsets: list[int], sizes: list[int]) -> list[int]:
         addresses = self.window.addresses(offsets, sizes)
-        return list(self.store.batch_get_into(keys, addresses, sizes))
+        codes = self.store.batch_get_into(keys, addresses, sizes)
+        return [
+            self.get_any_replica(key, address, size)
+            if code == TRANSFER_FAILED
+            else code
+            for key, address, size, code in zip(
+                keys, addresses, sizes, codes, strict=True
+            )
+        ]
+
+    def get_any_replica(self, key: str, address: int, size: int) -> int:
+        """A get tries one replica, although its holder may be dead for `client_ttl`."""
+        replicas = self.replicas(key)  # This also takes a lease.
+        if len(replicas) < 2 or replicas[0].size != size or not self.start_reader():
+            return TRANSFER_FAILED
+        for replica in reversed(replicas):
+            source = replica.transport_endpoint, address, replica.buffer_address
+            if self.reader.transfer_sync_read(*source, size) == 0:
+                return size
+        return TRANSFER_FAILED
+
+    def start_reader(self) -> bool:
+        """Starts a transfer engine of our own, since the store's is out of reach."""
+        with self.starting_reader:
+            if self.reader is None:
+                reader = importlib.import_module("mooncake.engine").TransferEngine()
+                names = "local_hostname", "metadata_server", "protocol", "device_name"
+                code = reader.initialize(*(self.settings[name] for name in names))
+                if self.uses_device:
+                    base, size = self.window.base, len(self.window.memory)
+                    code = code or reader.register_memory(base, size)
+                self.reader = False if code else reader
+            return self.reader is not False
 
     def put(self, keys: list[str], offsets: list[int], sizes: list[int]) -> list[int]:
         addresses = self.window.addresses(offsets, sizes)
@@ -122,14 +196,18 @@ def serve(client: Client, descriptor: int) -> None:
             lane.sendall(json.dumps(reply).encode() + b"\n")
 
 
-def main(window_path: str, lanes: int) -> None:
+def main(lanes: int) -> None:
+    # It stops when its lanes close. A service manager may signal every process at once,
+    # while the host still has stores to make. Mooncake waits for these signals in a
+    # thread of its own, but never sees those that the main thread ignores.
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, signal.SIG_IGN)
     try:
         wheel = importlib.import_module("mooncake.store")
     except ImportError as error:
         print(error, file=sys.stderr)
         sys.exit(LOAD_FAILED)
-    with open(window_path, "r+b") as window:
-        client = Client(wheel, Region(mmap.mmap(window.fileno(), 0)))
+    client = Client(wheel, Region(mmap.mmap(WINDOW, 0)))
     threads = [
         threading.Thread(target=serve, args=(client, FIRST_LANE + lane))
         for lane in range(lanes)
@@ -143,4 +221,4 @@ def main(window_path: str, lanes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(int(sys.argv[1]))

@@ -1,6 +1,7 @@
 package mooncake
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -20,11 +21,13 @@ const (
 	checksumMismatch  status = -801
 	masterUnreachable status = -900
 	masterTimedOut    status = -901
+	quotaExceeded     status = -1700
+	unknownTenant     status = -1701
 )
 
 var meanings = map[status]string{
 	noSpace:           "no segment holder has room",
-	badArguments:      "the key or the length was refused",
+	badArguments:      "the length was refused",
 	notReady:          "the value is still being written",
 	notFound:          "the value is not there",
 	leaseExpired:      "the read outlasted its lease",
@@ -32,24 +35,38 @@ var meanings = map[status]string{
 	checksumMismatch:  "the value does not match its checksum",
 	masterUnreachable: "the master is unreachable, or of another Mooncake version than the wheel",
 	masterTimedOut:    "the master did not answer in time",
+	quotaExceeded:     "the tenant's quota is used up",
+	unknownTenant:     "the master does not know this tenant_id",
 }
 
 func (s status) absent() bool { return s == notFound || s == notReady }
 
 func (s status) lostMaster() bool { return s == masterUnreachable || s == masterTimedOut }
 
+func (s status) full() bool { return s == noSpace || s == quotaExceeded }
+
+func (s status) meaning() string {
+	return fmt.Sprintf("%s (Mooncake status %d)", cmp.Or(meanings[s], "the call failed"), s)
+}
+
 // err returns nil for a success, and otherwise an error of the right class.
 func (s status) err() error {
-	if s >= 0 {
-		return nil
-	}
 	class := sdk.ErrUnavailable
-	if s == noSpace {
+	switch {
+	case s >= 0:
+		return nil
+	case s.full():
 		class = sdk.ErrFull
+	case s == unknownTenant:
+		class = sdk.ErrDenied
 	}
-	meaning, known := meanings[s]
-	if !known {
-		meaning = "the call failed"
+	return fmt.Errorf("%w: %s", class, s.meaning())
+}
+
+// storeErr is err for a put, whose key is always good.
+func (s status) storeErr() error {
+	if s == badArguments {
+		return fmt.Errorf("%w: %s", sdk.ErrTooLarge, s.meaning())
 	}
-	return fmt.Errorf("%w: %s (Mooncake status %d)", class, meaning, s)
+	return s.err()
 }

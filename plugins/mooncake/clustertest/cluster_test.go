@@ -94,8 +94,9 @@ func (c *cluster) get(page string) ([]string, bool) {
 }
 
 // reads returns the master's count of batched gets, as it prints it.
-func (c *cluster) reads() string {
-	const metric = "master_batch_get_replica_list_requests_total"
+func (c *cluster) reads() string { return c.metric("master_batch_get_replica_list_requests_total") }
+
+func (c *cluster) metric(metric string) string {
 	words, _ := c.get("metrics")
 	// The name also stands in the comments above the sample.
 	for i := len(words) - 2; i >= 0; i-- {

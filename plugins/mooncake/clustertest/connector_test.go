@@ -11,7 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,7 +37,7 @@ func discovery() sdk.Discovery {
 
 func openConnector(t *testing.T, namespace string, options map[string]any) *connector {
 	t.Helper()
-	return openForValues(t, namespace, options, windowBytes)
+	return openForValues(t, namespace, options, 1<<20)
 }
 
 const windowBytes = 128 << 20
@@ -113,7 +113,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestAwkwardBatches(t *testing.T) {
-	c := openConnector(t, "", startCluster(t).options())
+	c := openForValues(t, "", startCluster(t).options(), windowBytes)
 	must(t, c.roundTrip(c.fresh(4096, 4096)))
 	must(t, c.roundTrip(c.fresh(1, 100<<20)))
 
@@ -146,7 +146,9 @@ func TestStoreThatIsDownAtStart(t *testing.T) {
 	}
 	cluster.startMaster()
 	eventually(t, "the probe's warning", func() bool { return c.log.Has("no segment holder has room") })
+	eventually(t, "its health to say so", func() bool { return strings.Contains(c.problem(), "cannot store a test value") })
 	cluster.startHolder()
+	eventually(t, "it is healthy without a call", func() bool { return c.problem() == "" })
 	c.awaitRoundTrip()
 }
 
@@ -169,16 +171,25 @@ func TestEmbeddedSegmentFromVLLMsFile(t *testing.T) {
 }
 
 func TestReplicaSurvivesItsTwin(t *testing.T) {
-	cluster := startCluster(t)
+	cluster := plannedCluster(t)
+	cluster.startMaster("--client_ttl=600")
+	cluster.startHolder()
+	cluster.startHolder()
+	cluster.awaitSegments(2)
 	options := cluster.options()
 	options["replicas"] = 2
 	c := openConnector(t, "", options)
 	chunks := c.fresh(32, 100)
 	must(t, c.roundTrip(chunks))
-	testkit.Signal(t, cluster.holders[0].PID(), syscall.SIGTERM)
-	cluster.awaitSegments(1)
-	c.expect(sdk.Hit, chunks)
+	want := bytes.Clone(c.window[:32*100])
+	kill(cluster.holders[0]) // The master goes on naming it.
+	clear(c.window[:32*100])
+	if results, err := c.Load(t.Context(), chunks); !bytes.Equal(c.window[:32*100], want) || slices.ContainsFunc(results, notLoaded) {
+		t.Errorf("the load gave %v, %v", results, err)
+	}
 }
+
+func notLoaded(result sdk.Result) bool { return result.Outcome != sdk.Loaded }
 
 func TestLoadFromFrozenHoldersNeverWritesLate(t *testing.T) {
 	cluster := startCluster(t)
