@@ -109,7 +109,7 @@ func (a attempt) record(reply client.Reply) error {
 	c.monitor.Record(a.op.String(), failure)
 	verdict := reply.Verdict()
 	if failure != nil && verdict != client.Refused {
-		c.counts.failures.Add(1)
+		c.counts.failures[a.op].Add(1)
 	}
 	costly := errors.Is(failure, errLate) && a.op != client.OpLookup
 	if verdict != client.Failed {

@@ -30,9 +30,11 @@ type child struct {
 	backlog  *backlog              // nil if no other child stores
 	speed    speed
 
-	pending      pendingWatch
-	lastLookup   atomic.Pointer[childLookup]
-	slowToLookUp atomic.Bool // by its latest lookup
+	pending    pendingWatch
+	lastLookup atomic.Pointer[childLookup]
+	lookupTook atomic.Int64 // by its latest lookup
+	// outrun is set if its latest write that could be was cancelled for being slow.
+	outrun atomic.Bool
 
 	awaitedRestartOf atomic.Pointer[client.Process] // the last dead process that flush waited out
 	counts           counts

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -34,10 +35,9 @@ func (m *multi) DropTenant(ctx context.Context, tenant sdk.Tenant) error {
 }
 
 // erase tries every child, whatever its circuit breakers say. If any fails, the error
-// says what became of each.
+// says what became of each. It has no deadline, since a large store takes long, and
+// each try would start from the beginning. The children's statistics show the progress.
 func (m *multi) erase(ctx context.Context, e erasure) error {
-	ctx, cancel := context.WithTimeout(ctx, m.jobBudget)
-	defer cancel()
 	m.fence.Raise()
 	defer m.fence.Lower()
 	m.unfinished.forgetAll()
@@ -56,8 +56,10 @@ func (m *multi) erase(ctx context.Context, e erasure) error {
 	return errors.Join(errs...)
 }
 
-func (c *child) erase(ctx context.Context, e erasure, timeout time.Duration) error {
-	p, err := c.keeper.Await(ctx)
+func (c *child) erase(ctx context.Context, e erasure, startTimeout time.Duration) error {
+	starting, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	p, err := c.keeper.Await(starting)
 	switch {
 	case err != nil:
 		return errDown
@@ -65,5 +67,5 @@ func (c *child) erase(ctx context.Context, e erasure, timeout time.Duration) err
 		return e.unsupported
 	}
 	a := attempt{child: c, process: p, op: e.op, tenant: e.tenant}
-	return a.call(ctx, nil, timeout).Err
+	return a.call(ctx, nil, math.MaxInt64).Err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -217,4 +218,32 @@ func TestAFailedStartLeavesNoSibling(t *testing.T) {
 		t.Errorf("open: %v, want the second child named", err)
 	}
 	expect(t, "the sibling is gone", isGone(a.pid()), true)
+}
+
+func TestACopyThatFailsToLoadIsReplacedOnlyByAFreshOne(t *testing.T) {
+	h := newHost(t, 3)
+	a, b := newShelf(t, h.chunks...), newShelf(t, h.chunks[1])
+	a.write(h.chunks[1].Key.String(), []byte("too short"))
+	a.write(h.chunks[2].Key.String(), []byte("too short"))
+	h.start(a.spec("a"), b.spec("b"))
+	expect(t, "load", h.load(), "a/wood b/wood failed")
+	expect(t, "what a holds", a.holds(h.chunks), "++!")
+}
+
+func TestAStoreThatStopsAnsweringShowsBehindAHealthyOne(t *testing.T) {
+	h := newHost(t, 1)
+	far := newShelf(t)
+	h.start(newShelf(t).spec("near"), far.spec("far", "lookup_timeout", "1s"))
+	far.set("lookup", runsOut)
+	far.set("store", fails)
+	isDown := func() bool {
+		return slices.ContainsFunc(h.Health(), func(health sdk.Health) bool { return health.Source == "far" && health.Down })
+	}
+
+	h.lookup() // An idle host sends one now and then.
+	expect(t, "lookups that failed", h.stat("far", "lookup_failures"), 1)
+	expect(t, "it is down", isDown(), true)
+	expect(t, "store", h.store(), "stored")
+	expect(t, "stores that failed", h.stat("far", "store_failures"), 1)
+	expect(t, "loads that failed", h.stat("far", "load_failures"), 0)
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
-	"github.com/kvhost/kvhost/sdk/client"
 )
 
 func (m *multi) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
@@ -16,7 +15,7 @@ func (m *multi) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, 
 	return sdk.Outcomes(results), err
 }
 
-// Locate asks all children at once and joins their hits. A chunk's source is the
+// Locate asks the children and joins their hits. A chunk's source is the
 // child that a load would try first, among those that have it.
 //
 // It waits until that is settled for every chunk, with one exception: hits are not
@@ -29,6 +28,9 @@ func (m *multi) Locate(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result, e
 	answer, err := m.awaitAnswer(ctx, keys)
 	if err != nil {
 		return nil, err
+	}
+	for i, chunk := range chunks {
+		m.lacking.set(chunk.Key, answer.lacking[i])
 	}
 	if answer.incomplete {
 		m.fence.Pass(mark, func() { m.unfinished.remember(chunks, keys) })
@@ -70,7 +72,7 @@ func (m *multi) startLookup(ctx context.Context, chunks []sdk.Chunk) []*keyLooku
 	var lookups []*childLookup
 	for _, c := range m.ranked(ctx) {
 		if c.loads {
-			lookups = append(lookups, c.startLookup(asked, m.lookupTolerance))
+			lookups = append(lookups, c.startLookup(asked, lookups, m.lookupTolerance, sdk.InOrder(ctx)))
 		}
 	}
 	started := make([]keyLookup, len(fresh))
@@ -117,6 +119,8 @@ func (m *multi) awaitAnswer(ctx context.Context, keys []*keyLookup) (answer, err
 type answer struct {
 	results []sdk.Result
 	owners  []*child // of the hits
+	// lacking has, for each hit, the children before its owner that missed.
+	lacking [][]*child
 	hits    int
 	// awaited holds the unanswered lookups that could still change a result.
 	awaited []*childLookup
@@ -126,11 +130,12 @@ type answer struct {
 }
 
 func (m *multi) join(keys []*keyLookup) answer {
-	a := answer{results: make([]sdk.Result, len(keys)), owners: make([]*child, len(keys))}
+	a := answer{results: make([]sdk.Result, len(keys)), owners: make([]*child, len(keys)), lacking: make([][]*child, len(keys))}
 	for i, key := range keys {
 		outcome := sdk.Miss
 		unanswered := false
 		var errs []error
+		var missed []*child
 		for _, l := range key.children {
 			reply := l.reply.Load()
 			switch {
@@ -144,10 +149,12 @@ func (m *multi) join(keys []*keyLookup) answer {
 				errs = append(errs, reply.Err)
 			case reply.Results[key.index].Outcome != sdk.Miss:
 				outcome = reply.Results[key.index].Outcome
+			default:
+				missed = append(missed, l.child)
 			}
 			if outcome == sdk.Hit {
 				a.results[i].Source = l.child.source(reply.Results[key.index].Source)
-				a.owners[i] = l.child
+				a.owners[i], a.lacking[i] = l.child, missed
 				a.hits++
 				break
 			}
@@ -159,59 +166,6 @@ func (m *multi) join(keys []*keyLookup) answer {
 		}
 	}
 	return a
-}
-
-// childLookup is one child's share of a lookup.
-type childLookup struct {
-	child *child
-	reply atomic.Pointer[client.Reply] // nil until ended is done
-	ended context.Context
-}
-
-// startLookup starts a lookup that runs to its deadline even if nobody waits for
-// it, so that a slow child is found out.
-func (c *child) startLookup(chunks []sdk.Chunk, tolerance time.Duration) *childLookup {
-	ended, end := context.WithCancel(context.Background())
-	l := &childLookup{child: c, ended: ended}
-	c.lastLookup.Store(l)
-	go func() {
-		defer end()
-		began := time.Now()
-		results, err := c.lookup(chunks)
-		c.slowToLookUp.Store(time.Since(began) > tolerance)
-		l.reply.Store(&client.Reply{Results: results, Err: err})
-	}()
-	return l
-}
-
-func (l *childLookup) expectedSoon() bool { return !l.child.slowToLookUp.Load() }
-
-// notify signals on a buffered channel when the lookup ends, unless stop comes first.
-func (l *childLookup) notify(answered chan<- struct{}) (stop func() bool) {
-	return context.AfterFunc(l.ended, func() {
-		select {
-		case answered <- struct{}{}:
-		default:
-		}
-	})
-}
-
-func (c *child) lookup(chunks []sdk.Chunk) ([]sdk.Result, error) {
-	if c.breakers.isOpen(client.OpLoad) {
-		return nil, c.named(errBreakerOpen) // Its hits would be of no use.
-	}
-	a, err := c.admit(client.OpLookup)
-	if err != nil {
-		return nil, err
-	}
-	reply := a.call(context.Background(), chunks, c.spec.LookupTimeout)
-	if reply.Err == nil && c.pending.stuck(chunks, reply.Results, time.Now(), c.spec.LookupTimeout) {
-		return nil, a.record(client.Reply{Err: errStuck})
-	}
-	if slices.ContainsFunc(reply.Results, isPending) {
-		return reply.Results, nil // Neither success nor failure yet.
-	}
-	return reply.Results, a.record(reply)
 }
 
 // unfinishedLookups remembers the lookups that were answered in part, until the

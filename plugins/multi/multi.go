@@ -18,7 +18,7 @@ import (
 // queue of its own, so a slow child's stores hold up no load from another.
 const concurrency = 64
 
-// multi keeps no index of keys, so it cannot disagree with its children.
+// multi asks its children for every answer, so it cannot disagree with them.
 type multi struct {
 	children []*child
 	// jobBudget is how long a call other than a lookup may take in all.
@@ -28,6 +28,7 @@ type multi struct {
 	tolerance, lookupTolerance time.Duration
 	fence                      fence.Fence
 	unfinished                 unfinishedLookups
+	lacking                    lacking
 }
 
 // Delete reaches consumers too: a bad value heals only if it is dropped.
@@ -51,7 +52,12 @@ func (m *multi) Hint(chain sdk.Chain) {
 }
 
 func (m *multi) Flush(ctx context.Context) error {
-	return errors.Join(each(m.children, func(_ int, c *child) error { return c.flush(ctx, m.jobBudget) })...)
+	return errors.Join(each(m.children, func(_ int, c *child) error {
+		if c.outrun.Load() && c.isPrivate() && !sdk.InOrder(ctx) {
+			return nil // A hand-off may be waiting, and needs nothing of this child.
+		}
+		return c.flush(ctx, m.jobBudget)
+	})...)
 }
 
 func (m *multi) Stats(ctx context.Context) ([]sdk.Stat, error) {

@@ -13,6 +13,8 @@ var errStuck = errors.New("a key was still pending at its lookup_timeout")
 
 func isPending(result sdk.Result) bool { return result.Outcome == sdk.Pending }
 
+func isDecided(result sdk.Result) bool { return !isPending(result) }
+
 // pendingWatch holds a child that answers Pending to its lookup timeout. It
 // follows one key at a time, which is enough to notice a child that never decides.
 type pendingWatch struct {

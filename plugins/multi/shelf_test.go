@@ -28,6 +28,7 @@ const (
 	crashes   = "crashes"
 	stalls    = "stalls"    // until told otherwise, even if cancelled
 	dithers   = "dithers"   // a lookup answers Pending
+	runsOut   = "runs out"  // a lookup answers Pending just before its deadline
 	scribbles = "scribbles" // a load keeps writing to its slots, and never ends
 )
 
@@ -140,12 +141,16 @@ func (s *servedShelf) obey(call string) error {
 	return nil
 }
 
-func (s *servedShelf) Lookup(_ context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
+func (s *servedShelf) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
 	err := s.obey("lookup")
+	s.write("asked", []byte(strconv.Itoa(len(chunks))))
+	if deadline, _ := ctx.Deadline(); s.mode("lookup") == runsOut {
+		time.Sleep(time.Until(deadline) * 4 / 5)
+	}
 	outcomes := make([]sdk.Outcome, len(chunks))
 	for i, chunk := range chunks {
 		switch {
-		case s.mode("lookup") == dithers:
+		case s.mode("lookup") == dithers || s.mode("lookup") == runsOut:
 			outcomes[i] = sdk.Pending
 		case s.read(chunk.Key.String()) != nil:
 			outcomes[i] = sdk.Hit
@@ -169,7 +174,9 @@ func (s *servedShelf) Load(_ context.Context, chunks []sdk.Chunk) ([]sdk.Result,
 	results := make([]sdk.Result, len(chunks))
 	for i, chunk := range chunks {
 		results[i].Outcome = sdk.Missing
-		if copy(chunk.Value, s.read(chunk.Key.String())) > 0 {
+		if n := copy(chunk.Value, s.read(chunk.Key.String())); n > 0 && n < len(chunk.Value) {
+			results[i].Outcome = sdk.Failed
+		} else if n > 0 {
 			results[i] = sdk.Result{Outcome: sdk.Loaded, Source: "wood"}
 			s.served.Add(1)
 		}
@@ -182,7 +189,9 @@ func (s *servedShelf) Store(_ context.Context, chunks []sdk.Chunk) ([]sdk.Outcom
 		return nil, err
 	}
 	for _, chunk := range chunks {
-		s.write(chunk.Key.String(), chunk.Value)
+		if s.read(chunk.Key.String()) == nil { // Like some real stores, it keeps the first copy.
+			s.write(chunk.Key.String(), chunk.Value)
+		}
 	}
 	return nil, nil
 }

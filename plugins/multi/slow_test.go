@@ -196,3 +196,46 @@ func TestAnUnfinishedLookupDoesNotOutliveAChange(t *testing.T) {
 		expect(t, "the stored chunk misses", h.locate(h.chunks[1:2]) == "miss", false)
 	})
 }
+
+func TestASlowPrivateChildHoldsUpNoHandOff(t *testing.T) {
+	private := object{"name": "faulty", "id": "private", "options": object{"delay": "1h"}}
+	shared := object{"name": "offloading", "id": "shared", "options": object{"memory": 0, "disk": object{"path": t.TempDir()}}}
+	prefiller, decoder := newHost(t, 2), newHost(t, 2)
+	prefiller.start(private, shared)
+	decoder.start(private, shared)
+
+	expect(t, "store", prefiller.store(), "stored stored")
+	prefiller.must(prefiller.Flush(t.Context()))
+	expect(t, "chunks that it went without", prefiller.stat("private", "skipped_chunks"), 2)
+	eventually(t, "both children have answered", func() bool { return decoder.locate(decoder.chunks) == "shared/disk shared/disk" })
+	expect(t, "load", decoder.load(), "shared/disk shared/disk")
+	expect(t, "timeouts waited for", prefiller.stat("private", "failures")+decoder.stat("private", "failures"), 0)
+}
+
+func TestAChildIsNotAskedForWhatAFasterOneHas(t *testing.T) {
+	h := newHost(t, 3)
+	near, far := newShelf(t, h.chunks[:2]...), newShelf(t, h.chunks...)
+	h.start(near.spec("near"), far.spec("far"))
+
+	expect(t, "all near", h.locate(h.chunks[:2]), "near near")
+	h.must(h.Flush(t.Context()))
+	expect(t, "lookups at the far child", far.calls("lookup"), 0)
+	expect(t, "some far", h.locate(h.chunks), "near near far")
+	expect(t, "keys that it was asked for", string(far.read("asked")), "1")
+}
+
+func TestAnErasureTakesAsLongAsItNeeds(t *testing.T) {
+	h := newHost(t, 1)
+	large := newShelf(t, h.chunks...)
+	large.set("reset", stalls)
+	spec := multiSpec(large.spec("large"))
+	spec.JobTimeout = 100 * time.Millisecond
+	h.startSpec(spec)
+
+	erased := inBackground(func() error { return h.Reset(t.Context()) })
+	eventually(t, "it has begun", func() bool { return large.calls("reset") > 0 })
+	time.Sleep(5 * spec.JobTimeout)
+	large.set("reset", works)
+	h.must(<-erased)
+	expect(t, "what it holds", large.holds(h.chunks), "-")
+}

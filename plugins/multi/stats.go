@@ -12,7 +12,8 @@ import (
 
 // counts is what multi itself has seen of a child.
 type counts struct {
-	hits, loadedBytes, storedBytes, refilledChunks, skippedChunks, rejectedChunks, failures atomic.Int64
+	hits, loadedBytes, storedBytes, refilledChunks, skippedChunks, rejectedChunks atomic.Int64
+	failures                                                                      [client.OpStats + 1]atomic.Int64
 }
 
 // stats returns multi's figures about the child, followed by the child's own.
@@ -26,6 +27,10 @@ func (c *child) stats(ctx context.Context) []sdk.Stat {
 	if slices.ContainsFunc([]client.Op{client.OpLookup, client.OpLoad, client.OpStore}, c.breakers.isOpen) {
 		breakerOpen = 1
 	}
+	var failures int64
+	for op := range c.counts.failures {
+		failures += c.counts.failures[op].Load()
+	}
 	stats := []sdk.Stat{
 		{Name: "hits", Value: c.counts.hits.Load()},
 		{Name: "loaded_bytes", Value: c.counts.loadedBytes.Load()},
@@ -33,7 +38,10 @@ func (c *child) stats(ctx context.Context) []sdk.Stat {
 		{Name: "refilled_chunks", Value: c.counts.refilledChunks.Load()},
 		{Name: "skipped_chunks", Value: c.counts.skippedChunks.Load()},
 		{Name: sdk.StatRejectedChunks, Value: c.counts.rejectedChunks.Load()},
-		{Name: "failures", Value: c.counts.failures.Load()},
+		{Name: "failures", Value: failures},
+		{Name: "lookup_failures", Value: c.counts.failures[client.OpLookup].Load()},
+		{Name: "load_failures", Value: c.counts.failures[client.OpLoad].Load()},
+		{Name: "store_failures", Value: c.counts.failures[client.OpStore].Load()},
 		{Name: sdk.StatRestarts, Value: int64(c.keeper.Restarts())},
 		{Name: "resting", Value: breakerOpen, Gauge: true},
 	}

@@ -20,26 +20,38 @@ import (
 // it, unless another child has already kept the chunks and this one has fallen
 // behind; then this one goes without.
 func (m *multi) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
-	startBy := time.Now().Add(m.jobBudget / 2)
+	began := time.Now()
+	startBy := began.Add(m.jobBudget / 2)
 	kept, setKept := context.WithCancel(ctx)
 	defer setKept()
+	shared, setShared := context.WithCancel(ctx)
+	defer setShared()
 	defer m.unfinished.forget(chunks)
+	defer m.lacking.forget(chunks)
 	answers := make([][]sdk.Result, len(m.children))
 	errs := each(m.children, func(i int, c *child) error {
-		if !c.stores {
+		write := func(ctx context.Context) error {
+			leave, err := c.backlog.enter(ctx, kept, valueBytes(chunks), startBy)
+			if err != nil {
+				return c.named(err)
+			}
+			defer leave()
+			answers[i], err = c.store(ctx, chunks, startBy)
+			// What a producer keeps, this host will never hit.
+			if err == nil && c.role == sdk.Both && !slices.ContainsFunc(answers[i], notStored) {
+				if setKept(); c.isShared() {
+					setShared()
+				}
+			}
+			return err
+		}
+		switch {
+		case !c.stores:
 			return nil
+		case c.isPrivate():
+			return c.skipped(m.unlessOutrun(ctx, shared, began, c, write), chunks)
 		}
-		leave, err := c.backlog.enter(ctx, kept, valueBytes(chunks), startBy)
-		if err != nil {
-			return c.skipped(c.named(err), chunks)
-		}
-		defer leave()
-		answers[i], err = c.store(ctx, chunks, startBy)
-		// What a producer keeps, this host will never hit.
-		if err == nil && c.role == sdk.Both && !slices.ContainsFunc(answers[i], notStored) {
-			setKept()
-		}
-		return c.skipped(err, chunks)
+		return c.skipped(write(ctx), chunks)
 	})
 	// An error has one class, so it cannot tell of a full child beside a failing one.
 	mixed := slices.ContainsFunc(errs, sdk.IsRefusal) && slices.ContainsFunc(errs, isOutage)
