@@ -2,6 +2,7 @@ package replay
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/sdk"
@@ -99,6 +100,9 @@ func (r *Replay) report(t totals) *Report {
 		report.Groups = append(report.Groups, GroupReport{g.Kind, c.StoredByGroup[i], c.LoadedByGroup[i]})
 	}
 	for _, stat := range c.Stats {
+		if strings.HasSuffix(stat.Name, "_seconds") {
+			continue // It is of the wall clock, and would differ from run to run.
+		}
 		source := cmp.Or(stat.Source, report.Connector)
 		if report.ConnectorStats[source] == nil {
 			report.ConnectorStats[source] = map[string]int64{}
