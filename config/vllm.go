@@ -110,8 +110,8 @@ func (t *translator) connector(at string, config map[string]any) map[string]any 
 	}
 	extra := joinKey(at, "kv_connector_extra_config")
 	switch name := strings.ToLower(c.Connector); {
-	case strings.HasPrefix(name, "lmcache"):
-		t.refuse(joinKey(at, "kv_connector"), "%s", behindLMCache(name))
+	case strings.Contains(name, "lmcache"):
+		t.refuse(joinKey(at, "kv_connector"), "%s", behindLMCache)
 	case c.ModulePath != "":
 		t.refuse(joinKey(at, "kv_connector_module_path"), "cannot import %q: %s", c.ModulePath, writeAConnector)
 	case name == "offloadingconnector":
@@ -146,15 +146,8 @@ func alternativeTo(connector string) string {
 }
 
 // behindLMCache says how to keep LMCache, with kvhost as its store.
-func behindLMCache(connector string) string {
-	first := "keep this configuration for vLLM"
-	if !strings.HasPrefix(connector, "lmcachemp") {
-		first = "give vLLM LMCacheMPConnector, since LMCache's in-process engine has no adapter for kvhost"
-	}
-	return "kvhost runs behind LMCache, not in its place: " + first + ", install the kvhost-engines wheel, and run " +
-		`lmcache server --l2-adapter '{"type": "plugin", "module_path": "kvhost_lmcache", "class_name": "KVHostAdapter", ` +
-		`"adapter_params": {"model": {"revision": "1"}, "kv_cache_dtype": "auto"}}'; see docs/engines.md`
-}
+const behindLMCache = "kvhost runs behind LMCache, not in its place: install the kvhost-engines wheel, give vLLM KVHostLMCacheConnector, and run " +
+	`lmcache server --l2-adapter '{"type": "plugin", "module_path": "kvhost_lmcache", "class_name": "KVHostAdapter"}'; see docs/engines.md`
 
 // decode fills the struct that into points to, and warns of its ignored keys.
 func (t *translator) decode(at string, given map[string]any, into any) {

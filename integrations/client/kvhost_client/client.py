@@ -1,8 +1,11 @@
-"""Lookups, loads and stores for an engine that has no deadlines, and whose memory kvhost cannot map.
+"""Lookups, loads and stores for an engine that has no deadlines: LMCache and SGLang.
 
-One thread talks to kvhost and makes every copy between the engine's memory and the staging rows. kvhost never
-touches the former, so a call can end at its deadline whatever kvhost is doing: only its slabs stay held, until
-their jobs end or the process is gone. No call fails. What did not work in time is False in its result.
+One thread talks to kvhost. No call fails: what did not work in time is False in its result. When a call has ended,
+its memory is the engine's again, and nothing may touch it:
+
+- Bytes in a pool that kvhost maps are copied by kvhost. A call that is out of time cancels its jobs, and ends when
+  kvhost has answered them or is gone. A request waits for a load, so a kvhost that does not answer at once is killed.
+- Other bytes cross in the staging, and this thread copies them. Only their slabs wait for kvhost.
 """
 
 import contextlib
@@ -11,82 +14,67 @@ import logging
 import socket
 import threading
 import time
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from kvhost_client import staging
-from kvhost_client.child import Message
+from kvhost_client.calls import PIECE_BYTES, Call, Piece, Value
+from kvhost_client.child import Child, Message
 from kvhost_client.keeper import Keeper
 from kvhost_client.metrics import Sink
+from kvhost_client.pools import Pools
 from kvhost_client.settings import Settings
-from kvhost_client.staging import Span
+from kvhost_client.staging import Staging
 
 # How many looked-up pieces have their place in a prompt remembered, for the loads and stores that follow.
 _MOST_PLACES = 1 << 16
+_MOST_JOB_PIECES = 64
 # How often deadlines are checked. An idle client wakes seldom, since each time it takes the engine's GIL.
 _BUSY_MILLISECONDS = 10
 _IDLE_MILLISECONDS = 250
-
-
-class Value(NamedTuple):
-    # With the engine's identity, it says everything that decides the bytes.
-    name: str
-    # Its bytes, in order. They must stay valid until the call has ended. A lookup reads only their lengths.
-    spans: Sequence[Span]
-    # The cache salt, if the engine tells it. It labels the value with its tenant.
-    salt: str = ""
-
-
-class _Piece(NamedTuple):
-    # Which of its call's values it belongs to.
-    value: int
-    key: bytes
-    length: int
-    spans: list[Span]
-    salt: str
-
-
-@dataclass(eq=False)
-class _Call:
-    op: str
-    deadline: float
-    unsent: deque[_Piece]
-    # For each value, how many of its pieces have not been found, loaded or stored.
-    lacking: list[int]
-    open_jobs: int = 0
-    result: Future[list[bool]] = field(default_factory=Future)
+# How long kvhost may take over what it does without the connector: to end a lookup, or to cancel a load.
+_ANSWER_SECONDS = 0.5
+# Requests wait for lookups and loads.
+_URGENCY = ("lookup", "load", "hint", "store")
 
 
 @dataclass
 class _Job:
-    call: _Call
-    pieces: list[_Piece]
-    # Where each piece is staged. The first names the slab. A lookup has none.
-    rows: list[int]
+    call: Call
+    pieces: list[Piece] = field(default_factory=list)
+    # Each load and store holds one, even if it stages nothing, which bounds the bytes that are under way.
+    slab: int | None = None
+    # The offset in the staging of each piece that crosses there, by its number.
+    staged: dict[int, int] = field(default_factory=dict)
+
+    def lends_memory(self) -> bool:
+        return self.slab is not None and len(self.staged) < len(self.pieces)
 
 
 class Client:
     """Any thread may call it."""
 
-    def __init__(self, settings: Settings, identity: Message, sink: Sink, logger: logging.Logger) -> None:
-        """Start kvhost. `identity` is the engine's part of the hello."""
-        self._staging = staging.Staging()
+    def __init__(self, settings: Settings, hello: Message, sink: Sink, logger: logging.Logger) -> None:
+        """Start kvhost. `hello` is the engine's part of it."""
+        self._staging = Staging()
         try:
-            self._keeper = Keeper(settings, identity | self._staging.describe(), sink, logger)
+            self._keeper = Keeper(settings, hello | self._staging.describe(), sink, logger)
         except BaseException:
             self._staging.close()
             raise
+        self._pools = Pools()
+        self._off = ""
+        # The latest kvhost, how many of the pools it has mapped, and what it was told of `_off`.
+        self._told: tuple[Child | None, int, str] = None, 0, ""
         self._ids = itertools.count(1)
-        self._calls: list[_Call] = []
+        self._calls: list[Call] = []
         self._jobs: dict[int, _Job] = {}
         # The chain and the position of each key. Eviction needs them to take a prompt's end before its start.
         self._places: OrderedDict[bytes, tuple[int, int]] = OrderedDict()
 
         self._lock = threading.Lock()
-        self._submitted: list[_Call] = []
+        self._submitted: list[Call] = []
         self._closed = False
         self._waker, self._woken = socket.socketpair()
         self._waker.setblocking(False)
@@ -94,17 +82,36 @@ class Client:
         self._thread = threading.Thread(target=self._run, name="kvhost-client", daemon=True)
         self._thread.start()
 
-    def lookup(self, values: Sequence[Value]) -> Future[list[bool]]:
-        """Say which values the connector has. They run from the head of one prompt to its tail."""
-        # kvhost answers at the timeout with what it has. This deadline is for when it is silent itself.
-        return self._submit("lookup", values, 2 * self._keeper.status["lookup_timeout"])
+    def share(self, address: int) -> bool:
+        """Have kvhost map the pool that an address lies in, and return whether it can. The pool must outlive this."""
+        with self._lock:
+            return not self._closed and self._pools.add(address)
 
-    def load(self, values: Sequence[Value]) -> Future[list[bool]]:
-        """Fill values with verified bytes. One that is False may have been filled in part."""
-        return self._submit("load", values, self._keeper.status["job_timeout"])
+    def lookup(self, values: Sequence[Value], tokens: int = 0) -> Future[list[bool]]:
+        """Say which values the connector has. They run from the head of one prompt, and stand for so many tokens."""
+        return self._submit(Call("lookup", values, tokens, self._keeper.status))
+
+    def load(self, values: Sequence[Value], tokens: int = 0) -> Future[list[bool]]:
+        """Fill values with verified bytes. One that is False may hold anything, and must not be used."""
+        return self._submit(Call("load", values, tokens, self._keeper.status))
 
     def store(self, values: Sequence[Value]) -> Future[list[bool]]:
-        return self._submit("store", values, self._keeper.status["job_timeout"])
+        return self._submit(Call("store", values, 0, self._keeper.status))
+
+    def touch(self, values: Sequence[Value]) -> None:
+        """Tell the connector that a request has used values which the engine had. They are given as to `lookup`."""
+        self._submit(Call("hint", values, 0, self._keeper.status))
+
+    def cancel(self) -> None:
+        """End the open calls soon, with what they have."""
+        with self._lock:
+            for call in self._calls + self._submitted:
+                call.expire()
+            self._wake()
+
+    def set_off(self, reason: str) -> None:
+        """Say, for kvhost's status, why the engine neither loads nor stores; "" when it does again."""
+        self._off = reason
 
     def is_up(self) -> bool:
         return self._keeper.ready and bool(self._keeper.status["up"])
@@ -112,32 +119,23 @@ class Client:
     def close(self) -> None:
         """End the open calls, and let the connector flush."""
         with self._lock:
-            if not self._closed:
-                self._closed = True
-                self._wake()
+            self._wake()
+            self._closed = True
         self._thread.join()
 
-    def _submit(self, op: str, values: Sequence[Value], timeout: float) -> Future[list[bool]]:
-        call = _Call(op, time.monotonic() + timeout, deque(), [])
-        for index, value in enumerate(values):
-            pieces = staging.cut(value.spans)
-            length = sum(span.length for span in value.spans)
-            # Nothing is kept of an empty value, so it never hits.
-            call.lacking.append(len(pieces) or 1)
-            for number, spans in enumerate(pieces):
-                key = f"{number} of {length} {value.name}".encode(errors="surrogatepass")
-                call.unsent.append(_Piece(index, key, sum(span.length for span in spans), spans, value.salt))
+    def _submit(self, call: Call) -> Future[list[bool]]:
         with self._lock:
             if self._closed:
-                call.result.set_result([False] * len(values))
-                return call.result
-            self._submitted.append(call)
-            self._wake()
+                call.end()
+            else:
+                self._submitted.append(call)
+                self._wake()
         return call.result
 
     def _wake(self) -> None:
-        with contextlib.suppress(BlockingIOError):  # It has been woken already.
-            self._waker.send(b"!")
+        if not self._closed:
+            with contextlib.suppress(BlockingIOError):  # It has been woken already.
+                self._waker.send(b"!")
 
     def _run(self) -> None:
         try:
@@ -146,9 +144,11 @@ class Client:
         finally:
             with self._lock:
                 self._closed = True
-            for call in self._calls + self._submitted:
-                self._end(call)
+            # Until it is gone, kvhost may touch the calls' memory.
             self._keeper.close()
+            for call in self._calls + self._submitted:
+                call.end()
+            self._pools.close()
             self._staging.close()
             self._waker.close()
             self._woken.close()
@@ -159,43 +159,73 @@ class Client:
         with self._lock:
             self._calls += self._submitted
             self._submitted = []
+        # The time is read first, so that a pause of our own is never taken for kvhost's.
+        now = time.monotonic()
         for report in self._keeper.receive():
             for answer in itertools.chain(report.get("lookups", ()), report.get("jobs", ())):
                 self._finish(answer["id"], answer["ok"])
         if self._keeper.replace_if_gone():
             for job_id in list(self._jobs):
                 self._finish(job_id, [])
-        self._end_calls()
+        self._end_calls(now)
         child = self._keeper.child
         if child is None:
             time.sleep(0.005)
-        elif self._send_next():
+            return
+        self._bring_up_to_date()
+        if self._send_jobs():
             child.flush()
         else:
             child.wait(self._woken, _BUSY_MILLISECONDS if self._calls else _IDLE_MILLISECONDS)
 
-    def _end_calls(self) -> None:
-        now = time.monotonic()
-        for call in self._calls:
-            if not (call.unsent or call.open_jobs) or now > call.deadline or not self._keeper.ready:
-                self._end(call)
+    def _end_calls(self, now: float) -> None:
+        jobs: dict[Call, dict[int, _Job]] = {call: {} for call in self._calls}
+        for job_id, job in self._jobs.items():
+            jobs.get(job.call, {})[job_id] = job
+        for call, own in jobs.items():
+            # kvhost ends a lookup itself, with the answers that it has.
+            overdue = now > call.deadline + (_ANSWER_SECONDS if call.op == "lookup" else 0)
+            if call.stopped_at is None and (overdue or not self._keeper.ready):
+                call.stopped_at = time.monotonic()
+                call.unsent.clear()
+                for job_id in own if call.op != "lookup" else ():
+                    self._keeper.send({"op": "cancel", "id": job_id})
+            if call.stopped_at is None:
+                if not call.unsent and not own:
+                    call.end()
+            elif not any(job.lends_memory() for job in own.values()):
+                call.end()
+            elif call.op == "load" and now > call.stopped_at + _ANSWER_SECONDS and self._keeper.child:
+                self._keeper.child.give_up("it did not let go of the engine's memory")
         self._calls = [call for call in self._calls if not call.result.done()]
 
-    def _end(self, call: _Call) -> None:
-        if not call.result.done():
-            call.result.set_result([lacking == 0 for lacking in call.lacking])
+    def _bring_up_to_date(self) -> None:
+        """A pool is shared before any call names it, so kvhost maps it before it hears of that call."""
+        child, count, off = self._told
+        if child is not self._keeper.child:
+            child, count, off = self._keeper.child, 0, ""
+        count += sum(self._keeper.send(request) for request in self._pools.requests(count))
+        if (reason := self._off) != off and self._keeper.send({"op": "off", "reason": reason}):
+            off = reason
+        self._told = child, count, off
 
-    def _send_next(self) -> bool:
-        """Send one job, if any can go. Requests wait for lookups and loads, and a short one passes a long one."""
-        calls = [call for call in self._calls if call.unsent and (call.op == "lookup" or self._staging.free[call.op])]
-        if not calls:
-            return False
-        call = min(calls, key=lambda call: (("lookup", "load", "store").index(call.op), len(call.unsent)))
-        job_id = next(self._ids)
-        job = self._jobs[job_id] = self._take_lookup(call, job_id) if call.op == "lookup" else self._take_slab(call)
-        call.open_jobs += 1
+    def _send_jobs(self) -> bool:
+        """Queue the jobs that can go, and return whether any could. A short call passes a long one."""
+        sent = False
+        for call in sorted(self._calls, key=lambda call: (_URGENCY.index(call.op), len(call.unsent))):
+            while call.unsent and (call.op not in self._staging.free or self._staging.free[call.op]):
+                job, sent = self._send(call), True
+                if job.staged and call.op == "store":
+                    return True  # kvhost can work on this one while the next is copied.
+        return sent
+
+    def _send(self, call: Call) -> _Job:
+        job_id, job = next(self._ids), _Job(call)
+        if call.op != "hint":  # It gets no answer.
+            self._jobs[job_id] = job
+        own = self._take_slab(job) if call.op in self._staging.free else self._take_prompt(job, job_id)
         places = [self._places.get(piece.key, (0, piece.value)) for piece in job.pieces]
-        message = {
+        common = {
             "op": call.op,
             "id": job_id,
             "chain": places[0][0],
@@ -203,45 +233,43 @@ class Client:
             "keys": [piece.key for piece in job.pieces],
             "lengths": [piece.length for piece in job.pieces],
             "salts": [piece.salt for piece in job.pieces],
-            "rows": job.rows,
         }
-        if call.op == "lookup":
-            message["seconds"] = self._keeper.status["lookup_timeout"]
-        self._keeper.send(message)
-        return True
+        self._keeper.send(common | own)
+        return job
 
-    def _take_lookup(self, call: _Call, chain: int) -> _Job:
-        job = _Job(call, list(call.unsent), [])
-        call.unsent.clear()
+    def _take_prompt(self, job: _Job, chain: int) -> Message:
+        job.pieces = job.call.pieces
+        job.call.unsent.clear()
         for position, piece in enumerate(job.pieces):
             self._places[piece.key] = chain, position
             self._places.move_to_end(piece.key)
         while len(self._places) > max(_MOST_PLACES, len(job.pieces)):
             self._places.popitem(last=False)
-        return job
+        return {"seconds": max(job.call.deadline - time.monotonic(), 0.001)}
 
-    def _take_slab(self, call: _Call) -> _Job:
-        job = _Job(call, [], [])
-        row = self._staging.free[call.op].pop()
-        end = row + staging.SLAB_ROWS
-        while call.unsent and row + staging.rows_for(call.unsent[0].length) <= end:
-            piece = call.unsent.popleft()
-            if call.op == "store":
-                self._staging.gather(row, piece.spans)
+    def _take_slab(self, job: _Job) -> Message:
+        unsent = job.call.unsent
+        job.slab = offset = self._staging.free[job.call.op].pop()
+        spans = []
+        while unsent and len(job.pieces) < _MOST_JOB_PIECES and offset + unsent[0].length <= job.slab + PIECE_BYTES:
+            piece = unsent.popleft()
+            located = self._pools.locate(piece.spans)
+            if located is None:
+                located = [(0, offset, piece.length)]
+                job.staged[piece.number] = offset
+                if job.call.op == "store":
+                    self._staging.gather(offset, piece.spans)
             job.pieces.append(piece)
-            job.rows.append(row)
-            row += staging.rows_for(piece.length)
-        return job
+            spans.append(located)
+            offset += piece.length
+        return {"spans": spans}
 
     def _finish(self, job_id: int, outcomes: list[bool]) -> None:
         job = self._jobs.pop(job_id)
-        call = job.call
-        call.open_jobs -= 1
-        # Once a call has ended, its memory is the engine's again.
-        if not call.result.done():
-            for index in itertools.compress(range(len(job.pieces)), outcomes):
-                if call.op == "load":
-                    self._staging.scatter(job.rows[index], job.pieces[index].spans)
-                call.lacking[job.pieces[index].value] -= 1
-        if job.rows:
-            self._staging.free[call.op].append(job.rows[0])
+        if not job.call.result.done():
+            for piece in itertools.compress(job.pieces, outcomes):
+                if job.call.op == "load" and piece.number in job.staged:
+                    self._staging.scatter(job.staged[piece.number], piece.spans)
+                job.call.note(piece)
+        if job.slab is not None:
+            self._staging.free[job.call.op].append(job.slab)

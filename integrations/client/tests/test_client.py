@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import mmap
 import random
 import subprocess
 import sys
@@ -14,9 +15,10 @@ import faults
 import pytest
 from faults import Json, on_disk, wait_until
 
-from kvhost_client.client import Client, Value
+from kvhost_client.calls import PIECE_BYTES, Call, Value
+from kvhost_client.client import Client
+from kvhost_client.pools import Span
 from kvhost_client.settings import Settings
-from kvhost_client.staging import PIECE_BYTES, Span
 
 
 class Counts(Counter[str]):
@@ -30,7 +32,8 @@ class Counts(Counter[str]):
 @contextmanager
 def started(settings: Json, counts: Counts | None = None) -> Iterator[Client]:
     sink = Counts() if counts is None else counts
-    with closing(Client(Settings.parse(settings, "settings"), {"identity": "a"}, sink, logging.getLogger())) as client:
+    parsed = Settings.parse({"scheduler": {"load_policy": "always"}} | settings, "settings")
+    with closing(Client(parsed, {"identity": "a", "assumed_prefill_rate": 1000}, sink, logging.getLogger())) as client:
         yield client
     assert not faults.bridges(), "kvhost outlived its client"
 
@@ -94,6 +97,99 @@ def test_calls_end_while_kvhost_is_frozen_and_its_late_answer_writes_nothing(tmp
         wait_until(lambda: client.load(values(late)).result() == [True], "a load")
         assert late == stored
         assert not counts["restarts"]
+
+
+def pool(client, path, length):
+    """Return memory that kvhost maps."""
+    with path.open("w+b") as file:
+        file.truncate(length)
+        memory = mmap.mmap(file.fileno(), length)
+    assert client.share(values([memory])[0].spans[0].address)
+    return memory
+
+
+def test_a_shared_pool_needs_no_staging_and_no_connector_has_it(tmp_path, monkeypatch):
+    (stored,) = contents(2 * PIECE_BYTES + 5)
+    with started(on_disk(tmp_path / "kv")) as client:
+        assert not client.share(values([stored])[0].spans[0].address)
+        assert client.store(values([stored])).result() == [True]
+        monkeypatch.delattr("kvhost_client.staging.Staging.scatter")
+        memory = pool(client, tmp_path / "pool", len(stored))
+        for _ in range(2):
+            memory[:] = bytes(len(stored))
+            wait_until(lambda: client.load(values([memory])).result() == [True], "a load")
+            assert memory[:] == stored
+            (bridge,) = faults.bridges()
+            (plugin,) = bridge.children()
+            assert str(tmp_path / "pool") not in {file.path for file in plugin.memory_maps() + plugin.open_files()}
+            bridge.kill()
+
+
+def test_a_damaged_piece_in_a_shared_pool_is_no_hit(tmp_path):
+    with started(on_disk(tmp_path / "kv")) as client:
+        memory = pool(client, tmp_path / "pool", PIECE_BYTES)
+        assert client.store(values([memory])).result() == [True]
+        wait_until(lambda: faults.chunk_files(tmp_path / "kv"), "the file")
+        faults.flip_a_bit(faults.chunk_files(tmp_path / "kv"))
+        assert client.load(values([memory])).result() == [False]
+
+
+@pytest.mark.parametrize("op", ["load", "store"])
+def test_a_shared_pool_is_given_back_only_once_a_frozen_kvhost_is_gone(tmp_path, op):
+    """Awake again, it would write to the engine's next use of the memory, or store that under the old key."""
+    with started(faults.impatient(tmp_path / "kv") | {"silence_timeout": 3600 if op == "load" else 4}) as client:
+        memory = pool(client, tmp_path / "pool", PIECE_BYTES)
+        (bridge,) = faults.bridges()
+        faults.freeze(bridge)
+        assert getattr(client, op)(values([memory])).result(faults.PATIENCE_SECONDS) == [False]
+        assert not bridge.is_running()
+
+
+def test_a_hung_store_costs_a_load_only_its_credit(tmp_path):
+    hung = on_disk(tmp_path / "kv", job_timeout="1h") | {"scheduler": {"load_policy": "auto"}}
+    with started(hung) as client:
+        rule = client._keeper.status["credit"]
+        assert rule == pytest.approx({"seconds": 0.2, "per_token": 0.1 / 1000, "earned_per_token": 1 / 1000})
+        memory = pool(client, tmp_path / "pool", PIECE_BYTES)
+        (bridge,) = faults.bridges()
+        (plugin,) = bridge.children()
+        faults.freeze(plugin)
+        assert client.load(values([memory]), 256).result(45) == [False]
+        plugin.kill()
+
+
+def test_only_leading_pieces_earn_time(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 100)
+    status = {"credit": {"seconds": 1, "per_token": 0.001, "earned_per_token": 0.01}, "job_timeout": 10}
+    call = Call("load", [Value(name, [Span(0, 10)]) for name in "abcd"], 1000, status)
+    deadlines = [call.deadline]
+    for number in (1, 0, 2, 3):
+        call.note(call.pieces[number])
+        deadlines.append(call.deadline)
+    assert deadlines == pytest.approx([102, 102, 107, 109.5, 110])
+
+
+def test_a_cancel_ends_open_calls(tmp_path):
+    with started(on_disk(tmp_path / "kv", job_timeout="1h")) as client:
+        memory = pool(client, tmp_path / "pool", 40 * PIECE_BYTES)
+        (bridge,) = faults.bridges()
+        (plugin,) = bridge.children()
+        faults.freeze(plugin)
+        store = client.store(values([memory]))
+        wait_until(lambda: not client._staging.free["store"], "the slabs to run out")
+        client.cancel()
+        assert store.result(45) == [False]
+        assert bridge.is_running()
+        plugin.kill()
+
+
+def test_a_touch_saves_a_value_from_eviction():
+    pages = contents(*[1 << 20] * 12)
+    with started(faults.patient(options={"memory": "9MiB", "eviction": "lru"})) as client:
+        for value in values(pages):
+            client.store([value]).result()
+            client.touch(values(pages)[:1])
+        assert client.lookup(values(pages)[:2]).result() == [True, False]
 
 
 def test_slabs_come_back_when_kvhost_dies_with_all_of_them(tmp_path: Path) -> None:

@@ -12,6 +12,7 @@ from lmcache.v1.distributed.internal_api import L2StoreResult
 from lmcache.v1.distributed.l2_adapters.base import L2AdapterInterface
 from lmcache.v1.platform import create_event_notifier
 
+from kvhost_client.calls import PREFILL_RATE, assumed_speed
 from kvhost_client.child import Message
 from kvhost_client.client import Client
 from kvhost_client.settings import Settings
@@ -31,8 +32,9 @@ class _Tasks:
 
     def add(self, call: Future[list[bool]], result: Callable[[list[bool]], Any]) -> int:
         def complete(call: Future[list[bool]]) -> None:
+            outcome = result(call.result())
             with self._lock:
-                self._results[task_id] = result(call.result())
+                self._results[task_id] = outcome
             self.notifier.notify()
 
         task_id = next(self._ids)
@@ -59,31 +61,43 @@ def _bitmap(indices: list[int], outcomes: list[bool]) -> Bitmap:
 class KVHostAdapter(L2AdapterInterface):
     def __init__(self, params: Message, l1_memory_desc: Any = None) -> None:
         super().__init__()
-        settings = Settings.parse(params, "adapter_params", others=["kv_cache_dtype"])
-        self._client = Client(settings, naming.identity(params), Instruments(), RELEASE.logger)
-        self._names = naming.Names()
+        settings = Settings.parse(params, "adapter_params", others=["kv_cache_dtype", naming.VOUCHED, PREFILL_RATE])
+        self._client = Client(settings, naming.hello(params) | assumed_speed(params), Instruments(), RELEASE.logger)
+        if l1_memory_desc is not None and not self._client.share(l1_memory_desc.ptr):
+            RELEASE.logger.info("kvhost copies each byte twice. With --no-l1-use-lazy --shm-name NAME it copies once.")
+        self._names = naming.Names(params.get(naming.VOUCHED, False))
         self._lookups = _Tasks()
         self._loads = _Tasks()
         self._stores = _Tasks()
         self._residency = MemoryResidency.LOCAL
 
     def submit_lookup_and_lock_task(self, keys: list[Any], group_layout_descs: dict[int, Any]) -> int:
-        order = naming.head_first(keys)
-        values = [self._names.of_lookup(keys[i], group_layout_descs.get(keys[i].object_group_id)) for i in order]
-        return self._lookups.add(self._client.lookup(values), lambda hits: _bitmap(order, hits))
+        order, values, tokens = self._names.of_lookup(keys, group_layout_descs)
+        self._client.set_off(self._names.off)
+        return self._lookups.add(self._client.lookup(values, tokens), lambda hits: _bitmap(order, hits))
 
     def submit_unlock(self, keys: list[Any]) -> None:
         """Nothing was locked: a chunk that is evicted after its lookup is a miss in its load."""
 
+    def submit_touch(self, keys: list[Any]) -> None:
+        """What is hottest in L1 is never looked up here, and would be the first to be evicted."""
+        super().submit_touch(keys)
+        self._client.touch(self._names.of_lookup(keys, {}).values)
+
     def submit_load_task(self, keys: list[Any], objects: list[Any]) -> int:
-        order = naming.head_first(keys)
-        values = [self._names.of_object(keys[i], objects[i]) for i in order]
-        return self._loads.add(self._client.load(values), lambda loaded: _bitmap(order, loaded))
+        order, values, tokens = self._names.of_objects(keys, objects)
+        return self._loads.add(self._client.load(values, tokens), lambda loaded: _bitmap(order, loaded))
 
     def submit_store_task(self, keys: list[Any], objects: list[Any]) -> int:
-        values = [self._names.of_object(keys[i], objects[i]) for i in naming.head_first(keys)]
-        length = sum(memory.get_size() for memory in objects)
-        return self._stores.add(self._client.store(values), lambda stored: L2StoreResult(all(stored), length))
+        order, values, _ = self._names.of_objects(keys, objects)
+        sizes = [memory.get_size() for memory in objects]
+
+        def result(stored: list[bool]) -> L2StoreResult:
+            if kept := list(itertools.compress(order, stored)):
+                self._notify_keys_stored([keys[i] for i in kept], [sizes[i] for i in kept])
+            return L2StoreResult(all(stored), sum(sizes))
+
+        return self._stores.add(self._client.store(values), result)
 
     def get_lookup_and_lock_event_fd(self) -> int:
         return int(self._lookups.notifier.fileno())

@@ -13,8 +13,8 @@ _REQUIRED_METHODS = {
     *("get_memory_tags", "close"),
 }
 _USED = {
-    _BASE: _REQUIRED_METHODS | {"report_status", "set_backend_identity"},
-    (_API, "ObjectKey"): {"identity", "model_name", "kv_rank", "object_group_id", "cache_salt"},
+    _BASE: _REQUIRED_METHODS | {"report_status", "set_backend_identity", "submit_touch", "_notify_keys_stored"},
+    (_API, "ObjectKey"): {"identity", "chunk_hash", "model_name", "kv_rank", "object_group_id", "cache_salt"},
     (_API, "MemoryLayoutDesc"): {"shapes", "dtypes"},
     (_API, "MemoryTags"): {"segment", "residency"},
     (_API, "MemorySegment"): {"STORAGE"},
@@ -27,3 +27,17 @@ _USED = {
 }
 
 RELEASE = Release("LMCache", TESTED, _USED, _BASE, _REQUIRED_METHODS)
+
+_CONNECTOR = ("lmcache.integration.vllm.lmcache_mp_connector", "LMCacheMPConnector")
+# If one of these were renamed, an override would not be called, and a key would lack its stamp.
+_OVERRIDDEN = {
+    _CONNECTOR: {
+        *("create_lmcache_mp_worker_adapter", "on_new_request", "get_num_new_matched_tokens", "take_events"),
+        *("_get_or_create_request_tracker", "_cleanup_request_tracker"),
+    },
+    ("lmcache.integration.vllm.lmcache_mp_metadata", "LMCacheMPRequestTracker"): {
+        *("packed_token_ids", "max_offload_tokens"),
+    },
+}
+
+CONNECTOR_RELEASE = Release("LMCache", TESTED, _OVERRIDDEN, _CONNECTOR, set())

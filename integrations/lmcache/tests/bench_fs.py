@@ -1,9 +1,11 @@
 """Prints the adapter's bandwidth beside that of LMCache's own fs adapter, in turns, on one disk.
 
 Both are made by LMCache's factory and driven through its adapter interface. Every loaded byte is compared.
+The objects lie in shared memory, as under --shm-name, unless --private is given.
 """
 
 import argparse
+import mmap
 import os
 import select
 import statistics
@@ -17,6 +19,7 @@ import torch
 from faults import Json
 from lmcache.cli.commands.bench.l2_adapter_bench.data import make_memory_objects
 from lmcache.v1.distributed.api import ObjectKey
+from lmcache.v1.distributed.internal_api import L1MemoryDesc
 from lmcache.v1.distributed.l2_adapters import create_l2_adapter
 from lmcache.v1.distributed.l2_adapters.fs_l2_adapter import FSL2AdapterConfig
 from lmcache.v1.distributed.l2_adapters.plugin_l2_adapter import PluginL2AdapterConfig
@@ -29,19 +32,21 @@ CHUNKS_PER_TASK = 4
 BYTES_PER_ROUND = 576 * MIB
 
 
-def fs(directory: str, direct: bool) -> Any:
-    return create_l2_adapter(FSL2AdapterConfig(directory, use_odirect=direct))
+def fs(directory: str, direct: bool, l1: Any) -> Any:
+    return create_l2_adapter(FSL2AdapterConfig(directory, use_odirect=direct), l1)
 
 
-def kvhost(directory: str, direct: bool) -> Any:
+def kvhost(directory: str, direct: bool, l1: Any) -> Any:
     settings: Json = {"model": {"revision": "1"}, "connector": {"options": {"disk": {"path": directory}}}}
     settings["connector"]["options"]["disk"]["direct"] = direct
-    return create_l2_adapter(PluginL2AdapterConfig.from_dict(adapter(settings)))
+    return create_l2_adapter(PluginL2AdapterConfig.from_dict(adapter(settings)), l1)
 
 
-def aligned(length: int) -> Any:
-    spare = torch.zeros(length + 4096, dtype=torch.uint8)
-    return spare[-spare.data_ptr() % 4096 :][:length]
+def memory(length: int, private: bool) -> Any:
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
+        file.truncate(length)
+        mapped = mmap.mmap(-1, length, mmap.MAP_PRIVATE) if private else mmap.mmap(file.fileno(), length)
+    return torch.frombuffer(mapped, dtype=torch.uint8).zero_()
 
 
 def wait(event_fd: int) -> None:
@@ -55,7 +60,7 @@ def measure(l2: Any, chunk_bytes: int, source: Any, target: Any) -> tuple[float,
     keys = [ObjectKey(number.to_bytes(32), "model", 0) for number in range(count)]
     stored = make_memory_objects(source, count, chunk_bytes, 0)
     loaded = make_memory_objects(target, count, chunk_bytes, 0)
-    source.view(torch.int64).random_()
+    target.zero_()
 
     def store(part: slice) -> None:
         task = l2.submit_store_task(keys[part], stored[part])
@@ -84,8 +89,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("disk")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--private", action="store_true")
     arguments = parser.parse_args()
-    source, target = aligned(BYTES_PER_ROUND), aligned(BYTES_PER_ROUND)
+    pool = memory(2 * BYTES_PER_ROUND, arguments.private)
+    l1 = L1MemoryDesc(pool.data_ptr(), pool.numel(), mmap.PAGESIZE)
+    source, target = pool.chunk(2)
+    source.view(torch.int64).random_()
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; MB/s, median of {arguments.rounds}")
     print("| Chunk | I/O | Store: `fs` | kvhost | Ratio | Load: `fs` | kvhost | Ratio |\n" + "|---" * 8 + "|")
     for direct in (True, False):
@@ -93,7 +102,10 @@ def main() -> None:
             rounds: dict[Any, list[tuple[float, float]]] = {fs: [], kvhost: []}
             for _ in range(arguments.rounds):
                 for start, speeds in rounds.items():
-                    with tempfile.TemporaryDirectory(dir=arguments.disk) as path, closing(start(path, direct)) as l2:
+                    with (
+                        tempfile.TemporaryDirectory(dir=arguments.disk) as path,
+                        closing(start(path, direct, l1)) as l2,
+                    ):
                         speeds.append(measure(l2, chunk_bytes, source, target))
             cells = [f"{chunk_bytes // MIB} MiB ({model})", "Direct" if direct else "Page cache"]
             for way in (0, 1):

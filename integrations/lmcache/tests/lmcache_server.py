@@ -22,13 +22,17 @@ CHUNK_TOKENS = 256
 # With skip_l1, each hit comes from the adapter.
 _ARGUMENTS = """
     --host 127.0.0.1 --http-host 127.0.0.1 --supported-transfer-mode auto
-    --l1-size-gb 0.25 --no-l1-use-lazy --eviction-policy LRU --l2-store-policy skip_l1"""
+    --l1-size-gb 0.25 --no-l1-use-lazy --shm-name kvhost --eviction-policy LRU --l2-store-policy skip_l1"""
 # Nothing else listens in the tests' network namespace.
 _PORTS = itertools.count(17000, 3)
 
 
-def adapter(settings: Json) -> Json:
-    params = {"kv_cache_dtype": "auto"} | settings
+def adapter(settings: Json, vouched: bool = True) -> Json:
+    """LMCache's stand-in for a worker stamps no hashes, so it needs to be vouched for."""
+    params: Json = {"scheduler": {"load_policy": "always"}}
+    if vouched:
+        params |= {"kv_cache_dtype": "auto", "engines_have_fixed_weights_and_no_adapters_or_embeds": True}
+    params |= settings
     return {"type": "plugin", "module_path": "kvhost_lmcache", "class_name": "KVHostAdapter", "adapter_params": params}
 
 
@@ -95,15 +99,15 @@ class LMCache:
         finally:
             client.close()
 
-    def vllm(self) -> vllm.Server:
-        transfer = {
-            "kv_connector": "LMCacheMPConnector",
-            "kv_connector_module_path": "lmcache_connector",
+    def vllm(self, *arguments: str, stock: bool = False, **server: Any) -> vllm.Server:
+        own = {"kv_connector": "LMCacheMPConnector", "kv_connector_module_path": "lmcache_connector"}
+        transfer: Json = own if stock else {"kv_connector": "KVHostLMCacheConnector"}
+        transfer |= {
             "kv_role": "kv_both",
             "kv_load_failure_policy": "recompute",
             "kv_connector_extra_config": {"lmcache.mp.host": "tcp://127.0.0.1", "lmcache.mp.port": self.port},
         }
-        return vllm.Server(self.directory, None, ["--kv-transfer-config", json.dumps(transfer)])
+        return vllm.Server(self.directory, None, ["--kv-transfer-config", json.dumps(transfer), *arguments], **server)
 
     def _is_ready(self) -> bool:
         if not self._process.is_alive():

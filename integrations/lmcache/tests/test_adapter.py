@@ -35,6 +35,8 @@ def test_bytes_come_back_after_a_restart_but_for_damaged_files(tmp_path: Path, k
     faults.flip_a_bit(damaged)
     with LMCache(tmp_path, adapter(on_disk(kv))) as server, server.worker() as worker:
         assert worker.load(prompt(2, chunks=3)) == 2
+        (bridge,) = faults.bridges(server.pid)
+        assert any("lmcache_l1_pool" in mapped.path for mapped in bridge.memory_maps())
         wait_until(lambda: server.metric("loaded_bytes_total") == 2 * CHUNK_BYTES, "the metric")
 
         assert worker.load(prompt(1)) == 0
@@ -87,7 +89,7 @@ def test_layouts_need_no_option_and_never_mix(tmp_path: Path, kv: Path) -> None:
 
 def test_real_weights_under_vllm(tmp_path: Path, kv: Path) -> None:
     tokens = vllm.prompt(1, chunks=2)
-    with LMCache(tmp_path, adapter(on_disk(kv))) as lmcache, lmcache.vllm() as server:
+    with LMCache(tmp_path, adapter(on_disk(kv) | {"model": {}}, vouched=False)) as lmcache, lmcache.vllm() as server:
         cold = server.complete(tokens)
         own_hit = server.complete(tokens)
         wait_until(lambda: len(faults.chunk_files(kv)) == 4, "two pieces of each chunk")
@@ -100,6 +102,13 @@ def test_real_weights_under_vllm(tmp_path: Path, kv: Path) -> None:
         server.reset()
         faults.flip_a_bit(faults.chunk_files(kv))
         assert server.complete(tokens) == cold
+
+
+def test_an_engine_that_nobody_vouches_for_is_refused(tmp_path, kv):
+    with LMCache(tmp_path, adapter(on_disk(kv), vouched=False)) as server, server.worker() as worker:
+        worker.store(prompt(1))
+        wait_until(lambda: "kvhost neither loads nor stores for 'test-model'" in server.log.read_text(), "the reason")
+    assert not faults.chunk_files(kv)
 
 
 def test_lmcaches_own_check_of_an_adapter(kv: Path) -> None:
@@ -126,14 +135,16 @@ def test_groups_are_looked_up_by_their_own_lengths_and_head_first() -> None:
         api.MemoryLayoutDesc([torch.Size([2, 256, 64])], [torch.bfloat16]),
         api.MemoryLayoutDesc([torch.Size([100]), torch.Size([7])], [torch.uint8, torch.float32]),
     ]
-    values = [keys.Names().of_lookup(asked[i], layouts[asked[i].object_group_id]) for i in keys.head_first(asked)]
+    _, values, tokens = keys.Names(vouched=True).of_lookup(asked, dict(enumerate(layouts)))
+    assert tokens == 2 * 256
     assert [value.spans[0].length for value in values] == [65536, 128, 65536, 128]
     assert len({value.name for value in values}) == 4
 
 
 def test_salts_do_not_share() -> None:
     layout = api.MemoryLayoutDesc([torch.Size([1])], [torch.uint8])
-    first, second = (keys.Names().of_lookup(api.ObjectKey(b"h", "model", 0, 0, salt), layout) for salt in "ab")
+    asked = [api.ObjectKey(b"h", "model", 0, 0, salt) for salt in "ab"]
+    first, second = keys.Names(vouched=True).of_lookup(asked, {0: layout}).values
     assert first.name != second.name
 
 
@@ -142,6 +153,8 @@ def test_salts_do_not_share() -> None:
     [
         ({"model": {}}, "model.revision: is required"),
         ({"kv_cache_dtype": None}, "adapter_params.kv_cache_dtype: is required"),
+        ({keys.VOUCHED: False}, "kv_cache_dtype: is not enough .* start vLLM with .*KVHostLMCacheConnector"),
+        ({keys.VOUCHED: "no"}, "'no' is neither true nor false"),
         ({"conector": {}}, "adapter_params.conector: kvhost has no such setting"),
         ({"connector": {"name": "nonesuch"}}, "nonesuch"),
     ],

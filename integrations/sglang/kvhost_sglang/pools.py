@@ -4,70 +4,76 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from sglang.srt.mem_cache.hicache_storage import PoolName
+from sglang.srt.mem_cache.hicache_storage import PoolName, l3_page_span
 
-from kvhost_client.client import Value
-from kvhost_client.staging import Span
-from kvhost_sglang import engine
+from kvhost_client.calls import Value
+from kvhost_client.pools import Span
+from kvhost_sglang import tenants
 
 _MHA, _MLA, _MAMBA = "MHATokenToKVPoolHost", "MLATokenToKVPoolHost", "MambaPoolHost"
+# The keys of a sparse indexer: DeepSeek-V3.2's and GLM-5's, compressed ones, and MiniMax's.
+_DSA, _QSA, _KEYS_ONLY = "DSAIndexerPoolHost", "QSAIndexerPoolHost", "MHATokenToKOnlyPoolHost"
 # Those that have been tested. A subclass may keep bytes outside its page, so it is not among them.
-_SUPPORTED = {PoolName.KV: (_MHA, _MLA), PoolName.SWA: (_MHA,), PoolName.MAMBA: (_MAMBA,)}
+_SUPPORTED = {
+    PoolName.KV: (_MHA, _MLA),
+    PoolName.SWA: (_MHA,),
+    PoolName.MAMBA: (_MAMBA,),
+    PoolName.INDEXER: (_DSA, _QSA, _KEYS_ONLY),
+    PoolName.INDEXER_SCALE: (_DSA,),
+}
 
 
 def spans(tensor: Any) -> list[Span]:
     """Return where a tensor's elements lie, in the order that flattening it would give."""
     if tensor.device.type != "cpu":
         raise ValueError(f"kvhost copies only host memory, and this page is on {tensor.device}")
-    if tensor.is_contiguous():
-        return [Span(tensor.data_ptr(), tensor.nbytes)]
-    return [span for part in tensor.unbind() for span in spans(part)]
+    length = tensor.itemsize
+    axes = [(size, stride * length) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size != 1]
+    while axes and axes[-1][1] == length:
+        length *= axes.pop()[0]
+    starts = [tensor.data_ptr()]
+    for size, stride in axes:
+        starts = [start + step * stride for start in starts for step in range(size)]
+    return [Span(start, length) for start in starts if length]
 
 
 class Pool:
     def __init__(self, name: str, host: Any, storage_config: Any) -> None:
-        kind = type(host).__name__
+        self._kind = kind = type(host).__name__
         if kind not in _SUPPORTED.get(name, ()):
             supported = "; ".join(f"{pool}: {' or '.join(kinds)}" for pool, kinds in _SUPPORTED.items())
             raise ValueError(f"kvhost does not support the host pool {name}: {kind}. It supports {supported}")
         self._host = host
-        # The parts of a recurrent state lie apart, and the pool hands out a copy of them.
-        self._has_views = kind != _MAMBA
+        self.page_tokens: int = l3_page_span(host)
         page = host.get_data_page(0, flat=False)
         self._page_bytes: int = page.nbytes
         # One rank stores a page that all ranks hold alike, for all of them.
-        rank = None if storage_config.is_rank_replicated and kind == _MLA else storage_config.tp_rank
+        rank = None if storage_config.is_rank_replicated and kind not in (_MHA, _MAMBA) else storage_config.tp_rank
         layout = (str(name), kind, rank, host.layout, host.storage_format_tag, host.page_size, page.dtype, page.shape)
         self._layout = hashlib.sha256(repr(layout).encode()).hexdigest()
 
-    def sought(self, keys: Sequence[str]) -> list[Value]:
-        return [Value(name, [Span(0, self._page_bytes)]) for name in self._names(keys)]
+    def buffers(self) -> list[int]:
+        """Return an address in each of the pool's buffers."""
+        return [part.data_ptr() for part in self._parts(0) if part.numel()]
 
-    def values(self, keys: Sequence[str], pages: Sequence[Any]) -> list[Value]:
-        """The caller keeps the pages alive for as long as the values are in use."""
+    def pages_at(self, host_indices: Any) -> list[list[Span]]:
+        starts = [] if host_indices is None else host_indices[:: self.page_tokens].tolist()
+        return [[span for part in self._parts(index) for span in spans(part)] for index in starts]
+
+    def sought(self, weights: str, keys: Sequence[str]) -> list[Value]:
+        return self.values(weights, keys, [[Span(0, self._page_bytes)]] * len(keys))
+
+    def values(self, weights: str, keys: Sequence[str], pages: Sequence[list[Span]]) -> list[Value]:
         for page in pages:
-            if page.nbytes != self._page_bytes:
-                raise ValueError(f"a page has {self._page_bytes} bytes, and this has {page.nbytes}")
-        return [Value(name, spans(page)) for name, page in zip(self._names(keys), pages, strict=True)]
+            if (length := sum(span.length for span in page)) != self._page_bytes:
+                raise ValueError(f"a page has {self._page_bytes} bytes, and this has {length}")
+        named = zip(keys, pages, strict=True)
+        return [Value(f"{self._layout} {weights} {key}", page, tenants.salt_of(key)) for key, page in named]
 
-    def pages_to_store(self, host_indices: Any) -> list[Any]:
-        return [self._host.get_data_page(index, flat=False) for index in self._starts(host_indices)]
-
-    def pages_to_fill(self, host_indices: Any) -> list[Any]:
-        if self._has_views:
-            return self.pages_to_store(host_indices)
-        return [torch.empty(self._page_bytes, dtype=torch.uint8) for _ in self._starts(host_indices)]
-
-    def filled(self, host_indices: Any, pages: list[Any], loaded: list[bool]) -> None:
-        if not self._has_views:
-            for index, page, ok in zip(self._starts(host_indices), pages, loaded, strict=True):
-                if ok:
-                    self._host.set_from_flat_data_page(index, page)
-
-    def _starts(self, host_indices: Any) -> list[int]:
-        return list(host_indices[:: self._host.page_size].tolist())
-
-    def _names(self, keys: Sequence[str]) -> list[str]:
-        prefix = f"{self._layout} {engine.weights()} "
-        return [prefix + key for key in keys]
+    def _parts(self, index: int) -> list[Any]:
+        """Return views of a page. Where its parts lie in several tensors, get_data_page would copy them."""
+        if self._kind == _MAMBA:
+            return list(self._host._iter_page_tensors(index))
+        if self._kind == _QSA and self._host.layout == "layer_first":
+            return [layer[index // self._host.slot_page_size] for layer in self._host.kv_buffer]
+        return [self._host.get_data_page(index, flat=False)]

@@ -11,40 +11,28 @@ import rig
 import torch
 from faults import on_disk
 from prometheus_client import REGISTRY
-from rig import PAGE_TOKENS, Engine, Json, prompt
-from sglang.srt import runtime_context
+from rig import PAGE_TOKENS, TOKENS, Engine, Json, carries_over, prompt
 from sglang.srt.mem_cache import hicache_storage
 from sglang.srt.mem_cache.hicache_storage import PoolName
 
+from kvhost_client.staging import Staging
 from kvhost_sglang import engine as identity
 from kvhost_sglang.release import RELEASE
 
-TOKENS = 4 * PAGE_TOKENS
-
 
 @pytest.fixture
-def model(tmp_path: Path) -> Path:
+def model(tmp_path):
     return rig.write_model(tmp_path / "model")
 
 
 @pytest.fixture
-def kv(tmp_path: Path) -> Path:
+def kv(tmp_path):
     return tmp_path / "kv"
 
 
 def metric(name: str) -> float:
     ranks = {"tp_rank": "0", "pp_rank": "0", "dp_rank": "0"}
     return REGISTRY.get_sample_value(f"sglang:kvhost_{name}", ranks) or 0.0
-
-
-def carries_over(model: Path, kv: Path, writer: Json, reader: Json) -> bool:
-    common: Json = {"model": model, "kvhost": on_disk(kv)}
-    with Engine(**common | writer) as engine:
-        assert engine.store(prompt(1)) == TOKENS
-    with Engine(**common | reader) as engine:
-        hit = engine.load(prompt(1))
-    assert hit in (0, TOKENS)
-    return hit > 0
 
 
 def test_real_pages_hit_after_a_restart(model: Path, kv: Path) -> None:
@@ -67,6 +55,40 @@ def test_both_interfaces_share_each_layout(model: Path, kv: Path, device: Any, l
     by_copy = in_place | {"extra": {"interface_v1": 0}}
     assert carries_over(model, kv / "a", in_place, by_copy)
     assert carries_over(model, kv / "b", by_copy, in_place)
+
+
+@pytest.mark.parametrize("allocator", ["shm", "default"])
+def test_only_a_pool_that_is_not_shared_is_staged(model, kv, allocator, monkeypatch):
+    staged = []
+    for name in ("gather", "scatter"):
+        copy = getattr(Staging, name)
+        monkeypatch.setattr(Staging, name, lambda *given, copy=copy: staged.append(copy(*given)))
+    engine = {"side_pools": [PoolName.MAMBA], "extra": {"allocator": allocator}}
+    assert carries_over(model, kv, engine, engine)
+    assert bool(staged) == (allocator == "default")
+
+
+INDEXERS = {
+    "DSA": {"device": rig.dsa},
+    "DSA in FP4": {"device": functools.partial(rig.dsa, use_fp4_indexer=True)},
+    "compressed": {"indexer": rig.compressed_indexer},
+    "keys only": {"indexer": rig.keys_only_indexer},
+}
+
+
+@pytest.mark.parametrize("indexer", INDEXERS)
+@pytest.mark.parametrize("layout", ["layer_first", "page_first"])
+def test_a_sparse_indexers_pages_come_back(model, kv, indexer, layout):
+    engine = INDEXERS[indexer] | {"hicache_mem_layout": layout}
+    assert carries_over(model, kv, engine, engine)
+
+
+def test_kv_is_no_hit_without_its_indexer(model, kv):
+    with Engine(model, on_disk(kv), rig.dsa) as engine:
+        engine.store(prompt(1))
+    min(faults.chunk_files(kv), key=lambda file: file.stat().st_size).unlink()
+    with Engine(model, on_disk(kv), rig.dsa) as engine:
+        assert engine.load(prompt(1)) < TOKENS
 
 
 @pytest.mark.parametrize("side", [[PoolName.SWA], [PoolName.MAMBA], [PoolName.SWA, PoolName.MAMBA]], ids="+".join)
@@ -133,6 +155,7 @@ DIFFERENT: dict[str, tuple[Json, Json]] = {
 ALIKE: dict[str, tuple[Json, Json]] = {
     "replica": ({}, {"port": 1234, "nccl_port": 99, "hicache_ratio": 3.0, "served_model_name": "b", "api_key": "k"}),
     "rank of MLA": ({"tp_size": 2, "device": rig.mla}, {"tp_size": 2, "rank": 1, "device": rig.mla}),
+    "rank of an indexer": ({"tp_size": 2, "device": rig.dsa}, {"tp_size": 2, "rank": 1, "device": rig.dsa}),
 }
 
 
@@ -141,31 +164,22 @@ def test_only_the_same_kv_is_shared(model: Path, kv: Path, what: str) -> None:
     assert carries_over(model, kv, *(DIFFERENT | ALIKE)[what]) == (what in ALIKE)
 
 
-def test_weights_are_told_apart_by_place_and_revision(model: Path, kv: Path, tmp_path: Path) -> None:
-    copy = rig.write_model(tmp_path / "copy")
-    named = {"kvhost": on_disk(kv) | {"model": {"name": "m", "revision": "1"}}}
-    assert not carries_over(model, kv, {}, {"model": copy})
-    assert not carries_over(model, kv, {}, {"kvhost": on_disk(kv) | {"model": {"revision": "2"}}})
-    assert carries_over(model, kv, named, named | {"model": copy})
-    assert not carries_over(model, kv, named, named | {"model": rig.write_model(tmp_path / "other", rms_norm_eps=0.1)})
-
-
-@pytest.mark.parametrize("update", [{"weight_version": "2"}, {"model_path": "/other"}], ids=str)
-def test_weights_that_are_replaced_miss(model: Path, kv: Path, update: Json) -> None:
+@pytest.mark.parametrize(
+    ("variable", "counts"),
+    [
+        ("SGLANG_RUN_ID", False),
+        ("SGLANG_ROUTER_PORT_80_TCP", False),
+        # SGLang reads the first without declaring it, and the second has no prefix.
+        ("SGLANG_QK_RMSNORM_TORCH", True),
+        ("USE_TRITON_W8A8_FP8_KERNEL", True),
+    ],
+)
+def test_only_variables_that_sglang_reads_count(model, kv, monkeypatch, variable, counts):
     with Engine(model, on_disk(kv)) as engine:
         engine.store(prompt(1))
-        assert engine.load(prompt(1)) == TOKENS
-        runtime_context.get_context().override("an update", **update)
-        assert engine.load(prompt(1)) == 0
-
-
-def test_variables_count_but_for_the_runs_own(model: Path, kv: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv(variable, "1")
     with Engine(model, on_disk(kv)) as engine:
-        engine.store(prompt(1))
-    for variable, hit in [("SGLANG_RUN_ID", TOKENS), ("SGLANG_SOMETHING_NEW", 0)]:
-        monkeypatch.setenv(variable, "1")
-        with Engine(model, on_disk(kv)) as engine:
-            assert engine.load(prompt(1)) == hit
+        assert engine.load(prompt(1)) == (0 if counts else TOKENS)
 
 
 def test_every_neutral_pattern_names_a_setting(model: Path, kv: Path) -> None:
@@ -177,7 +191,7 @@ def test_every_neutral_pattern_names_a_setting(model: Path, kv: Path) -> None:
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"kvhost": {}}, "model.revision: is required"),
+        ({"kvhost": {"prefill_tokens_per_second": "fast"}}, "prefill_tokens_per_second: 'fast' is not a number"),
         ({"kvhost": {"conector": {}}}, "kvhost.conector: kvhost has no such setting"),
         ({"extra": {"connector": {}}}, "connector: kvhost's settings go one level down"),
         ({"side_pools": [PoolName.DRAFT]}, "does not support the host pool draft"),

@@ -7,4 +7,7 @@ from kvhost_vllm import media
 
 def register() -> None:
     KVConnectorFactory.register_connector("KVHostConnector", "kvhost_vllm", "KVHostConnector")
+    KVConnectorFactory.register_connector(
+        "KVHostLMCacheConnector", "kvhost_lmcache.connector", "KVHostLMCacheConnector"
+    )
     media.mark_client_ids()

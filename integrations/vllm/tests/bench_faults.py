@@ -34,7 +34,7 @@ def with_kvhost(directory: Path, kv: Path) -> Server:
 
 @contextmanager
 def with_lmcache(directory: Path, kv: Path) -> Iterator[Server]:
-    with LMCache(directory, {"type": "fs", "base_path": str(kv)}) as lmcache, lmcache.vllm() as server:
+    with LMCache(directory, {"type": "fs", "base_path": str(kv)}) as lmcache, lmcache.vllm(stock=True) as server:
         yield server
 
 
