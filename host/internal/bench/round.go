@@ -100,7 +100,7 @@ func (r *rig) storeAll(ctx context.Context, count int) (stored int, took time.Du
 	jobs := r.jobs(r.memory.source)
 	began := time.Now()
 	for _, job := range jobs {
-		r.tracker.Store(0, job)
+		r.tracker.Store(job)
 	}
 	if err := r.await(ctx, r.tracker.Idle); err != nil {
 		return 0, 0, err

@@ -5,7 +5,6 @@ import (
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
-	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
@@ -48,15 +47,10 @@ func (s *Session) Send() {
 }
 
 func (s *Session) newCall(link Link, job transfer.Job) *client.Call {
-	call := &client.Call{Op: job.Op, Chunks: make([]sdk.Chunk, len(job.Chunks))}
-	for i, chunk := range job.Chunks {
-		call.Chunks[i] = sdk.Chunk{
-			Key: chunk.Key, Group: chunk.Group, Position: chunk.Position, Chain: job.Chain, Value: chunk.Slot.Of(link.Window()),
-			Peer:   chunk.Peer,
-			Tenant: chunk.Tenant,
-		}
-		if job.Op == client.OpLoad {
-			client.Spoil(call.Chunks[i].Value)
+	call := job.Call(link.Window())
+	if job.Op == client.OpLoad {
+		for _, chunk := range call.Chunks {
+			client.Spoil(chunk.Value)
 		}
 	}
 	sent := s.options.Clock()

@@ -89,7 +89,7 @@ func answer(call *client.Call, outcome sdk.Outcome) {
 
 func TestValuesOfSeveralLengthsGoAndComeBack(t *testing.T) {
 	run(t, func(t *testing.T, r *rig) {
-		r.tracker.Store(0, []transfer.Chunk{r.chunk(1), r.chunk(2)})
+		r.tracker.Store([]transfer.Chunk{r.chunk(1), r.chunk(2)})
 		r.settle()
 		values := map[sdk.Key][]byte{}
 		for _, chunk := range r.link.calls[0].Chunks {
@@ -123,7 +123,7 @@ func TestValuesOfSeveralLengthsGoAndComeBack(t *testing.T) {
 func TestAWindowAndItsBlocksOutliveTheCopiesThatUseThem(t *testing.T) {
 	run(t, func(t *testing.T, r *rig) {
 		r.memory.gate = make(chan struct{})
-		r.tracker.Store(0, []transfer.Chunk{r.chunk(1)})
+		r.tracker.Store([]transfer.Chunk{r.chunk(1)})
 		r.Pump()
 		r.Disconnect(r.link)
 		go r.Pump()

@@ -26,8 +26,8 @@ type Request struct {
 	MinTokens           sdk.Tokens
 	MaxLoad, MaxOffload *sdk.Tokens
 	HandOff             scheduler.HandOff
-	Peer                string
-	Sampling            engine.Sampling
+	kv.Attributes
+	Sampling engine.Sampling
 	// Random is set if no client can ask for the same draws again.
 	Random bool
 	// Stop holds no empty string.
@@ -107,7 +107,7 @@ func (c *Core) Submit(r Request) (*Generation, error) {
 		request: &scheduler.Request{
 			Sequence:     c.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
 			PromptTokens: prompt, MaxTokens: r.MaxTokens, Random: r.Random, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
-			HandOff: r.HandOff, Peer: r.Peer, Arrived: cmp.Or(r.Arrived, time.Now()),
+			HandOff: r.HandOff, Attributes: r.Attributes, Arrived: cmp.Or(r.Arrived, time.Now()),
 		},
 	}
 	c.post(command{duringStep: true, run: func() {

@@ -43,6 +43,7 @@ func (t *Tier) newJob(r request) *job {
 	}
 	for i, key := range r.wrapped {
 		j.chunks[i] = transfer.Chunk{Key: key, Position: r.Positions[i], Bytes: t.chunkBytes(r, i), Blocks: []kv.Block{t.rows.blockOfChunk(r, i)}}
+		j.chunks[i].Chain = r.Chain
 		if len(r.Salts) > 0 {
 			j.chunks[i].Tenant = t.keys.Tenant(r.Salts[i])
 		}
@@ -73,9 +74,9 @@ func (t *Tier) store(r request) *job {
 		}
 	}
 	if r.IfAbsent {
-		t.tracker.StoreIfAbsent(r.Chain, slices.Clone(j.chunks))
+		t.tracker.StoreIfAbsent(slices.Clone(j.chunks))
 	} else {
-		t.tracker.Store(r.Chain, slices.Clone(j.chunks))
+		t.tracker.Store(slices.Clone(j.chunks))
 	}
 	j.receipts = make([]transfer.Receipt, len(j.chunks))
 	for i, chunk := range j.chunks {

@@ -3,6 +3,7 @@ package tier
 import (
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/race"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
@@ -157,7 +158,7 @@ func (t *Tier) chunksOfHit(l *lookup, end sdk.Tokens) []transfer.Chunk {
 	var chunks []transfer.Chunk
 	for i, p := range l.places {
 		if key := l.keys[i]; p.isNeededAt(end) && p.end > l.from {
-			chunks = append(chunks, transfer.Chunk{Key: key.Key, Position: key.Position, Bytes: t.rows.size, Source: t.sources[key.Key], Peer: key.Peer})
+			chunks = append(chunks, transfer.Chunk{Key: key.Key, Position: key.Position, Bytes: t.rows.size, Source: t.sources[key.Key], Attributes: kv.Attributes{Peer: key.Peer}})
 		}
 	}
 	return chunks

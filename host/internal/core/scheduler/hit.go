@@ -137,7 +137,6 @@ func (s *Scheduler) planChunks(r *Request, h *hit, local sdk.Tokens) {
 			if end, source := s.storedIn(r, h, group, i); end != lastEnd {
 				chunk, first := s.newChunk(r, group, end)
 				chunk.Source = source
-				chunk.Peer = r.Peer
 				h.chunks = append(h.chunks, plannedChunk{Chunk: chunk, first: first, from: i})
 				lastEnd = end
 			}
@@ -161,12 +160,12 @@ func (s *Scheduler) isFull(group int) bool { return s.layout.Groups[group].Kind 
 func (s *Scheduler) newChunk(r *Request, group int, end sdk.Tokens) (chunk transfer.Chunk, first sdk.Blocks) {
 	first, last := s.layout.ChunkBlocks(group, end)
 	return transfer.Chunk{
-		Key:      r.Sequence.Key(group, end),
-		Group:    group,
-		Position: s.layout.ChunkOf(end),
-		Tenant:   r.Sequence.Tenant,
-		Bytes:    int(last-first) * s.layout.Groups[group].BlockBytes,
-		Blocks:   make([]kv.Block, last-first),
+		Key:        r.Sequence.Key(group, end),
+		Group:      group,
+		Position:   s.layout.ChunkOf(end),
+		Attributes: r.Attributes,
+		Bytes:      int(last-first) * s.layout.Groups[group].BlockBytes,
+		Blocks:     make([]kv.Block, last-first),
 	}, first
 }
 

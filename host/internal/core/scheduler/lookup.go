@@ -6,6 +6,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
 )
 
 // lookup is what a request has asked the connector. Its keys come in rows: one row
@@ -91,7 +92,7 @@ func (s *Scheduler) lookUpChunks(r *Request) {
 	}
 	var hint uint64
 	if !r.hinted {
-		hint = r.chain
+		hint = r.Chain
 		r.hinted = true
 	}
 	r.remote.lookup.chunks = s.tracker.StartLookup(keys, hint)
@@ -118,7 +119,7 @@ func (s *Scheduler) lookUpTails(r *Request) {
 
 func (s *Scheduler) appendRow(keys []sdk.Chunk, r *Request, end sdk.Tokens) []sdk.Chunk {
 	for group := range s.layout.Groups {
-		keys = append(keys, sdk.Chunk{Key: r.Sequence.Key(group, end), Group: group, Position: s.layout.ChunkOf(end), Peer: r.Peer})
+		keys = append(keys, r.Label(client.OpLookup, sdk.Chunk{Key: r.Sequence.Key(group, end), Group: group, Position: s.layout.ChunkOf(end)}))
 	}
 	return keys
 }

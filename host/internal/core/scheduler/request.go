@@ -49,9 +49,8 @@ type Request struct {
 	LeastHit   sdk.Tokens
 	TooFewHits bool
 	HandOff    HandOff
-	// Peer, if set, is the address of another host's connector that probably has its KV.
-	// Its lookups and loads name that peer; whether to ask it is up to the connector.
-	Peer string
+	// Attributes go to the connector. Add sets the Chain and the Tenant.
+	kv.Attributes
 	// Random is set if its tokens are drawn with a seed that no client knows.
 	Random bool
 	// Arrived is when it is added, unless it is set before.
@@ -70,8 +69,7 @@ type Request struct {
 	// Receipt follows the stores of a Prefiller, also after it has ended.
 	Receipt transfer.Receipt
 
-	// chain names the request to the connector, in hints and stores.
-	chain  uint64
+	// hinted is set once the connector has had its eviction hint.
 	hinted bool
 	// rank orders prefills, and turn is the number of the last plan in which its turn came.
 	rank, turn int64

@@ -110,7 +110,7 @@ func Fits(limits config.Scheduler, layout *kv.Layout, prompt, output sdk.Tokens)
 // Sequence. Like Prefetch, it may be called while a step runs.
 func (s *Scheduler) Add(r *Request) {
 	s.Counts.Requests++
-	r.chain = uint64(s.Counts.Requests)
+	r.Chain = uint64(s.Counts.Requests)
 	r.rank = s.Counts.Requests
 	r.localHit = -1
 	if r.Arrived.IsZero() {
@@ -120,6 +120,7 @@ func (s *Scheduler) Add(r *Request) {
 		s.Fail(r, err)
 		return
 	}
+	r.Tenant = r.Sequence.Tenant
 	r.tails = s.promptTails(r)
 	r.remote.account = s.newAccount(r)
 	s.waiting = append(s.waiting, r)

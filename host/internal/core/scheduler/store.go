@@ -67,15 +67,15 @@ func (s *Scheduler) storeLimit(r *Request) sdk.Tokens {
 	return limit
 }
 
-func (s *Scheduler) store(r *Request, chunks []transfer.Chunk, send func(chain uint64, chunks []transfer.Chunk)) {
+func (s *Scheduler) store(r *Request, chunks []transfer.Chunk, send func([]transfer.Chunk)) {
 	if len(chunks) == 0 {
 		return
 	}
 	if r.HandOff != Prefiller {
-		send(r.chain, chunks)
+		send(chunks)
 		return
 	}
-	send(r.chain, slices.Clone(chunks))
+	send(slices.Clone(chunks))
 	for _, chunk := range chunks {
 		s.tracker.Expect(&r.Receipt, chunk.Key)
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/core/lookup"
+	"github.com/kvhost/kvhost/host/internal/core/source"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 )
@@ -14,10 +16,28 @@ type ID uint64
 
 // Job is a call to make, or the copy between memory and the window that goes with it.
 type Job struct {
-	ID     ID
-	Op     client.Op
-	Chain  uint64
+	ID ID
+	Op client.Op
+	// A load or a store has Chunks, and any other call has Keys.
 	Chunks []Chunk
+	Keys   []sdk.Chunk
+}
+
+// Call returns the job as the connector gets it.
+func (j Job) Call(window []byte) *client.Call {
+	if j.Chunks == nil {
+		return &client.Call{Op: j.Op, Chunks: j.Keys}
+	}
+	call := &client.Call{Op: j.Op, Chunks: make([]sdk.Chunk, len(j.Chunks))}
+	for i, chunk := range j.Chunks {
+		call.Chunks[i] = chunk.labelled(j.Op)
+		call.Chunks[i].Value = chunk.Slot.Of(window)
+	}
+	return call
+}
+
+func (c Chunk) labelled(op client.Op) sdk.Chunk {
+	return c.Label(op, sdk.Chunk{Key: c.Key, Group: c.Group, Position: c.Position})
 }
 
 // job is one call, from the moment that it takes slots until it gives them back.
@@ -27,8 +47,8 @@ type job struct {
 	sentAt   time.Time
 	deadline time.Time
 
-	// A lookup's keys match its chunks. If it is postponed, it is sent at askAgain.
-	keys     []*pendingKey
+	// A lookup's slice matches its Keys. If it is postponed, it is sent at askAgain.
+	slice    lookup.Slice
 	askAgain time.Time
 
 	// A load's indices say where in load.Chunks its chunks are. While it copies, it
@@ -39,7 +59,7 @@ type job struct {
 	copied  []int
 
 	// flight is a load's or a store's part in measuring its source.
-	flight flight
+	flight source.Flight
 }
 
 // A store is copying, staged and then sent. A load is sent and then copying.
@@ -77,7 +97,7 @@ func (t *Tracker) jobDeadline() time.Time { return t.now.Add(t.config.JobTimeout
 
 func (t *Tracker) cancel(j *job) {
 	j.stage = cancelled
-	j.flight.cutShort(t.now)
+	j.flight.Cancel(t.now)
 	t.batch.Cancels = append(t.batch.Cancels, j.ID)
 }
 
@@ -102,13 +122,13 @@ func (t *Tracker) count(op client.Op, stage stage) int {
 // hasTurn reports whether the connector can start another job for a source, or
 // another store. If leaveOne is set, these may not be all that it runs, so that
 // something quicker never waits behind them.
-func (t *Tracker) hasTurn(from *source, leaveOne bool) bool {
+func (t *Tracker) hasTurn(from *source.Source, leaveOne bool) bool {
 	all := 0
 	own := 0
 	for _, j := range t.jobs {
-		if j.isOpen() && j.flight.source != nil {
+		if j.isOpen() && j.flight.Source != nil {
 			all++
-			if j.flight.source == from {
+			if j.flight.Source == from {
 				own++
 			}
 		}
@@ -116,7 +136,7 @@ func (t *Tracker) hasTurn(from *source, leaveOne bool) bool {
 	if leaveOne && t.concurrency > 2 && t.config.FixedJobs == 0 && own >= t.concurrency-1 {
 		return false
 	}
-	return all < t.concurrency && !from.isFull()
+	return all < t.concurrency && !from.IsFull()
 }
 
 func (t *Tracker) remove(j *job) {
@@ -126,7 +146,7 @@ func (t *Tracker) remove(j *job) {
 // close is the one path on which a job's slots come back.
 func (t *Tracker) close(j *job) {
 	t.remove(j)
-	j.flight.land(t.now, 0)
+	j.flight.End()
 	for _, chunk := range j.Chunks {
 		switch j.Op {
 		case client.OpLoad:
@@ -151,11 +171,11 @@ func (t *Tracker) Delete(chunks []Chunk) {
 	if !t.up || len(chunks) == 0 {
 		return
 	}
-	keys := make([]Chunk, len(chunks))
-	for i, chunk := range chunks {
-		keys[i] = Chunk{Key: chunk.Key, Group: chunk.Group, Position: chunk.Position}
+	j := t.newJob(client.OpDelete, nil)
+	for _, chunk := range chunks {
+		j.Keys = append(j.Keys, chunk.labelled(client.OpDelete))
 	}
-	t.send(t.newJob(client.OpDelete, keys), t.jobDeadline())
+	t.send(j, t.jobDeadline())
 }
 
 // beingDeleted reports whether an open delete has one of the chunks' keys.
@@ -164,7 +184,7 @@ func (t *Tracker) beingDeleted(chunks []Chunk) bool {
 		if j.Op != client.OpDelete {
 			continue
 		}
-		for _, deleted := range j.Chunks {
+		for _, deleted := range j.Keys {
 			if slices.ContainsFunc(chunks, func(chunk Chunk) bool { return chunk.Key == deleted.Key }) {
 				return true
 			}

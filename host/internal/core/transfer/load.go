@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/source"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/supervise"
@@ -35,8 +36,10 @@ type Load struct {
 	// GivenUp is set if the tracker dropped chunks, after a failed call or at the deadline.
 	GivenUp bool
 
-	options  LoadOptions
-	deadline time.Time
+	options         LoadOptions
+	began, deadline time.Time
+	// blamed is set once it has counted towards the circuit breaker.
+	blamed bool
 	// next is the first chunk that has not been sent or passed over.
 	next    int
 	started bool
@@ -84,12 +87,17 @@ type loads struct {
 	active  []*Load
 	slots   slots
 	breaker supervise.Breaker
+	// unreadable keys failed to load. That says nothing of the stored bytes, so those are
+	// deleted only when there is a fresh copy to store.
+	unreadable map[sdk.Key]bool
 }
 
-// StartLoad takes over at least one chunk. The caller has checked CanLoad.
+// StartLoad takes over at least one chunk. The caller has just checked CanLoad.
 func (t *Tracker) StartLoad(chunks []Chunk, options LoadOptions) *Load {
 	load := newLoad(chunks)
 	load.options = options
+	load.began = t.now
+	t.loads.breaker.Allow(t.now) // If it is half open, this load is its one probe.
 	if options.Interval == 0 {
 		load.deadline = t.jobDeadline()
 	}
@@ -102,11 +110,10 @@ func (t *Tracker) StartLoad(chunks []Chunk, options LoadOptions) *Load {
 // too slow to use gets another chance, without a request waiting for it.
 func (t *Tracker) Probe(chunks []Chunk) {
 	from := t.source(chunks[0].Source)
-	if !t.CanLoad() || from.openJobs > 0 || t.now.Before(from.nextProbe) {
+	enough, due := from.ProbeBytes(t.now, t.config.JobTimeout, t.loads.slots.size)
+	if !due || !t.CanLoad() {
 		return
 	}
-	// Two rounds of jobs are enough to show that it can go quicker than was thought.
-	enough := 2 * t.roundBytes(from, 0)
 	var probe []Chunk
 	bytes := 0
 	for _, chunk := range chunks {
@@ -117,8 +124,7 @@ func (t *Tracker) Probe(chunks []Chunk) {
 			break
 		}
 	}
-	// Probes take about a quarter of a slow link's time.
-	from.nextProbe = t.now.Add(min(max(4*from.transferTime(bytes), time.Second), t.config.JobTimeout))
+	from.Probed(t.now, t.config.JobTimeout, bytes)
 	t.StartLoad(probe, LoadOptions{Interval: time.Nanosecond})
 }
 
@@ -183,8 +189,8 @@ func (t *Tracker) expireLoads() {
 			continue
 		}
 		// A silent source gets few jobs, so they start too late to time out by themselves.
-		if !load.Faulted && t.source(load.Chunks[0].Source).silent {
-			t.record(&t.loads.breaker, false)
+		if t.source(load.Chunks[0].Source).Silent() {
+			t.blame(load, client.Failed)
 		}
 		load.GivenUp = true
 		t.Abandon(load)
@@ -227,28 +233,6 @@ func (t *Tracker) flushLoads() {
 	}
 }
 
-// loadJobBytes sizes a load's next job, or returns 0 if that should wait. Jobs that
-// share a link end together, so a raced load keeps only one round of them open.
-func (t *Tracker) loadJobBytes(load *Load, from *source) int {
-	const oneChunk = 1
-	// This is how long a short load may find the link taken by a long one.
-	const longestRound = 250 * time.Millisecond
-	if load.options.Interval == 0 {
-		return t.bulkJobBytes(from)
-	}
-	round := t.roundBytes(from, min(load.options.Interval, longestRound))
-	if from.bandwidth == 0 {
-		round = load.wantedBytes / 8
-	}
-	switch {
-	case from.openJobs == 0 && load.wantedBytes > round:
-		return oneChunk // By itself, it shows the source's latency.
-	case from.openJobs >= 2 && from.openBytes >= round && t.hasOpenJob(load):
-		return 0
-	}
-	return max(t.jobBytes(round), oneChunk)
-}
-
 func (t *Tracker) hasOpenJob(load *Load) bool {
 	return slices.ContainsFunc(t.jobs, func(j *job) bool { return j.load == load && j.stage == sent })
 }
@@ -283,26 +267,26 @@ func (t *Tracker) sendLoadJob(load *Load) bool {
 	j := t.newJob(client.OpLoad, chunks)
 	j.load = load
 	j.indices = indices
-	j.flight = from.takeOff(t.now, size.bytes)
+	j.flight = from.Send(t.now, size.bytes)
 	load.started = true
 	t.send(j, t.jobDeadline())
 	return true
 }
 
-func (t *Tracker) loadEnded(j *job, results []sdk.Result, err error) {
+func (t *Tracker) loadEnded(j *job, reply client.Reply) {
 	if j.stage == cancelled {
 		t.close(j)
 		return
 	}
-	if err != nil {
-		t.loadFailed(j)
+	if reply.Err != nil {
+		t.loadFailed(j, reply.Verdict())
 		t.close(j)
 		return
 	}
 	scatter := Job{ID: j.ID, Op: client.OpLoad, Chunks: make([]Chunk, 0, len(j.Chunks))}
 	delivered := 0
 	for n, chunk := range j.Chunks {
-		if results[n].Outcome != sdk.Loaded {
+		if reply.Results[n].Outcome != sdk.Loaded {
 			continue
 		}
 		delivered += chunk.Bytes
@@ -312,19 +296,19 @@ func (t *Tracker) loadEnded(j *job, results []sdk.Result, err error) {
 			scatter.Chunks = append(scatter.Chunks, chunk)
 		}
 	}
-	t.deliver(&j.flight, delivered)
+	j.flight.Deliver(t.now, t.config.JobTimeout, delivered)
 	j.stage = copying
-	j.results = results
+	j.results = slices.Clone(reply.Results)
 	t.batch.Copies = append(t.batch.Copies, scatter)
 }
 
 // loadFailed follows a call that failed as a whole. The rest of its load is not
 // sent, since the connector is unlikely to do better with that.
-func (t *Tracker) loadFailed(j *job) {
+func (t *Tracker) loadFailed(j *job, verdict client.Verdict) {
 	load := j.load
 	if !load.Done() {
 		load.GivenUp = true
-		t.fault(load)
+		t.fault(load, verdict)
 	}
 	for _, i := range j.indices {
 		t.Drop(load, i)
@@ -334,12 +318,21 @@ func (t *Tracker) loadFailed(j *job) {
 	}
 }
 
-// fault counts a load once, so that one damaged prompt cannot open the circuit breaker.
-func (t *Tracker) fault(load *Load) {
+// fault counts a load in which something went wrong.
+func (t *Tracker) fault(load *Load, verdict client.Verdict) {
 	if !load.Faulted {
 		load.Faulted = true
 		t.Counts.LoadFailures++
-		t.record(&t.loads.breaker, false)
+	}
+	t.blame(load, verdict)
+}
+
+// blame tells the circuit breaker of a call's verdict. A load fails once at most, so that one
+// damaged prompt cannot open it.
+func (t *Tracker) blame(load *Load, verdict client.Verdict) {
+	if !load.blamed {
+		load.blamed = verdict == client.Failed
+		t.record(&t.loads.breaker, load.began, verdict)
 	}
 }
 
@@ -348,40 +341,44 @@ func (t *Tracker) fault(load *Load) {
 func (t *Tracker) loadCopied(j *job, verified []bool) {
 	load := j.load
 	var rejected []Chunk
+	for n, result := range j.results {
+		if result.Outcome == sdk.Missing {
+			t.Counts.Evicted++
+		} else if result.Outcome != sdk.Loaded && len(t.loads.unreadable) < source.MostUnreadable {
+			t.loads.unreadable[j.Chunks[n].Key] = true
+		}
+	}
 	for k, n := range j.copied {
+		delete(t.loads.unreadable, j.Chunks[n].Key)
 		if verified[k] {
 			t.countLoaded(j.Chunks[n], j.results[n].Source)
 			t.settle(load, j.indices[n], Verified)
-			continue
+		} else {
+			rejected = append(rejected, j.Chunks[n])
+			j.results[n].Outcome = sdk.Failed
 		}
-		rejected = append(rejected, j.Chunks[n])
-		t.fault(load)
-		t.settle(load, j.indices[n], Lost)
 	}
+	verdict := client.Reply{Results: j.results}.Verdict()
+	t.blame(load, verdict)
 	for n, result := range j.results {
 		if result.Outcome == sdk.Loaded {
 			continue
 		}
-		if result.Outcome == sdk.Missing {
-			t.Counts.Evicted++
-		} else {
-			t.fault(load)
+		if result.Outcome != sdk.Missing {
+			t.fault(load, verdict)
 		}
 		t.settle(load, j.indices[n], Lost)
 	}
 	t.close(j)
-	if !load.Faulted {
-		t.record(&t.loads.breaker, true)
-	}
 	// Deleted at the source, so that the next store heals the key.
 	t.Counts.Rejected += int64(len(rejected))
 	t.Delete(rejected)
 }
 
-func (t *Tracker) countLoaded(chunk Chunk, source string) {
+func (t *Tracker) countLoaded(chunk Chunk, name string) {
 	bySource := t.Counts.LoadedBytesBySource
 	t.Counts.LoadedBytes[chunk.Group] += int64(chunk.Bytes)
-	if source != "" && (len(bySource) < mostSources || bySource[source] > 0) {
-		bySource[source] += int64(chunk.Bytes)
+	if name != "" && (len(bySource) < source.MostSources || bySource[name] > 0) {
+		bySource[name] += int64(chunk.Bytes)
 	}
 }

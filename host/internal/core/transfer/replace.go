@@ -1,6 +1,10 @@
 package transfer
 
-import "time"
+import (
+	"time"
+
+	"github.com/kvhost/kvhost/host/internal/core/source"
+)
 
 // Replaced prepares a paused and idle tracker for another connector. What it has learnt
 // of the old one's speed and failures says nothing about that.
@@ -10,9 +14,8 @@ func (t *Tracker) Replaced(lookupTimeout, jobTimeout time.Duration) {
 	t.lookups.breaker.Succeed(t.now)
 	t.loads.breaker.Succeed(t.now)
 	t.stores.breaker.Succeed(t.now)
-	t.lookups.latency = 0
-	t.lookups.sliceKeys = leastSliceKeys
-	t.lookups.lastSource = ""
-	t.stores.speed = source{}
+	t.lookups.Replaced()
+	t.stores.speed = source.Source{}
+	clear(t.loads.unreadable)
 	clear(t.sources)
 }

@@ -1,17 +1,13 @@
 package transfer
 
 import (
-	"errors"
 	"slices"
 
+	"github.com/kvhost/kvhost/host/internal/core/source"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/supervise"
 )
-
-// mostStagedJobs bounds the stores that are in the window and not yet sent. Tiny
-// chunks could otherwise queue up more work than a slow connector ever finishes.
-const mostStagedJobs = 64
 
 type stores struct {
 	// waiting stores have no slots yet, and pin their blocks.
@@ -21,12 +17,11 @@ type stores struct {
 	keys     map[sdk.Key]bool
 	receipts map[sdk.Key][]*Receipt
 	slots    slots
-	speed    source
+	speed    source.Source
 	breaker  supervise.Breaker
 }
 
 type waitingStore struct {
-	chain  uint64
 	chunks []Chunk
 	// lookup, while it is not nil, is finding out which chunks the connector lacks.
 	lookup *Lookup
@@ -35,12 +30,12 @@ type waitingStore struct {
 // Store sends chunks whose blocks hold computed KV, and takes over the slice. The
 // tracker pins the blocks until it has copied them or dropped the store, so their
 // request is free to end.
-func (t *Tracker) Store(chain uint64, chunks []Chunk) { t.queueStore(chain, chunks) }
+func (t *Tracker) Store(chunks []Chunk) { t.queueStore(chunks) }
 
 // StoreIfAbsent is Store for chunks that the connector may well have. It looks them
 // up first, and drops them if there is no answer: that is not a miss.
-func (t *Tracker) StoreIfAbsent(chain uint64, chunks []Chunk) {
-	store := t.queueStore(chain, chunks)
+func (t *Tracker) StoreIfAbsent(chunks []Chunk) {
+	store := t.queueStore(chunks)
 	if store == nil || !t.config.Role.Loads() {
 		return
 	}
@@ -48,10 +43,10 @@ func (t *Tracker) StoreIfAbsent(chain uint64, chunks []Chunk) {
 	for i, chunk := range store.chunks {
 		keys[i] = sdk.Chunk{Key: chunk.Key, Group: chunk.Group, Position: chunk.Position}
 	}
-	store.lookup = t.startLookup(keys, 0, t.canLookUp())
+	store.lookup = t.lookups.Start(keys, t.canLookUp())
 }
 
-func (t *Tracker) queueStore(chain uint64, chunks []Chunk) *waitingStore {
+func (t *Tracker) queueStore(chunks []Chunk) *waitingStore {
 	if !t.up || t.paused || t.stores.breaker.IsOpen(t.now) {
 		t.Counts.Dropped += int64(len(chunks))
 		return nil
@@ -65,7 +60,7 @@ func (t *Tracker) queueStore(chain uint64, chunks []Chunk) *waitingStore {
 		t.stores.keys[chunk.Key] = true
 		t.stores.waitingBytes += chunk.Bytes
 	}
-	store := &waitingStore{chain: chain, chunks: chunks}
+	store := &waitingStore{chunks: chunks}
 	t.stores.waiting = append(t.stores.waiting, store)
 	return store
 }
@@ -129,7 +124,11 @@ func (t *Tracker) flushStores() {
 		}
 	}
 	for _, store := range t.stores.waiting {
-		if store.lookup == nil && !t.beingDeleted(store.chunks) && !t.startCopies(store) {
+		if store.lookup != nil {
+			continue
+		}
+		t.deleteUnreadable(store.chunks)
+		if !t.beingDeleted(store.chunks) && !t.startCopies(store) {
 			break
 		}
 	}
@@ -145,7 +144,13 @@ func (t *Tracker) flushStores() {
 		if !t.hasTurn(&t.stores.speed, true) {
 			break
 		}
-		j.flight = t.stores.speed.takeOff(t.now, totalBytes(j.Chunks))
+		if !t.stores.breaker.Allow(t.now) {
+			if t.count(client.OpStore, sent) == 0 {
+				t.dropAllStores() // No probe is under way that could close it.
+			}
+			break
+		}
+		j.flight = t.stores.speed.Send(t.now, totalBytes(j.Chunks))
 		t.send(j, t.jobDeadline())
 	}
 }
@@ -153,8 +158,12 @@ func (t *Tracker) flushStores() {
 // keepAbsent leaves a store with the chunks that its lookup missed.
 func (t *Tracker) keepAbsent(store *waitingStore) {
 	outcomes := map[sdk.Key]sdk.Outcome{}
-	for i, chunk := range store.lookup.chunks {
-		outcomes[chunk.Key] = store.lookup.answers[i].Outcome
+	for i, chunk := range store.lookup.Chunks() {
+		if store.lookup.Miss(i) || t.loads.unreadable[chunk.Key] {
+			outcomes[chunk.Key] = sdk.Miss
+		} else if store.lookup.Hit(i) {
+			outcomes[chunk.Key] = sdk.Hit
+		}
 	}
 	t.Withdraw(store.lookup)
 	store.lookup = nil
@@ -172,10 +181,26 @@ func (t *Tracker) keepAbsent(store *waitingStore) {
 	}
 }
 
+// deleteUnreadable makes way for fresh copies of the chunks that failed to load, since a
+// connector may keep the value that it has.
+func (t *Tracker) deleteUnreadable(chunks []Chunk) {
+	if len(t.loads.unreadable) == 0 {
+		return
+	}
+	var stale []Chunk
+	for _, chunk := range chunks {
+		if t.loads.unreadable[chunk.Key] {
+			delete(t.loads.unreadable, chunk.Key)
+			stale = append(stale, chunk)
+		}
+	}
+	t.Delete(stale)
+}
+
 // startCopies moves a store's chunks into the window, and reports whether all had room.
 func (t *Tracker) startCopies(store *waitingStore) bool {
 	for len(store.chunks) > 0 {
-		if t.count(client.OpStore, staged)+t.count(client.OpStore, copying) >= mostStagedJobs {
+		if t.count(client.OpStore, staged)+t.count(client.OpStore, copying) >= source.MostStagedJobs {
 			return false
 		}
 		size := jobSize{limit: t.bulkJobBytes(&t.stores.speed)}
@@ -186,7 +211,6 @@ func (t *Tracker) startCopies(store *waitingStore) bool {
 			return false
 		}
 		j := t.newJob(client.OpStore, store.chunks[:size.chunks:size.chunks])
-		j.Chain = store.chain
 		t.batch.Copies = append(t.batch.Copies, j.Job)
 		t.stores.waitingBytes -= size.bytes
 		store.chunks = store.chunks[size.chunks:]
@@ -202,12 +226,13 @@ func (t *Tracker) storeCopied(j *job) {
 		t.dropAllStores()
 		return
 	}
+	chain := j.Chunks[0].Chain
 	for _, earlier := range slices.Backward(t.jobs) {
-		if earlier.ID >= j.ID || earlier.stage != staged || earlier.Chain != j.Chain || j.Chain == 0 {
+		if earlier.ID >= j.ID || earlier.stage != staged || earlier.Chunks[0].Chain != chain || chain == 0 {
 			continue
 		}
 		joined := slices.Concat(earlier.Chunks, j.Chunks)
-		if len(joined) <= mostJobChunks && totalBytes(joined) <= t.bulkJobBytes(&t.stores.speed) {
+		if len(joined) <= source.MostJobChunks && totalBytes(joined) <= t.bulkJobBytes(&t.stores.speed) {
 			earlier.Chunks = joined
 			t.remove(j)
 		}
@@ -215,13 +240,13 @@ func (t *Tracker) storeCopied(j *job) {
 	}
 }
 
-func (t *Tracker) storeEnded(j *job, results []sdk.Result, err error) {
-	failed := err != nil
-	for i, result := range results {
+func (t *Tracker) storeEnded(j *job, reply client.Reply) {
+	failed := reply.Err != nil
+	for i, result := range reply.Results {
 		chunk := j.Chunks[i]
 		switch result.Outcome {
 		case sdk.Stored:
-			t.markStored(chunk.Key)
+			t.lookups.Stored(chunk.Key)
 			t.settleReceipts(chunk.Key, true)
 			t.Counts.StoredBytes[chunk.Group] += int64(chunk.Bytes)
 		case sdk.Declined:
@@ -237,18 +262,17 @@ func (t *Tracker) storeEnded(j *job, results []sdk.Result, err error) {
 	switch {
 	case j.stage == cancelled: // It was counted when it timed out.
 	case failed:
-		t.storeFailed(err)
+		t.storeFailed(j, reply.Verdict())
 	default:
-		t.deliver(&j.flight, totalBytes(j.Chunks))
-		t.record(&t.stores.breaker, true)
+		j.flight.Deliver(t.now, t.config.JobTimeout, totalBytes(j.Chunks))
+		t.record(&t.stores.breaker, j.sentAt, reply.Verdict())
 	}
 	t.close(j)
 }
 
-func (t *Tracker) storeFailed(err error) {
+func (t *Tracker) storeFailed(j *job, verdict client.Verdict) {
 	t.Counts.StoreFailures++
-	// A store that is full or refuses a size is working as it should.
-	t.record(&t.stores.breaker, errors.Is(err, sdk.ErrFull) || errors.Is(err, sdk.ErrTooLarge))
+	t.record(&t.stores.breaker, j.sentAt, verdict)
 	if t.stores.breaker.IsOpen(t.now) {
 		t.dropAllStores()
 	}

@@ -1,5 +1,5 @@
-// Package transfer tracks everything between the host and its connector: lookups,
-// load and store jobs, window slots, deadlines and measured speeds.
+// Package transfer tracks everything between the host and its connector: the jobs
+// of lookups, loads and stores, their window slots and their deadlines.
 //
 // It is pure. Events go in through Replied, Copied, Tick, Up and Down; work comes out
 // through Flush; and a connector.Session does the talking and the copying.
@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/core/kv"
+	"github.com/kvhost/kvhost/host/internal/core/lookup"
+	"github.com/kvhost/kvhost/host/internal/core/source"
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/client"
 	"github.com/kvhost/kvhost/sdk/supervise"
@@ -48,7 +50,7 @@ type Chunk struct {
 	Key      sdk.Key
 	Group    int
 	Position sdk.Chunks
-	Tenant   sdk.Tenant
+	kv.Attributes
 	// Bytes is the length of all Blocks together. Chunks may differ in it.
 	Bytes int
 	// Blocks are a store's sources or a load's destinations, of equal length. A load
@@ -56,8 +58,6 @@ type Chunk struct {
 	Blocks []kv.Block
 	// Source is, in a load, the one that the lookup named.
 	Source string
-	// Peer is, in a lookup or a load, the one that the request named. A load has only one.
-	Peer string
 	// Accepted, if not nil, gets a store's outcome: sdk.Stored or sdk.Declined.
 	Accepted *sdk.Outcome
 	// Slot is the tracker's to set.
@@ -110,14 +110,14 @@ type Tracker struct {
 	loads   loads
 	stores  stores
 	// sources holds the measured speed of each source that a lookup has named.
-	sources map[string]*source
+	sources map[string]*source.Source
 }
 
 // New returns an empty tracker.
 func New(config Config, pinner Pinner) *Tracker {
 	breaker := supervise.Breaker{
-		Threshold: 8,
-		Backoff:   supervise.Backoff{First: 250 * time.Millisecond, Longest: 5 * time.Second},
+		Threshold: source.BreakerFailures,
+		Backoff:   supervise.Backoff{First: source.BreakerFirst, Longest: source.BreakerLongest},
 	}
 	return &Tracker{
 		Counts: Counts{
@@ -125,17 +125,12 @@ func New(config Config, pinner Pinner) *Tracker {
 			LoadedBytes:         make([]int64, config.Groups),
 			LoadedBytesBySource: map[string]int64{},
 		},
-		config: config,
-		pinner: pinner,
-		lookups: lookups{
-			pending:   map[peerKey]*pendingKey{},
-			missed:    map[sdk.Key][]waiter{},
-			sliceKeys: leastSliceKeys,
-			breaker:   breaker,
-		},
-		loads:   loads{breaker: breaker},
+		config:  config,
+		pinner:  pinner,
+		lookups: lookups{Table: lookup.NewTable(), breaker: breaker},
+		loads:   loads{breaker: breaker, unreadable: map[sdk.Key]bool{}},
 		stores:  stores{keys: map[sdk.Key]bool{}, receipts: map[sdk.Key][]*Receipt{}, breaker: breaker},
-		sources: map[string]*source{},
+		sources: map[string]*source.Source{},
 	}
 }
 
@@ -161,13 +156,13 @@ func (t *Tracker) Down() {
 		if j.stage == copying {
 			t.unpinCopied(j)
 		}
-		t.end(j, nil, errGone)
+		t.end(j, client.Reply{Err: errGone})
 	}
-	t.giveUpUnsentKeys()
+	t.lookups.GiveUpUnsent()
 	for len(t.loads.active) > 0 {
 		load := t.loads.active[0]
 		load.GivenUp = true
-		t.fault(load)
+		t.fault(load, client.Failed)
 		t.Abandon(load)
 	}
 	t.batch = Batch{}
@@ -221,17 +216,17 @@ func (t *Tracker) Replied(id ID, results []sdk.Result, err error) {
 		t.Counts.StrayReplies++
 		return
 	}
-	t.end(j, results, err)
+	t.end(j, client.Reply{Results: results, Err: err})
 }
 
-func (t *Tracker) end(j *job, results []sdk.Result, err error) {
+func (t *Tracker) end(j *job, reply client.Reply) {
 	switch j.Op {
 	case client.OpLookup:
-		t.lookupEnded(j, results, err)
+		t.lookupEnded(j, reply)
 	case client.OpLoad:
-		t.loadEnded(j, results, err)
+		t.loadEnded(j, reply)
 	case client.OpStore:
-		t.storeEnded(j, results, err)
+		t.storeEnded(j, reply)
 	default:
 		t.close(j)
 	}
@@ -282,20 +277,20 @@ func (t *Tracker) timeOut(j *job) {
 	t.Counts.Timeouts++
 	t.batch.TimedOut = append(t.batch.TimedOut, j.Op)
 	if j.stage == postponed {
-		t.end(j, nil, errTimeout)
+		t.end(j, client.Reply{Err: errTimeout})
 		return
 	}
-	if j.flight.source != nil && t.config.FixedJobs == 0 {
-		j.flight.source.timedOut(t.now)
+	if j.flight.Source != nil && t.config.FixedJobs == 0 {
+		j.flight.Source.TimedOut(t.now)
 	}
 	t.cancel(j)
 	switch j.Op {
 	case client.OpLookup:
-		t.lookupFailed(j)
+		t.lookupFailed(j, client.Failed)
 	case client.OpLoad:
-		t.loadFailed(j)
+		t.loadFailed(j, client.Failed)
 	case client.OpStore:
-		t.storeFailed(errTimeout)
+		t.storeFailed(j, client.Failed)
 	}
 }
 
@@ -324,11 +319,11 @@ func Earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// record tells a circuit breaker how a call ended.
-func (t *Tracker) record(breaker *supervise.Breaker, worked bool) {
-	if worked {
-		breaker.Succeed(t.now)
-	} else if breaker.Fail(t.now, t.now) > 0 {
+// record tells a circuit breaker the verdict on a call. A store that refuses is in order.
+func (t *Tracker) record(breaker *supervise.Breaker, began time.Time, verdict client.Verdict) {
+	if verdict != client.Failed {
+		breaker.Succeed(began)
+	} else if breaker.Fail(began, t.now) > 0 {
 		t.Counts.BreakerOpenings++
 	}
 }
@@ -354,6 +349,6 @@ func (t *Tracker) Copying() bool {
 
 // Idle reports whether the tracker holds no job, key, slot or block.
 func (t *Tracker) Idle() bool {
-	return len(t.jobs)+len(t.lookups.pending)+len(t.lookups.hints)+len(t.loads.active)+len(t.stores.keys) == 0 &&
+	return t.lookups.Idle() && len(t.jobs)+len(t.lookups.hints)+len(t.loads.active)+len(t.stores.keys) == 0 &&
 		t.loads.slots.used+t.stores.slots.used == 0
 }
