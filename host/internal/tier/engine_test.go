@@ -162,14 +162,13 @@ func (r *rig) reply(job transfer.Job, cancelled bool) {
 		r.tracker.Replied(job.ID, nil, sdk.ErrUnavailable)
 		return
 	}
-	var results []sdk.Result
-	for _, chunk := range job.Chunks {
-		outcome := map[client.Op]sdk.Outcome{client.OpLookup: sdk.Hit, client.OpLoad: sdk.Loaded, client.OpStore: sdk.Stored}[job.Op]
-		if job.Op == client.OpLookup {
-			r.lookedUp++
-			if r.lacks(int(chunk.Key[0]), int(chunk.Key[1])) {
-				outcome = sdk.Miss
-			}
+	outcome := map[client.Op]sdk.Outcome{client.OpLoad: sdk.Loaded, client.OpStore: sdk.Stored}[job.Op]
+	results := slices.Repeat([]sdk.Result{{Outcome: outcome}}, len(job.Chunks))
+	for _, chunk := range job.Keys {
+		r.lookedUp++
+		outcome = sdk.Hit
+		if r.lacks(int(chunk.Key[0]), int(chunk.Key[1])) {
+			outcome = sdk.Miss
 		}
 		results = append(results, sdk.Result{Outcome: outcome})
 	}
