@@ -13,7 +13,7 @@ LINT_VENV := $(CACHE)/lint-ruff$(RUFF_VERSION)-mypy$(MYPY_VERSION)
 # Examples are modules of their own, as an outsider's connector would be.
 GO_MODULES := $(dir $(shell find . -name go.mod -not -path '*/testdata/*'))
 # Tests that need outside parts hide behind these, and are linted all the same.
-BUILD_TAGS := examples,fleet,llama,mooncake,nixl,s3,serve
+BUILD_TAGS := examples,fleet,llama,mooncake,nixl,s3,serve,valkey
 PYTHON_SOURCES := $(shell find . -name '*.py' -not -path '*/.*' -not -name '*_pb2*.py')
 
 # go-tool installs package $(2) at version $(3), unless program $(1) is that already.

@@ -4,7 +4,8 @@ connectors.py KVHOST memory
 connectors.py KVHOST multi
 connectors.py KVHOST disk DIRECTORY
 connectors.py KVHOST mooncake VENV    (in a network namespace of its own)
-connectors.py KVHOST s3 WEED PEER     (likewise)
+connectors.py KVHOST s3 WEED BARECLIENT        (likewise)
+connectors.py KVHOST valkey SERVER BARECLIENT  (likewise)
 connectors.py KVHOST nixl LIBRARY CONNECTOR NIXLLOAD PYTHON    (likewise)
 connectors.py KVHOST sdks GO_PROGRAM PYTHON_PROGRAM
 """
@@ -194,8 +195,26 @@ def s3(kvhost: str, weed: str, peer: str) -> None:
             "The bare client",
             [64 * KIB, 2 * MIB, 16 * MIB],
             lambda size: bench(kvhost, spec, size, "--working-set", working_set(size), "--rounds", rounds),
-            lambda size: output_of(peer, port, working_set(size), rounds, size),
+            lambda size: output_of(peer, "s3", port, working_set(size), rounds, size),
         )
+
+
+def valkey(kvhost: str, server: str, peer: str) -> None:
+    port, working_set, rounds = 6379, 256 * MIB, 3
+    spec = {"name": "valkey", "lookup_timeout": "10s", "job_timeout": "1m"}
+    start = [server, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(start, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            if not any("Ready to accept connections" in line for line in process.stdout or ()):
+                sys.exit("Valkey did not start")
+            compare(
+                "The bare client",
+                [64 * KIB, 2 * MIB, 16 * MIB],
+                lambda size: bench(kvhost, spec, size, "--working-set", working_set, "--rounds", rounds),
+                lambda size: output_of(peer, "valkey", port, working_set, rounds, size),
+            )
+        finally:
+            process.terminate()
 
 
 def nixl(_: str, library: str, connector: str, loader: str, python: str) -> None:
@@ -229,6 +248,7 @@ FIGURES: dict[str, Callable[..., None]] = {
     "disk": disk,
     "mooncake": mooncake,
     "s3": s3,
+    "valkey": valkey,
     "nixl": nixl,
     "sdks": sdks,
     "uncache": lambda _, directory: uncache(directory),

@@ -7,31 +7,17 @@ package examples_test
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/kvhost/kvhost/sdk/supervise"
 )
 
 func TestScaffold(t *testing.T) {
 	dir := scaffold(t, "..")
 	conforms(t, dir)
 	replays(t, dir)
-}
-
-func TestValkey(t *testing.T) {
-	url, dir := startValkey(t), t.TempDir()
-	t.Setenv("VALKEY_TEST_URL", url)
-	run(t, "valkey", "go", "test", "-count=1")
-	run(t, "valkey", "go", "build", "-o", dir)
-	configure(t, dir, "{name: valkey, plugin_dirs: [.], options: {url: %q}}", url)
-	conforms(t, dir, "--destructive")
-	persists(t, dir)
 }
 
 func TestPython(t *testing.T) {
@@ -123,34 +109,5 @@ func persists(t *testing.T, dir string) {
 	t.Helper()
 	if cold, warm := replays(t, dir), replays(t, dir); warm.ExternalHitTokens <= cold.ExternalHitTokens {
 		t.Errorf("a second host hit %d tokens, and the first %d", warm.ExternalHitTokens, cold.ExternalHitTokens)
-	}
-}
-
-// startValkey returns the URL of a new server on loopback.
-func startValkey(t *testing.T) string {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	address := free.Addr().(*net.TCPAddr)
-	_ = free.Close()
-	dir := t.TempDir()
-	server, err := supervise.Spawn(exec.Command(fromMake(t, "VALKEY_SERVER"),
-		"--bind", "127.0.0.1", "--port", fmt.Sprint(address.Port), "--save", "", "--dir", dir, "--logfile", "log"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		server.Kill()
-		<-server.Done()
-	})
-	// Its own log proves that the port is this server's.
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
-		log, _ := os.ReadFile(filepath.Join(dir, "log"))
-		if strings.Contains(string(log), "Ready to accept connections") {
-			return "redis://" + address.String()
-		} else if time.Now().After(deadline) {
-			t.Fatalf("the server did not start:\n%s", log)
-		}
 	}
 }

@@ -3,11 +3,11 @@
 # DISK is a directory on the device to measure.
 DISK ?= /var/tmp
 
-.PHONY: bench-connectors bench-memory bench-disk bench-mooncake bench-s3 bench-nixl bench-sdks bench-multi bench-eviction
+.PHONY: build-bareclient bench-connectors bench-memory bench-disk bench-mooncake bench-s3 bench-valkey bench-nixl bench-sdks bench-multi bench-eviction
 
 bench: bench-connectors
 
-bench-connectors: bench-memory bench-disk bench-mooncake bench-s3 bench-nixl bench-sdks bench-multi bench-eviction
+bench-connectors: bench-memory bench-disk bench-mooncake bench-s3 bench-valkey bench-nixl bench-sdks bench-multi bench-eviction
 
 bench-memory: build
 	python3 bench/connectors.py bin/kvhost memory
@@ -19,9 +19,14 @@ bench-disk: build
 bench-mooncake: build mooncake-install
 	mk/without-network python3 bench/connectors.py bin/kvhost mooncake "$(MOONCAKE_VENV)"
 
-bench-s3: build seaweedfs
-	CGO_ENABLED=0 go build -trimpath -o bin/s3peer ./bench/s3peer
-	mk/without-network python3 bench/connectors.py bin/kvhost s3 "$(WEED)" bin/s3peer
+build-bareclient:
+	CGO_ENABLED=0 go build -trimpath -o bin/bareclient ./bench/bareclient
+
+bench-valkey: build build-bareclient valkey-install
+	mk/without-network python3 bench/connectors.py bin/kvhost valkey "$(VALKEY_SERVER)" bin/bareclient
+
+bench-s3: build build-bareclient seaweedfs
+	mk/without-network python3 bench/connectors.py bin/kvhost s3 "$(WEED)" bin/bareclient
 
 # NIXL's Python client needs numpy.
 NUMPY_VERSION := 2.3.5

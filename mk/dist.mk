@@ -5,7 +5,7 @@ SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),0)
 
 # With go.mod and go.sum, an unpacked archive serves `kvhost new` as a clone does.
 # Of the SDK's tests it has the one that the guide names.
-DIST_SOURCES = go.mod go.sum sdk/keystore_example_test.go $(shell find sdk examples/python examples/valkey -name '.*' -prune -o -name __pycache__ -prune -o \
+DIST_SOURCES = go.mod go.sum sdk/keystore_example_test.go $(shell find sdk examples/python -name '.*' -prune -o -name __pycache__ -prune -o \
 	-name tests -prune -o -name testdata -prune -o -type f ! -name 'kvhost-connector-*' ! -path 'sdk/*_test.go' -print)
 
 .PHONY: dist test-dist

@@ -20,7 +20,7 @@ type KeyStore interface {
 	Has(ctx context.Context, key Key) (bool, error)
 	// Get writes the key's whole value, or reports that it is not there.
 	Get(ctx context.Context, key Key, value io.Writer) (found bool, err error)
-	// Put keeps all of value under the key, or nothing.
+	// Put keeps all of value under the key, or nothing. [TenantOf] says whose it is.
 	Put(ctx context.Context, key Key, value *io.SectionReader) error
 	// Remove drops the key. An absent key is no error.
 	Remove(ctx context.Context, key Key) error
@@ -109,6 +109,7 @@ func (k *keyByKey) Store(ctx context.Context, chunks []Chunk) ([]Outcome, error)
 	defer loan.end()
 	return k.writes.run(ctx, len(chunks), Failed, func(i int) (Outcome, error) {
 		slot := chunks[i].Value
+		ctx := context.WithValue(ctx, tenantKey{}, chunks[i].Tenant)
 		switch err := k.store.Put(ctx, chunks[i].Key, io.NewSectionReader(slotReader{&loan, slot}, 0, int64(len(slot)))); {
 		case errors.Is(err, ErrFull):
 			return Declined, nil

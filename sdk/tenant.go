@@ -15,6 +15,14 @@ func (t Tenant) IsZero() bool { return t == Tenant{} }
 // String returns the label in hexadecimal.
 func (t Tenant) String() string { return hex.EncodeToString(t[:]) }
 
+type tenantKey struct{}
+
+// TenantOf returns whose chunk a [KeyStore] is given, from the context of its Put.
+func TenantOf(ctx context.Context) Tenant {
+	tenant, _ := ctx.Value(tenantKey{}).(Tenant)
+	return tenant
+}
+
 // MostTenantStats is for how many tenants a source may report one figure.
 const MostTenantStats = 32
 

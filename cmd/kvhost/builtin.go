@@ -9,6 +9,7 @@ import (
 	"github.com/kvhost/kvhost/plugins/multi"
 	"github.com/kvhost/kvhost/plugins/offloading"
 	"github.com/kvhost/kvhost/plugins/s3"
+	"github.com/kvhost/kvhost/plugins/valkey"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -18,6 +19,7 @@ var builtins = []sdk.Plugin{
 	offloading.Plugin(),
 	mooncake.Plugin(),
 	s3.Plugin(),
+	valkey.Plugin(),
 	multi.Plugin(),
 	faulty.Plugin(),
 }

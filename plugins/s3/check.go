@@ -1,50 +1,109 @@
 package s3
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"strings"
 	"time"
 
-	"github.com/minio/minio-go/v7"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// checkBucket tells options that cannot work from a server that is down, which is
-// [sdk.ErrUnavailable]: the host then starts without the connector, and tries again.
-//
-// It lists the bucket, because without that permission S3 answers "forbidden" for
-// every absent object, and a miss would look like an outage.
-func (s *store) checkBucket(ctx context.Context) error {
-	const timeout = 5 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	var err error
-	for first := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: s.folder, MaxKeys: 1}) {
-		err = first.Err
-		break
-	}
+const (
+	checkTimeout = 5 * time.Second
+	// regionHeader is where a server names a bucket's region, even in a refusal.
+	regionHeader = "X-Amz-Bucket-Region"
+	firstRegion  = "us-east-1"
+)
 
-	response := minio.ToErrorResponse(err)
+// check makes each kind of request that the role will need, on an object of its own.
+func (s *store) check(ctx context.Context, env sdk.Env) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	// A folder of its own, since listing a flat one of millions can take minutes.
+	probes := s.folder + "probes/"
+	probe := probes + rand.Text()
+
+	list := func() error {
+		_, err := s.client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: &probes, MaxKeys: new(int32(1))})
+		return err
+	}
+	if err := s.inBucketRegion(list); err != nil {
+		return s.explain("list the bucket", "s3:ListBucket", err)
+	}
+	if env.Role.Loads() {
+		// Some policies answer "forbidden" for an absent object, and every miss would look like an outage.
+		if _, err := s.head(ctx, probe); unlessAbsent(err) != nil {
+			return s.explain("look up an absent object", "s3:GetObject, and s3:ListBucket without a condition on the prefix", err)
+		}
+	}
+	if !env.Role.Stores() {
+		return nil
+	}
+	switch err := s.put(ctx, probe, sdk.Tenant{}, strings.NewReader("kvhost")); {
+	case errors.Is(classify(err), sdk.ErrFull):
+		env.Logger.Warn("the bucket is full: what it holds still hits, but nothing is stored", "error", err)
+		return nil
+	case err != nil:
+		return s.explain("write an object", "s3:PutObject", err)
+	}
+	var unreadable error
+	if env.Role.Loads() {
+		// It is absent if another host has just purged the folder.
+		unreadable = unlessAbsent(s.get(ctx, probe, io.Discard))
+	}
+	if err := unlessAbsent(s.delete(ctx, probe)); err != nil {
+		return s.explain("delete an object", "s3:DeleteObject", err)
+	}
+	if unreadable != nil {
+		return s.explain("read an object", "s3:GetObject", unreadable)
+	}
+	return nil
+}
+
+// inBucketRegion makes the first request. If no region is set, it takes the one that the server names.
+func (s *store) inBucketRegion(request func() error) error {
+	if s.client.Options().Region != "" {
+		return request()
+	}
+	inRegion := func(region string) error {
+		s.client = s3.New(s.client.Options(), func(o *s3.Options) { o.Region = region })
+		return request()
+	}
+	err := inRegion(firstRegion)
+	if region := cmp.Or(responseOf(err).Header.Get(regionHeader), firstRegion); region != firstRegion {
+		return inRegion(region)
+	}
+	return err
+}
+
+// explain names the option to mend. Any other failure is [sdk.ErrUnavailable]: the host
+// then starts without the connector, and tries again.
+func (s *store) explain(action, permission string, err error) error {
+	response := responseOf(err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
-	case err == nil:
-		return nil
 	case untrusted:
 		return fmt.Errorf("ca_bundle: the server is not trusted: %w; name a PEM file with its authority", err)
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return errors.New("endpoint: the server does not speak TLS; if that is intended, write http://")
-	case response.Code == minio.NoSuchBucket:
-		return fmt.Errorf("bucket: %q does not exist at %s; create it first", s.bucket, s.client.EndpointURL())
-	case response.StatusCode == http.StatusMovedPermanently, response.Code == minio.AuthorizationHeaderMalformed:
-		return fmt.Errorf("region: %w; the server names the region %q", err, response.Region)
+	case codeOf(err) == "NoSuchBucket":
+		return fmt.Errorf("bucket: %q does not exist at %s; create it first", s.bucket, s.endpoint)
+	case response.StatusCode == http.StatusMovedPermanently, codeOf(err) == "AuthorizationHeaderMalformed":
+		return fmt.Errorf("region: %w; the server names the region %q", err, response.Header.Get(regionHeader))
 	case errors.Is(classify(err), sdk.ErrDenied):
-		return fmt.Errorf("access_key: %w; check the credentials, and that they may list the bucket %q", classify(err), s.bucket)
+		return fmt.Errorf("access_key: %w: cannot %s: %w; check the credentials, and that they have %s for the bucket %q",
+			sdk.ErrDenied, action, err, permission, s.bucket)
 	case response.StatusCode == http.StatusBadRequest:
-		return fmt.Errorf("endpoint: %w; check that %s is an S3 server, and its scheme", err, s.client.EndpointURL())
+		return fmt.Errorf("endpoint: cannot %s: %w; check that %s is an S3 server, and its scheme", action, err, s.endpoint)
 	}
-	return fmt.Errorf("%w: %s does not answer: %w", sdk.ErrUnavailable, s.client.EndpointURL(), err)
+	return fmt.Errorf("%w: cannot %s at %s: %w", sdk.ErrUnavailable, action, s.endpoint, err)
 }

@@ -1,30 +1,22 @@
 package s3
 
 import (
+	"context"
 	"errors"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/minio/minio-go/v7"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/kvhost/kvhost/sdk"
 )
 
 // Making a client sends nothing.
 func TestBadOptionsNameTheKeyAndNoSecret(t *testing.T) {
-	home := t.TempDir()
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
-			t.Setenv(name, "")
-		}
-	}
-	t.Setenv("HOME", home)
-	if err := os.WriteFile(filepath.Join(home, "empty.pem"), nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	home := withoutAWS(t)
+	write(t, filepath.Join(home, "empty.pem"), "")
 	for _, test := range []struct {
 		key   string
 		value any
@@ -40,6 +32,7 @@ func TestBadOptionsNameTheKeyAndNoSecret(t *testing.T) {
 		{"prefix", "a/../b", "prefix: write a folder"},
 		{"parallel", 0, "parallel: 0 is out of range"},
 		{"secret_key", "", "goes together with secret_key"},
+		{"profile", "absent", "profile: "},
 		{"ca_bundle", "absent.pem", "ca_bundle: open"},
 		{"ca_bundle", "empty.pem", "holds no certificate"},
 	} {
@@ -49,13 +42,10 @@ func TestBadOptionsNameTheKeyAndNoSecret(t *testing.T) {
 		if err := sdk.DecodeOptions(given, &o, home); err != nil {
 			t.Fatal(err)
 		}
-		_, err := o.newClient()
+		_, err := o.newStore(t.Context())
 		if (err == nil) != (test.want == "") || err != nil && (!strings.Contains(err.Error(), test.want) || strings.Contains(err.Error(), "hunter2")) {
 			t.Errorf("%s %q: got %v, want %q", test.key, test.value, err, test.want)
 		}
-	}
-	if _, err := (options{}).credentials(); err == nil || !strings.Contains(err.Error(), "there are no credentials") {
-		t.Errorf("without keys or a profile: got %v", err)
 	}
 }
 
@@ -69,15 +59,34 @@ func TestFolderNames(t *testing.T) {
 	}
 }
 
-func TestErrorsGetTheirClass(t *testing.T) {
-	for want, response := range map[error]minio.ErrorResponse{
-		sdk.ErrTooLarge: {Code: minio.EntityTooLarge, StatusCode: http.StatusBadRequest},
-		sdk.ErrFull:     {Code: "XMinioStorageFull", StatusCode: http.StatusInsufficientStorage},
-		sdk.ErrDenied:   {Code: "ExpiredToken", StatusCode: http.StatusBadRequest},
-		nil:             {Code: minio.NoSuchKey, StatusCode: http.StatusNotFound},
+// hostRecorder takes the place of the network.
+type hostRecorder struct{ url string }
+
+func (r *hostRecorder) Do(request *http.Request) (*http.Response, error) {
+	r.url = request.URL.Host + request.URL.Path
+	return nil, context.Canceled
+}
+
+func TestWhereRequestsGo(t *testing.T) {
+	withoutAWS(t)
+	for _, test := range []struct{ endpoint, bucket, addressing, want string }{
+		{amazon, "cache", "auto", "cache.s3.eu-west-1.amazonaws.com/kv"},
+		{amazon, "my.cache", "auto", "s3.eu-west-1.amazonaws.com/my.cache/kv"},
+		{amazon, "cache--euw1-az1--x-s3", "auto", "cache--euw1-az1--x-s3.s3express-euw1-az1.eu-west-1.amazonaws.com/kv"},
+		{"https://s3.eu-west-1.amazonaws.com", "cache", "auto", "cache.s3.eu-west-1.amazonaws.com/kv"},
+		{"http://store.invalid:9000", "cache", "auto", "store.invalid:9000/cache/kv"},
+		{"http://store.invalid:9000", "cache", "virtual", "cache.store.invalid:9000/kv"},
 	} {
-		if got := unlessAbsent(response); !errors.Is(got, want) {
-			t.Errorf("%s gave %v, want %v", response.Code, got, want)
+		o := options{Endpoint: test.endpoint, Bucket: test.bucket, Addressing: test.addressing, Region: "eu-west-1", Anonymous: true, Parallel: 1}
+		s, err := o.newStore(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		var recorder hostRecorder
+		s.throttle.next = &recorder
+		_, err = s.head(t.Context(), "kv", func(o *s3.Options) { o.RetryMaxAttempts = 1 })
+		if !errors.Is(err, context.Canceled) || recorder.url != test.want {
+			t.Errorf("%+v: went to %q, %v", test, recorder.url, err)
 		}
 	}
 }

@@ -3,7 +3,6 @@
 package s3
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -12,7 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/minio/minio-go/v7"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -25,26 +24,33 @@ func Plugin() sdk.Plugin {
 // concurrentJobs is enough for jobs of a few chunks each to fill the fan-out.
 const concurrentJobs = 8
 
+// tenantMetadata names the header in which an object carries its tenant's label.
+const tenantMetadata = "tenant"
+
 type store struct {
 	sdk.Connector
-	client *minio.Core
-	bucket string
+	client   *s3.Client
+	throttle *throttle
+	endpoint string
+	bucket   string
 	// folder starts the name of every object of the namespace.
-	folder string
+	folder   string
+	parallel int
 	// Object stores charge for each request.
 	heads, gets, puts atomic.Int64
+	erased            atomic.Int64
 }
 
 func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
-	client, err := o.newClient()
+	s, err := o.newStore(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// The connector keeps nothing, so at the usual pace it would collect every few hundred requests.
 	debug.SetGCPercent(800)
-	s := &store{client: client, bucket: o.Bucket, folder: folderOf(o.Prefix, env.Namespace)}
+	s.folder = folderOf(o.Prefix, env.Namespace)
 	s.Connector = sdk.KeyByKey(s, o.Parallel)
-	if err := s.checkBucket(ctx); err != nil {
+	if err := s.check(ctx, env); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -65,55 +71,24 @@ func (s *store) Traits() sdk.Traits {
 
 func (s *store) Has(ctx context.Context, key sdk.Key) (bool, error) {
 	s.heads.Add(1)
-	_, err := s.client.StatObject(ctx, s.bucket, s.object(key), minio.StatObjectOptions{})
+	// The host asks again if there is still time.
+	_, err := s.head(ctx, s.object(key), func(o *s3.Options) { o.RetryMaxAttempts = 1 })
 	return err == nil, unlessAbsent(err)
 }
 
 func (s *store) Get(ctx context.Context, key sdk.Key, value io.Writer) (bool, error) {
 	s.gets.Add(1)
-	body, _, _, err := s.client.GetObject(ctx, s.bucket, s.object(key), minio.GetObjectOptions{})
-	if err != nil {
-		return false, unlessAbsent(err)
-	}
-	defer body.Close()
-	_, err = io.Copy(value, body)
-	return true, err
+	err := s.get(ctx, s.object(key), value)
+	return err == nil, unlessAbsent(err)
 }
 
 func (s *store) Put(ctx context.Context, key sdk.Key, value *io.SectionReader) error {
 	s.puts.Add(1)
-	// The host's seal already covers the bytes, and SHA-256 would cost more than sending them.
-	unhashed := minio.PutObjectOptions{DisableContentSha256: true}
-	_, err := s.client.PutObject(ctx, s.bucket, s.object(key), value, value.Size(), "", "", unhashed)
-	return classify(err)
+	return classify(s.put(ctx, s.object(key), sdk.TenantOf(ctx), value))
 }
 
 func (s *store) Remove(ctx context.Context, key sdk.Key) error {
-	return unlessAbsent(s.client.RemoveObject(ctx, s.bucket, s.object(key), minio.RemoveObjectOptions{}))
-}
-
-// Reset lists the folder and deletes it, 1,000 objects at a time.
-func (s *store) Reset(ctx context.Context) error {
-	var listErr error
-	objects := func(yield func(minio.ObjectInfo) bool) {
-		for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: s.folder, Recursive: true}) {
-			listErr = object.Err
-			if listErr != nil || !yield(object) {
-				return
-			}
-		}
-	}
-	results, err := s.client.RemoveObjectsWithIter(ctx, s.bucket, objects, minio.RemoveObjectsOptions{})
-	if err != nil {
-		return err
-	}
-	for result := range results {
-		if err := unlessAbsent(result.Err); err != nil {
-			return err
-		}
-	}
-	// A cancelled listing just ends.
-	return cmp.Or(classify(listErr), ctx.Err())
+	return unlessAbsent(s.delete(ctx, s.object(key)))
 }
 
 func (s *store) Stats(context.Context) ([]sdk.Stat, error) {
@@ -121,5 +96,36 @@ func (s *store) Stats(context.Context) ([]sdk.Stat, error) {
 		{Name: "head_requests", Value: s.heads.Load()},
 		{Name: "get_requests", Value: s.gets.Load()},
 		{Name: "put_requests", Value: s.puts.Load()},
+		{Name: "throttled_requests", Value: s.throttle.slowDowns.Load()},
+		{Name: sdk.StatErasedChunks, Value: s.erased.Load()},
 	}, nil
+}
+
+func (s *store) head(ctx context.Context, object string, changes ...func(*s3.Options)) (*s3.HeadObjectOutput, error) {
+	return s.client.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.bucket, Key: &object}, changes...)
+}
+
+func (s *store) get(ctx context.Context, object string, value io.Writer) error {
+	reply, err := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.bucket, Key: &object})
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	_, err = io.Copy(value, reply.Body)
+	return err
+}
+
+func (s *store) put(ctx context.Context, object string, tenant sdk.Tenant, value io.ReadSeeker) error {
+	_, err := s.client.PutObject(ctx, &s3.PutObjectInput{
+		Bucket:   &s.bucket,
+		Key:      &object,
+		Body:     value,
+		Metadata: map[string]string{tenantMetadata: tenant.String()},
+	})
+	return err
+}
+
+func (s *store) delete(ctx context.Context, object string) error {
+	_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: &object})
+	return err
 }

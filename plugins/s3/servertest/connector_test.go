@@ -40,8 +40,8 @@ func TestConformance(t *testing.T) {
 		options options
 		flags   []string
 	}{
-		"directly, with reset":          {s.options(options{"prefix": "/a b/é/"}), []string{"--destructive", "--pressure=8MiB", "--run=^(start|roundtrip|reset|pressure|cancel|replay)/"}},
-		"30 ms away, the default flags": {s.faraway(t), nil},
+		"directly, with reset": {s.options(options{"prefix": "/a b/é/"}), []string{"--destructive", "--pressure=8MiB", "--search=2s", "--run=^(start|history|reset|tenants|cancel|replay)/"}},
+		"30 ms away":           {s.faraway(t), []string{"--search=1s"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
