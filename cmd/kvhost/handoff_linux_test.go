@@ -70,3 +70,30 @@ func TestALostHandOffCostsOnlyARecomputation(t *testing.T) {
 		})
 	}
 }
+
+// llm-d's sidecar for shared storage sends no kv_transfer_params.
+func TestAHandOffByLLMDsSidecar(t *testing.T) {
+	t.Parallel()
+	disk := "{disk: {path: " + t.TempDir() + ", size: 8MiB}}"
+	prefiller := startServe(t, "--connector=faulty", "--set=connector.options={delay: 100ms, connector: {options: "+disk+"}}")
+	decoder := startServe(t, "--set=connector.options="+disk)
+	body := func(letter string, tokens int, threshold float64, stream bool) string {
+		const request = `{"prompt": %q, "max_tokens": %d, "ignore_eos": true, "cache_hit_threshold": %v, "stream": %v}`
+		return fmt.Sprintf(request, strings.Repeat(letter, 300), tokens, threshold, stream)
+	}
+	for letter, threshold := range map[string]float64{"a": 0, "b": 0.8} {
+		for _, stream := range []bool{false, true} {
+			tried := decoder.expect(http.StatusOK, "/v1/completions", body(letter, 4, 0.8, stream))
+			if !strings.Contains(string(tried), `"finish_reason":"cache_threshold"`) {
+				t.Fatalf("a decoder without the prompt answered %s", tried)
+			}
+		}
+		prefiller.expect(http.StatusOK, "/v1/completions", body(letter, 1, 0, false))
+		var c completion
+		decoder.must(json.Unmarshal(decoder.expect(http.StatusOK, "/v1/completions", body(letter, 4, threshold, false)), &c))
+		if c.Usage.Details.Cached != 288 || c.Choices[0].Text == "" {
+			t.Errorf("with a threshold of %v the decoder answered %+v", threshold, c)
+		}
+	}
+	decoder.expect(http.StatusBadRequest, "/v1/completions", body("a", 4, 1.5, false))
+}

@@ -28,6 +28,8 @@ type Request struct {
 	HandOff             scheduler.HandOff
 	kv.Attributes
 	Sampling engine.Sampling
+	// LeastHit is the shortest hit with which it is to be computed at all.
+	LeastHit sdk.Tokens
 	// Random is set if no client can ask for the same draws again.
 	Random bool
 	// Stop holds no empty string.
@@ -50,6 +52,8 @@ type Piece struct {
 type Result struct {
 	// Stopped is set if a stop string or the model ended it, rather than its length.
 	Stopped bool
+	// TooFewHits is set if it ended before its first step, for lack of its LeastHit.
+	TooFewHits bool
 	// Rest is the text that was still held back.
 	Rest                                     string
 	PromptTokens, CachedTokens, OutputTokens sdk.Tokens
@@ -107,7 +111,7 @@ func (c *Core) Submit(r Request) (*Generation, error) {
 		request: &scheduler.Request{
 			Sequence:     c.options.Layout.NewSequence(r.Prompt, kv.Scope{Salt: r.Salt}),
 			PromptTokens: prompt, MaxTokens: r.MaxTokens, Random: r.Random, MaxLoad: r.MaxLoad, MaxOffload: r.MaxOffload,
-			HandOff: r.HandOff, Attributes: r.Attributes, Arrived: cmp.Or(r.Arrived, time.Now()),
+			HandOff: r.HandOff, LeastHit: r.LeastHit, Attributes: r.Attributes, Arrived: cmp.Or(r.Arrived, time.Now()),
 		},
 	}
 	c.post(command{duringStep: true, run: func() {
@@ -189,6 +193,7 @@ func (g *Generation) sampled(tokenizer engine.Tokenizer) (stop bool) {
 
 func (g *Generation) end() {
 	r := g.request
+	g.result.TooFewHits = r.TooFewHits
 	g.result.Rest = g.text.held
 	g.result.PromptTokens = r.PromptTokens
 	g.result.CachedTokens = r.LocalHit + r.ExternalHit

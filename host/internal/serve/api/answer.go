@@ -58,7 +58,10 @@ func usageOf(r *enginecore.Result) *usage {
 }
 
 func finishReason(r *enginecore.Result) string {
-	if r.Stopped {
+	switch {
+	case r.TooFewHits:
+		return "cache_threshold"
+	case r.Stopped:
 		return "stop"
 	}
 	return "length"

@@ -69,6 +69,10 @@ func newMetrics(c config.Config) *metrics {
 }
 
 func (m *metrics) observeRequest(arrived time.Time, r *enginecore.Result) {
+	m.successes.WithLabelValues(finishReason(r)).Inc()
+	if r.TooFewHits {
+		return // It had no step and no token.
+	}
 	m.queueTime.Observe(r.Started.Sub(arrived).Seconds())
 	m.latency.Observe(time.Since(arrived).Seconds())
 	m.prefill.Observe(r.FirstToken.Sub(r.Started).Seconds())
@@ -78,7 +82,6 @@ func (m *metrics) observeRequest(arrived time.Time, r *enginecore.Result) {
 	}
 	m.promptTokens.Observe(float64(r.PromptTokens))
 	m.outputTokens.Observe(float64(r.OutputTokens))
-	m.successes.WithLabelValues(finishReason(r)).Inc()
 }
 
 func (m *metrics) observeHandOff(stored bool) {

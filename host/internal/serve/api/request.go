@@ -70,6 +70,7 @@ func (s *Server) readCompletion(api api, f *fields) (c completion) {
 	c.streamUsage = options.flag("include_usage")
 	c.continuousUsage = options.flag("continuous_usage_stats") && c.streamUsage
 	options.finish(unsupportedInStreamOptions)
+	readHitThreshold(f, &c.Request)
 	readTransfer(f.object("kv_transfer_params"), &c.Request)
 	return c
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"encoding/json"
+	"math"
 	"net"
 	"net/http"
 	"strconv"
@@ -48,6 +49,26 @@ func readTransfer(f *fields, r *enginecore.Request) {
 		f.raw(key)
 	}
 	f.finish(nil)
+}
+
+// readHitThreshold takes the one field by which llm-d's sidecar for shared storage steers a
+// hand-off. Above 0 it tries the decoder first, which answers only if it has that share of
+// the prompt. With 0 the request is the prefill, if it is for one token, or else the decode.
+func readHitThreshold(f *fields, r *enginecore.Request) {
+	const key = "cache_hit_threshold"
+	var share float64
+	if !f.take(key, "a number", &share) {
+		return
+	}
+	f.check(0 <= share && share <= 1, key, "%v is out of range; use 0 to 1", share)
+	switch {
+	case share > 0:
+		r.LeastHit = sdk.Tokens(math.Ceil(share * float64(len(r.Prompt))))
+	case r.MaxTokens == 1:
+		r.HandOff = scheduler.Prefiller
+	default:
+		r.HandOff = scheduler.Decoder
+	}
 }
 
 // readPeer returns HOST:PORT, or nothing. It refuses no value: a peer is only advice, which

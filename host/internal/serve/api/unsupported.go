@@ -40,7 +40,7 @@ var unsupportedInRequest = map[string][]string{
 
 	// Scheduling and caching
 	"priority": {"0"}, "service_tier": {`"auto"`, `"default"`}, "store": {"false"},
-	"cache_prompt": {"true"}, "cache_hit_threshold": {"0"}, "ec_transfer_params": nil, "vllm_xargs": {"{}"},
+	"cache_prompt": {"true"}, "ec_transfer_params": nil, "vllm_xargs": {"{}"},
 }
 
 var unsupportedInStreamOptions = map[string][]string{"include_obfuscation": {"false"}}
