@@ -40,6 +40,7 @@ class KVHostConnector(OffloadingConnector):
         super().__init__(vllm_config, role, kv_cache_config)
         if role == KVConnectorRole.SCHEDULER:
             self.tier.hands_off = not self.tier.has_siblings
+            self.tier.is_told_of_turns = True
             RELEASE.logger.info("kvhost uses %s, and the connector %s", choices, self.tier.connector)
 
     @property
@@ -50,6 +51,10 @@ class KVHostConnector(OffloadingConnector):
 
     def get_num_new_matched_tokens(self, request: Request, num_computed_tokens: int) -> tuple[int | None, bool]:
         matched: tuple[int | None, bool] = super().get_num_new_matched_tokens(request, num_computed_tokens)
+        if matched[0] is None and self.tier.take_turn(request.request_id):
+            # vLLM would not collect the chunks that have come until its next step.
+            self.scheduler.manager._process_finished_jobs()
+            matched = super().get_num_new_matched_tokens(request, num_computed_tokens)
         # A request must not run before vLLM's own copies for it have ended.
         may_run = matched[0] is None and not self.scheduler._req_status[request.request_id].transfer_jobs
         return (0, False) if may_run and self.tier.has_followed_long_enough(request.request_id) else matched

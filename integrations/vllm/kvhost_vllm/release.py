@@ -18,6 +18,7 @@ _USED = {
     },
     (_TIERING, "TransferJob"): {"job_id", "keys", "chunk_ids", "is_promotion", "req_context"},
     (_TIERING, "JobResult"): {"success", "successful_keys", "transfer_time", "transfer_bytes", "deferred_release"},
+    ("vllm.v1.kv_offload.tiering.manager", "TieringOffloadingManager"): {"_process_finished_jobs"},
     (f"{_OFFLOADING}.scheduler", "_VllmReqContext"): {"_scheduler"},
     (f"{_OFFLOADING}.state", "RequestOffloadState"): {"num_locally_computed_tokens", "transfer_jobs"},
     ("vllm.v1.kv_offload.base", "ReqContext"): {

@@ -21,6 +21,8 @@ from kvhost_vllm.requests import Job, Lookup, Request
 from kvhost_vllm.steps import StepTimer
 
 _HIT, _MISS, _RETRY = LookupResult.HIT, LookupResult.MISS, LookupResult.RETRY
+# kvhost answers the end of a credit at once. If it has not after so long, no new request waits for it.
+_FROZEN_SECONDS = 0.05
 
 
 @functools.cache
@@ -35,6 +37,8 @@ class KVHostTier(SecondaryTierManager):
     medium = Medium.STORAGE
     # Only KVHostConnector can answer a router, so it sets this. Beside another connector, hand-offs are that one's.
     hands_off = False
+    # It sets this too, since it sees when vLLM has room for a request. Until then a wait costs nothing.
+    is_told_of_turns = False
 
     def __init__(
         self,
@@ -86,8 +90,9 @@ class KVHostTier(SecondaryTierManager):
         self._lookups: dict[int, Lookup] = {}
         self._jobs: dict[int, Job] = {}
         self._results: list[JobResult] = []
-        # Set from the end of a credit until kvhost is heard again. Nobody else waits for it meanwhile.
-        self._silent = False
+        # When a credit ended, if kvhost has not been heard since.
+        self._unheard_since: float | None = None
+        self._polled_at = 0.0
         self._steps = StepTimer()
         self._events = Events(self.locality, self._names)
 
@@ -169,6 +174,12 @@ class KVHostTier(SecondaryTierManager):
     def get_stats(self) -> Any:
         return self._metrics.take()
 
+    def take_turn(self, req_id: str) -> bool:
+        """End the wait of a request that vLLM could run now, if its credit is spent. Return whether it was."""
+        request = self._requests[req_id]
+        spent = request.is_overdue(self._polled_at, self._keeper.status["credit"])
+        return spent and request in self._waiting() and self._end_wait_if_overdue(request)
+
     def has_followed_long_enough(self, req_id: str) -> bool:
         """Return whether a request has spent its credit on another's load, for which vLLM makes it wait."""
         request = self._requests[req_id]
@@ -231,7 +242,8 @@ class KVHostTier(SecondaryTierManager):
         self._lookups[lookup_id] = Lookup(request, keys)
         request.since = time.monotonic()
         message = {"op": "lookup", "id": lookup_id, "local": request.local_tokens(), "round": self._steps.round_seconds}
-        if self._silent or not self._keeper.send(message | self._name(keys, request)):
+        frozen = self._unheard_since is not None and request.since > self._unheard_since + _FROZEN_SECONDS
+        if frozen or not self._keeper.send(message | self._name(keys, request)):
             self._answer({"id": lookup_id})
 
     def _submit(self, op: str, job: TransferJob) -> None:
@@ -259,10 +271,12 @@ class KVHostTier(SecondaryTierManager):
         # The time is read first, so that an answer that waited for us is never taken for a late one.
         now = time.monotonic()
         for report in self._keeper.receive():
-            self._silent = False
+            self._unheard_since = None
             self._take_in(report, now)
         if self._keeper.ready:
-            self._end_overdue_waits(now)
+            self._polled_at = now
+            for request in () if self.is_told_of_turns else self._waiting():
+                self._end_wait_if_overdue(request)
             return
         for request in self._waiting():
             self._stop_waiting(request)
@@ -300,12 +314,13 @@ class KVHostTier(SecondaryTierManager):
     def _waiting(self) -> set[Request]:
         return {lookup.request for lookup in self._lookups.values()} | {job.request for job in self._open_loads()}
 
-    def _end_overdue_waits(self, now: float) -> None:
-        for request in self._waiting():
-            if request.is_overdue(now, self._keeper.status["credit"]):
-                self._keeper.send({"op": "overdue", "chain": request.chain})
-                self._silent = True
-                self._stop_waiting(request)
+    def _end_wait_if_overdue(self, request: Request) -> bool:
+        overdue = request.is_overdue(self._polled_at, self._keeper.status["credit"])
+        if overdue:
+            self._keeper.send({"op": "overdue", "chain": request.chain})
+            self._unheard_since = self._unheard_since or self._polled_at
+            self._stop_waiting(request)
+        return overdue
 
     def _stop_waiting(self, request: Request) -> None:
         """Answer a request's lookups with misses, and end its loads with the chunks that have come."""

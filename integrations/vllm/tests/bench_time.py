@@ -7,6 +7,7 @@ import argparse
 import functools
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -24,7 +25,9 @@ SLOW_BYTES_PER_SECOND = 1.5e6
 def first_token(server: Server, tokens: list[int]) -> tuple[float, int]:
     start = time.perf_counter()
     answer = server.complete(tokens, max_tokens=1)
-    return time.perf_counter() - start, answer.cached_tokens
+    seconds = time.perf_counter() - start
+    print(f"{server.port}: {seconds:.3f} s, {answer.cached_tokens} cached", file=sys.stderr)
+    return seconds, answer.cached_tokens
 
 
 def measure(start: Callable[[], Server], link: slow_link.Link, first: float, later: float) -> dict[str, str]:
@@ -74,7 +77,7 @@ def main() -> None:
                 "fs": {"type": "SlowFs", "module_path": "slow_link", "root_dir": f"{name}/fs", "link": str(link.path)},
                 "kvhost": {"connector": connector},
             }
-            with Server(directory, arguments=["--kv-transfer-config", "{}"]) as server:
+            with Server(directory, arguments=["--kv-transfer-config", "None"]) as server:
                 first, *rest = (first_token(server, tokens)[0] for tokens in PROMPTS)
             later = statistics.median(rest)
             columns = {

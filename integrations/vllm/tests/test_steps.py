@@ -52,7 +52,7 @@ def test_async_scheduling_is_measured(
     def schedule_ahead(config: Any) -> None:
         config.scheduler_config.async_scheduling = True
 
-    entry = kvhost(disk(tmp_path), access_mode="write")
+    entry = kvhost(disk(tmp_path))
     with Engine(model, [entry], Shape(gpu_blocks=1024), schedule_ahead) as engine:
         gpu = GPU(engine.scheduler, blocking)
         monkeypatch.setattr(steps, "time", SimpleNamespace(monotonic=lambda: gpu.now))

@@ -36,6 +36,15 @@ def hung(connector: Json) -> Json:
     return {"name": "faulty", "options": {"delay": "1h", "connector": connector}, "job_timeout": "1h"}
 
 
+def name_our_connector(config: Any) -> None:
+    transfer = config.kv_transfer_config
+    extra = transfer.kv_connector_extra_config
+    transfer.kv_connector, transfer.kv_connector_module_path = "KVHostConnector", "kvhost_vllm.connector"
+    transfer.kv_connector_extra_config = {key: extra[key] for key in ("block_size", "cpu_bytes_to_use")} | {
+        key: extra["secondary_tiers"][0][key] for key in ("connector", "scheduler", "silence_timeout")
+    }
+
+
 @pytest.mark.parametrize(("requests", "rows"), [(1, 23), (4, 23), (4, 30)])
 def test_a_prefix_larger_than_the_cpu_tier_hits_what_fits(model: Path, warm: Json, requests: int, rows: int) -> None:
     fits = min(rows, 24)
@@ -54,11 +63,12 @@ def test_a_prefix_larger_than_the_cpu_tier_hits_what_fits(model: Path, warm: Jso
 
 
 @pytest.mark.parametrize("fault", ["hung store", "kvhost frozen at the lookup", "kvhost frozen at the load"])
-def test_a_wait_ends_with_its_credit(model: Path, warm: Json, clock: Any, fault: str) -> None:
+@pytest.mark.parametrize("adjust", [None, name_our_connector], ids=["tier", "connector"])
+def test_a_wait_ends_with_its_credit(model: Path, warm: Json, clock: Any, fault: str, adjust: Any) -> None:
     connector = hung(warm) if fault == "hung store" else warm
     # kvhost's own clock is the real one, so a busy machine could spend a short credit before the load begins.
     entry = kvhost(connector | {"job_timeout": "1h", "stop_timeout": "1s"}, silence_timeout=3600)
-    with Engine(model, [entry]) as engine:
+    with Engine(model, [entry], adjust=adjust) as engine:
         (bridge,) = bridges()
         submit, loads = engine.tier.submit_load, []
 
@@ -90,7 +100,7 @@ def test_a_wait_ends_with_its_credit(model: Path, warm: Json, clock: Any, fault:
 
 def test_a_load_that_ends_early_keeps_its_leading_chunks(model: Path, warm: Json, clock: Any) -> None:
     link = {"name": "faulty", "options": {"bandwidth": "40KB", "connector": warm}, "stop_timeout": "1s"}
-    with Engine(model, [kvhost(link, scheduler=AUTO)]) as engine:
+    with Engine(model, [kvhost(link, scheduler=AUTO)], adjust=name_our_connector) as engine:
         # An engine so slow that no machine is too busy for the lookup.
         engine.tier._keeper.send({"op": "step", "prefills": [(0, 512)], "seconds": 100})
         engine.add(LONG[0])
@@ -120,13 +130,6 @@ def test_a_reset_and_a_shutdown_do_not_wait_for_stores(model: Path, tmp_path: Pa
 
 def test_a_short_request_does_not_wait_for_a_long_ones_load(model: Path, warm: Json, clock: Any) -> None:
     entry = kvhost(hung(warm), scheduler=AUTO)
-
-    def name_our_connector(config: Any) -> None:
-        transfer = config.kv_transfer_config
-        sizes = {key: transfer.kv_connector_extra_config[key] for key in ("block_size", "cpu_bytes_to_use")}
-        transfer.kv_connector, transfer.kv_connector_module_path = "KVHostConnector", "kvhost_vllm.connector"
-        transfer.kv_connector_extra_config = sizes | {key: entry[key] for key in ("connector", "scheduler")}
-
     with Engine(model, [entry], adjust=name_our_connector) as engine:
         # The long prompt then has a credit of 240 s, and the short one of 20 s.
         engine.tier._keeper.send({"op": "step", "prefills": [(0, CHUNK_TOKENS)], "seconds": 100})
@@ -139,6 +142,18 @@ def test_a_short_request_does_not_wait_for_a_long_ones_load(model: Path, warm: J
                 engine.step()
             assert (short in engine.scheduler.requests) == waits
         assert engine.tier._open_loads()
+
+
+def test_a_load_goes_on_while_vllm_has_no_room_for_its_request(model: Path, warm: Json, clock: Any) -> None:
+    with Engine(model, [kvhost(hung(warm))], adjust=name_our_connector) as engine:
+        engine.add(LONG[0])
+        engine.add(LONG[1])
+        engine.step_until(lambda: len(engine.tier._open_loads()) == 2)
+        clock.now += 3601
+        # The first takes all of one step's budget, and a part of the next.
+        for open_loads in (1, 0):
+            engine.step()
+            assert len(engine.tier._open_loads()) == open_loads
 
 
 def test_kvhost_is_restarted_while_the_engine_is_idle(model: Path, warm: Json) -> None:
