@@ -28,11 +28,12 @@ type app struct {
 	stderr *statusWriter
 }
 
+// A keyFlag is short for --set. Those that vLLM has keep its names.
 type keyFlag struct{ name, key, usage string }
 
-// keyFlags are short for --set. Those that vLLM has keep its names.
-var keyFlags = []keyFlag{
-	{"namespace", "cache.namespace", "`NAME` of the cache on a shared store"},
+var namespaceFlag = keyFlag{"namespace", "cache.namespace", "`NAME` of the cache on a shared store"}
+
+var schedulerFlags = []keyFlag{
 	{"block-size", "cache.block_tokens", "`TOKENS` in a block"},
 	{"num-gpu-blocks-override", "cache.blocks", "`BLOCKS` in the local pool"},
 	{"prefix-cache-retention-interval", "cache.retention_interval", "keep window and recurrent state every `TOKENS`, or dense"},
@@ -61,7 +62,7 @@ func (a *app) addFlags(flags *pflag.FlagSet) {
 		a.selectConnector("--connector", connector)
 		return nil
 	})
-	a.addKeyFlags(flags, keyFlags)
+	a.addKeyFlags(flags, append([]keyFlag{namespaceFlag}, schedulerFlags...))
 }
 
 func (a *app) addKeyFlags(flags *pflag.FlagSet, keys []keyFlag) {

@@ -38,13 +38,9 @@ func main() {
 
 func rootCommand(a *app) *cobra.Command {
 	root := &cobra.Command{
-		Use:   "kvhost",
-		Short: "Host KV-cache connectors behind a vLLM-style scheduler",
-		Long: `kvhost runs KV-cache connectors as supervised processes: a connector can make a
-request slower, never wrong, and never take the host down.
-
-Settings come from, weakest first: --config, KVHOST_* variables,
---kv-transfer-config and flags. "kvhost check" prints them all.`,
+		Use:           "kvhost",
+		Short:         "Host KV-cache connectors behind a vLLM-style scheduler",
+		Long:          overview,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -53,23 +49,17 @@ Settings come from, weakest first: --config, KVHOST_* variables,
 		},
 	}
 	a.addFlags(root.PersistentFlags())
-	root.AddCommand(
-		serveCommand(a),
-		replayCommand(a),
-		planCommand(a),
-		checkCommand(a),
-		statusCommand(a),
-		explainCommand(a),
-		reloadCommand(a),
-		recordCommand(a),
-		purgeCommand(a),
-		conformCommand(a),
-		benchCommand(a),
-		connectorsCommand(a),
-		newCommand(),
-		versionCommand(),
-		bridgeCommand(a),
-	)
+	cobra.EnableCommandSorting = false
+	addGroup(root, "Operate a running host, in any engine:", statusCommand(a), explainCommand(a), reloadCommand(a), purgeCommand(a), recordCommand(a))
+	addGroup(root, "Choose a configuration:", checkCommand(a), connectorsCommand(a), planCommand(a))
+	addGroup(root, "Run kvhost's own scheduler:", replayCommand(a), serveCommand(a))
+	addGroup(root, "Write a connector:", newCommand(), conformCommand(a), benchCommand(a))
+	root.AddCommand(versionCommand(), bridgeCommand(a))
+	help := root.HelpFunc()
+	root.SetHelpFunc(func(command *cobra.Command, args []string) {
+		showSchedulerFlags(root, command)
+		help(command, args)
+	})
 	for _, command := range root.Commands() {
 		markFailures(command)
 		if !command.Hidden {
