@@ -47,6 +47,7 @@ type PlanOptions struct {
 // Plan sweeps sizes and eviction policies of offloading's memory tier over a trace.
 // It leaves the configured connector and its stores alone.
 func Plan(ctx context.Context, o Options, options PlanOptions) (*PlanReport, error) {
+	o.Config.Cache.Secret = "" // A plan stores nothing, and its scaled values have no room for a nonce.
 	var assumptions []string
 	var measured trace.Measured
 	assume := func(assumption string) { assumptions = append(assumptions, assumption) }

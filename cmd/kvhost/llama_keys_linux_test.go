@@ -152,7 +152,7 @@ func TestLlamaHitsAReleasedCache(t *testing.T) {
 			t.Parallel()
 			disk := onDisk(t.TempDir())
 			want := startReleased(t, run.model, run.env, run.setting, disk).continuesOnce(prompt, 0, nil)
-			startModelWithEnv(t, run.model, run.env, run.setting, disk).continuesOnce(prompt, lastBlock(len(prompt)), want)
+			startModelWithEnv(t, run.model, run.env, run.setting, disk, "--set=cache.chunk_tokens=512").continuesOnce(prompt, lastBlock(len(prompt)), want)
 		})
 	}
 }
