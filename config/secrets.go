@@ -59,13 +59,18 @@ func (l *loader) checkLostValues(layers []layer, serving bool) {
 				l.fail(from.source, fmt.Errorf("%s: %w", key, errEmpty))
 			}
 		}
-		if value, set := l.environ[variableOf(key)]; set && value == "" {
-			if serving || key == cacheSecret {
-				l.fail(variableOf(key), errEmpty)
-			} else {
-				l.warn(variableOf(key), "is empty, which kvhost serve refuses")
-			}
-		}
+		l.checkVariable(variableOf(key), serving || key == cacheSecret)
+	}
+	l.checkVariable(fileVariable, serving)
+}
+
+func (l *loader) checkVariable(name string, needed bool) {
+	switch value, set := l.environ[name]; {
+	case !set || value != "":
+	case needed:
+		l.fail(name, errEmpty)
+	default:
+		l.warn(name, "is empty, which kvhost serve refuses")
 	}
 }
 
@@ -120,9 +125,11 @@ func (l *loader) noteReferences(key, written, text, dir string) {
 	}
 }
 
-// SecretVariables names the variables that hold the host's secrets, or settings of its
-// connector that it sends by itself. No process that the host starts should inherit them.
-func (c Config) SecretVariables() []string { return c.secretVariables }
+// SecretVariables names the variables that hold the secrets of the host or its engine, or
+// settings of its connector that it sends by itself. No process that it starts should inherit them.
+func (c Config) SecretVariables() []string {
+	return append([]string{"VLLM_API_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}, c.secretVariables...)
+}
 
 func (v *validator) secrets(c Config) {
 	const placeholder = "is the placeholder that kvhost check prints; give the key itself"

@@ -31,6 +31,7 @@ func TestAProtectionIsOnOrTheStartFails(t *testing.T) {
 			t.Run(key+" with "+what, func(t *testing.T) { refused(t, c.sources, c.want) })
 		}
 	}
+	refused(t, Sources{Environ: []string{"KVHOST_CONFIG="}, Serving: true}, "KVHOST_CONFIG: is empty")
 	refused(t, Sources{Flags: set("server.api_key=")}, "is empty")
 	refused(t, Sources{File: writeFile(t, "a.yaml", `cache: {secret: ""}`)}, "is empty")
 }
