@@ -7,7 +7,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -113,48 +112,6 @@ func TestAForgeryWithARightSealIsRejected(t *testing.T) {
 		Gather(c.key, value, [][]byte{c.body})
 		if !Verify(c.key, value) || Decrypt(c.secret, c.key, value, [][]byte{make([]byte, c.length)}) {
 			t.Errorf("%s: it was accepted", name)
-		}
-	}
-}
-
-// The values together are larger than any processor's cache, as real KV is.
-func BenchmarkCopy(b *testing.B) {
-	const chunk, chunks = 8 << 20, 32
-	pool := noise(chunk * chunks)
-	for _, block := range []int{16 << 10, 512 << 10} {
-		for _, way := range []struct {
-			name   string
-			length int
-			store  func([32]byte, []byte, [][]byte)
-			load   func([32]byte, []byte, [][]byte) bool
-		}{
-			{"plain", ValueBytes(chunk), Gather, Scatter},
-			{
-				"secret", ValueBytes(EncryptedBytes(chunk)),
-				func(key [32]byte, value []byte, parts [][]byte) { Encrypt(testSecret, key, value, parts) },
-				func(key [32]byte, value []byte, parts [][]byte) bool { return Decrypt(testSecret, key, value, parts) },
-			},
-		} {
-			var values [chunks][]byte
-			var parts [chunks][][]byte
-			for i := range values {
-				values[i], parts[i] = make([]byte, way.length), slices.Collect(slices.Chunk(pool[i*chunk:][:chunk], block))
-				way.store(testKey, values[i], parts[i])
-			}
-			b.Run(fmt.Sprintf("%dKiB/store/%s", block>>10, way.name), func(b *testing.B) {
-				b.SetBytes(chunk)
-				for i := 0; b.Loop(); i++ {
-					way.store(testKey, values[i%chunks], parts[i%chunks])
-				}
-			})
-			b.Run(fmt.Sprintf("%dKiB/load/%s", block>>10, way.name), func(b *testing.B) {
-				b.SetBytes(chunk)
-				for i := 0; b.Loop(); i++ {
-					if !way.load(testKey, values[i%chunks], parts[i%chunks]) {
-						b.Fatal("a value was rejected")
-					}
-				}
-			})
 		}
 	}
 }
