@@ -30,6 +30,8 @@ type PurgeOptions struct {
 	Choice Choice
 	// Offline leaves running hosts alone.
 	Offline bool
+	// Progress, if set, hears every few seconds how many chunks a store has erased so far.
+	Progress func(chunks int64)
 }
 
 // PurgeAndReport is Purge for running hosts too, and for one tenant. It writes to report
@@ -46,6 +48,6 @@ func PurgeAndReport(ctx context.Context, o Options, p PurgeOptions, report io.Wr
 		opened.Config.Cache.Namespace = replayNamespace(o.Config.Cache.Namespace)
 		return Purge(ctx, opened)
 	}
-	job := purge.Job{Config: o.Config, Salt: p.Salt, Choice: p.Choice, Offline: p.Offline, WithPlugin: withPlugin}
+	job := purge.Job{Config: o.Config, Salt: p.Salt, Choice: p.Choice, Offline: p.Offline, Progress: p.Progress, WithPlugin: withPlugin}
 	return job.Run(ctx, report)
 }

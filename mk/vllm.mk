@@ -14,7 +14,7 @@ vllm-env = PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/dist/.installed:$(test
 	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_WORKER_MULTIPROC_METHOD=fork
 # Tests have a /dev/shm of their own, since each process that is forked or killed leaves a file there.
 vllm-python = $(vllm-env) HF_ENDPOINT=http://127.0.0.1:17999 VLLM_LOGGING_LEVEL=WARNING MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= \
-	WEED="$(WEED)" ROUTER="$(ROUTER_VENV)/bin/vllm-router" \
+	WEED="$(WEED)" ROUTER="$(ROUTER_VENV)/bin/vllm-router" PROMETHEUS="$(PROMETHEUS)" XDG_RUNTIME_DIR="$(CURDIR)/dist/.run" \
 	mk/without-network unshare --mount sh -c 'mount -t tmpfs tmpfs /dev/shm && exec "$$@"' - "$(VLLM_ENV)/bin/python"
 pytest = $(vllm-python) -m pytest -p no:cacheprovider $(or $(TESTS),$(1)) $(PYTEST_FLAGS)
 
@@ -63,7 +63,7 @@ serve-vllm: vllm-install
 
 # vLLM has one thread, so two halves run at once, each in its own namespaces. TESTS names files to run instead.
 test-vllm vllm-serve-tests vllm-other-tests: PYTEST_FLAGS ?= -rsfP --show-capture=stdout
-test-vllm: vllm-install vllm-released mooncake-install seaweedfs $(ROUTER_VENV)/installed
+test-vllm: vllm-install vllm-released mooncake-install seaweedfs prometheus $(ROUTER_VENV)/installed
 ifdef TESTS
 	$(call pytest,$(TESTS))
 else

@@ -97,7 +97,7 @@ anything is wrong, the host goes on as it was.`,
 		}
 		return o.Reload(command.Context(), options)
 	})
-	command.Flags().BoolVar(&options.Force, "force", false, "replace the connector although its settings have not changed")
+	command.Flags().BoolVar(&options.Force, "force", false, "replace the connector although nothing has changed, or a store would stop working")
 	command.Flags().BoolVar(&options.StopFirst, "stop-first", false, "stop the old connector before the new one starts")
 	return command
 }

@@ -241,3 +241,23 @@ func TestARecordingIsInOrderAndPlans(t *testing.T) {
 		t.Error("a second recording has changed the first")
 	}
 }
+
+func TestAReloadDoesNotTradeAStoreThatWorksForOneThatDoesNot(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "kvhost.yaml")
+	configure := func(dir string) {
+		writeFile(t, path, "connector: {name: multi, options: {connectors: [{name: mount, id: far, options: {dir: "+dir+"}}]}}")
+	}
+	configure(t.TempDir())
+	s := startProgram(t, "kvhost", []string{"PATH=" + os.Getenv("PATH")}, "--config="+path)
+	s.until("the store has reported", func() bool { return s.metric("kvhost_connector_healthy", `tier="far"`) == 1 })
+	before := s.pluginPID()
+	configure(filepath.Join(t.TempDir(), "mistyped"))
+	operate(t, "reload", 1, `"far" works now, and not with the new settings: .*not mounted`)
+	operate(t, "status", 0, "Reload FAILED", "multi, healthy")
+	if s.pluginPID() != before {
+		t.Error("the connector was replaced")
+	}
+	operate(t, "reload --force", 0)
+	operate(t, "status", 0, `far +DOWN`)
+}

@@ -26,12 +26,15 @@ func readFile(t *testing.T, path string) string {
 
 type alertRule struct{ Alert, Expr string }
 
-func alertRules(t *testing.T) []alertRule {
+func alertRules(t *testing.T) (rules []alertRule) {
 	var file struct{ Groups []struct{ Rules []alertRule } }
 	if err := yaml.Unmarshal([]byte(readFile(t, packagingDir+"monitoring/alerts.yaml")), &file); err != nil {
 		t.Fatal(err)
 	}
-	return file.Groups[0].Rules
+	for _, group := range file.Groups {
+		rules = append(rules, group.Rules...)
+	}
+	return rules
 }
 
 func dashboardQueries(t *testing.T) (queries []string) {

@@ -30,6 +30,7 @@ Given a connector's settings, it purges only that store, and the hosts on it.`,
 			if err != nil {
 				return err
 			}
+			purge.Progress = func(chunks int64) { a.announce("Still purging: %d chunks so far.", chunks) }
 			return host.PurgeAndReport(cmd.Context(), options, purge, cmd.OutOrStdout())
 		},
 	}

@@ -1,4 +1,4 @@
-# Prometheus rules for kvhost serve, scraped as the job "kvhost".
+# Prometheus rules for vLLM with kvhost, and for kvhost serve. Scrape either as the job "kvhost".
 # docs/operating.md says what to do for each.
 groups:
   - name: kvhost
@@ -9,6 +9,46 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
+      - alert: KVHostConnectorUnhealthy
+        expr: min by (instance) (kvhost_connector_healthy{tier=""}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "On {{ $labels.instance }}, kvhost, its connector or a store does not work."
+      - alert: KVHostCacheOff
+        expr: kvhost_cache_off == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cache on {{ $labels.instance }} has turned itself off."
+      - alert: KVHostRestarting
+        expr: >-
+          sum by (instance) (increase(kvhost_connector_restarts_total[15m])) > 3
+          or sum by (instance) (increase(kvhost_restarts_total[15m])) > 3
+          or sum by (instance) (increase(kvhost_engine_restarts_total[15m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "A process of kvhost on {{ $labels.instance }} keeps restarting."
+      - alert: KVHostDamagedChunks
+        expr: increase(kvhost_connector_rejected_chunks_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The connector {{ $labels.connector }} on {{ $labels.instance }} loads wrong bytes."
+      - alert: KVHostStoreTooSlow
+        expr: kvhost_connector_pays_off == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "On {{ $labels.instance }}, computing is quicker than loading from {{ $labels.tier }}."
+      - alert: KVHostReloadFailed
+        expr: kvhost_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} runs on an older configuration than its file."
+  # These watch the engine and the HTTP server of kvhost serve. vLLM has its own.
+  - name: kvhost-serve
+    rules:
       - alert: KVHostWrongKV
         expr: kvhost_wrong_kv_blocks_total > 0
         labels: {severity: critical}
@@ -32,33 +72,3 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps refusing requests for lack of room."
-      - alert: KVHostConnectorUnhealthy
-        expr: kvhost_connector_healthy{tier=""} == 0
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: "The connector {{ $labels.connector }} on {{ $labels.instance }}, or a store behind it, does not work."
-      - alert: KVHostRestarting
-        expr: >-
-          sum by (instance) (increase(kvhost_connector_restarts_total[15m])) > 3
-          or sum by (instance) (increase(kvhost_engine_restarts_total[15m])) > 3
-        labels: {severity: warning}
-        annotations:
-          summary: "The connector or the engine on {{ $labels.instance }} keeps restarting."
-      - alert: KVHostDamagedChunks
-        expr: increase(kvhost_connector_rejected_chunks_total[15m]) > 0
-        labels: {severity: warning}
-        annotations:
-          summary: "The connector {{ $labels.connector }} on {{ $labels.instance }} loads wrong bytes."
-      - alert: KVHostStoreTooSlow
-        expr: kvhost_connector_pays_off == 0
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: "On {{ $labels.instance }}, computing is quicker than loading from {{ $labels.tier }}."
-      - alert: KVHostReloadFailed
-        expr: kvhost_last_reload_successful == 0
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.instance }} runs on an older configuration than its file."

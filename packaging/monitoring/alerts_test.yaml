@@ -61,8 +61,8 @@ tests:
       - alertname: KVHostConnectorUnhealthy
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a, connector: multi}
-            exp_annotations: {summary: "The connector multi on a, or a store behind it, does not work."}
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "On a, kvhost, its connector or a store does not work."}
   - interval: 1m
     input_series:
       - {series: 'kvhost_connector_restarts_total{instance="a"}', values: 0 0 1 1 1 1 2+1x30}
@@ -73,7 +73,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: "The connector or the engine on a keeps restarting."}
+            exp_annotations: {summary: "A process of kvhost on a keeps restarting."}
   - interval: 1m
     input_series:
       - {series: 'kvhost_connector_rejected_chunks_total{instance="a", connector="s3"}', values: 2x20 3x15}
@@ -104,3 +104,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a runs on an older configuration than its file."}
+  - interval: 1m
+    input_series:
+      - {series: 'kvhost_cache_off{instance="a"}', values: 1 1 1 0 0 0 1x30}
+    alert_rule_test:
+      - {alertname: KVHostCacheOff, eval_time: 4m}
+      - alertname: KVHostCacheOff
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The cache on a has turned itself off."}

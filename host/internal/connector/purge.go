@@ -75,6 +75,32 @@ func (p *Plugin) heldBytes(ctx context.Context) (held []sdk.Stat) {
 	return held
 }
 
+// Erased returns how many chunks the connector says that its purges have removed so far.
+func (p *Plugin) Erased(ctx context.Context) int64 {
+	counted := make(chan int64, 1)
+	go func() {
+		// Cancelling could get a connector killed whose Stats waits for its purge.
+		stats, _ := p.Stats(context.WithoutCancel(ctx))
+		counted <- ErasedChunks(stats)
+	}()
+	select {
+	case chunks := <-counted:
+		return chunks
+	case <-ctx.Done():
+		return 0
+	}
+}
+
+// ErasedChunks sums that figure over a connector's stores.
+func ErasedChunks(stats []sdk.Stat) (chunks int64) {
+	for _, stat := range stats {
+		if stat.Name == sdk.StatErasedChunks {
+			chunks += stat.Value
+		}
+	}
+	return chunks
+}
+
 // StoreDigest is the same for two configurations that surely name the same store.
 func StoreDigest(c config.Connector) string {
 	if len(c.Options) == 0 {

@@ -68,6 +68,8 @@ type Options struct {
 	Logger  hclog.Logger
 	// Speed must not block. Any goroutine may call it.
 	Speed func() Speed
+	// Samples, if set, returns more series for the socket's /metrics. Any goroutine may call it.
+	Samples func() Samples
 	// Publish, if set, runs on the session's goroutine before each refresh.
 	Publish func()
 	// ReadConfig, if set, lets the host reload.

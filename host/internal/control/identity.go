@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// mostIdentities bounds the notes that are kept of one store.
-	mostIdentities = 16
+	// mostIdentities bounds the notes that are kept, of all stores together.
+	mostIdentities = 64
 	mostValueBytes = 200
 )
 
@@ -56,9 +56,10 @@ func (i *identities) open(c config.Config, identity any) {
 	if store == "" {
 		store = connector.StoreDigest(c.Connector)
 	}
-	dir := filepath.Join(cache, "kvhost", "identities", shortDigest(store))
-	i.note = filepath.Join(dir, shortDigest(fmt.Sprint(i.own))+".json")
-	for n, other := range readNotes(dir) {
+	dir := filepath.Join(cache, "kvhost", "identities")
+	prefix := shortDigest(store) + "-"
+	i.note = filepath.Join(dir, prefix+shortDigest(fmt.Sprint(i.own))+".json")
+	for n, other := range readNotes(dir, prefix) {
 		if d := i.own.compare(other); n == 0 || len(d) < len(i.differences) {
 			i.differences = d
 		}
@@ -71,15 +72,15 @@ func (i *identities) save(s connector.Snapshot) {
 		return
 	}
 	i.saved.Do(func() {
-		text, _ := json.Marshal(i.own)
+		text, _ := json.MarshalIndent(i.own, "", " ")
 		// Without the note, explain only has less to say.
 		_ = os.MkdirAll(filepath.Dir(i.note), 0o700)
 		_ = os.WriteFile(i.note, text, 0o600)
 	})
 }
 
-// readNotes returns a store's notes, newest first, and removes the oldest.
-func readNotes(dir string) (notes []settings) {
+// readNotes returns those whose names have a prefix, newest first. It removes the oldest of all.
+func readNotes(dir, prefix string) (notes []settings) {
 	entries, _ := os.ReadDir(dir)
 	var files []os.FileInfo
 	for _, entry := range entries {
@@ -93,8 +94,10 @@ func readNotes(dir string) (notes []settings) {
 		var note settings
 		if n >= mostIdentities {
 			_ = os.Remove(path)
-		} else if text, err := os.ReadFile(path); err == nil && json.Unmarshal(text, &note) == nil {
-			notes = append(notes, note)
+		} else if strings.HasPrefix(file.Name(), prefix) {
+			if text, err := os.ReadFile(path); err == nil && json.Unmarshal(text, &note) == nil {
+				notes = append(notes, note)
+			}
 		}
 	}
 	return notes

@@ -18,6 +18,7 @@ const (
 	NotStored
 	Declined
 	NotRetained
+	NoRoom
 	TooSlow
 	Damaged
 	StoreDown
@@ -43,6 +44,7 @@ var reasons = [...]reasonText{
 		"If dropped_chunks grows in `kvhost status --json`, raise connector.window or use a faster store."},
 	Declined:    {"declined", "had been declined by the connector", "See its options, such as store_threshold, and whether it is full."},
 	NotRetained: {"not_retained", "were stored, but not the window or recurrent state to resume there", "A shorter retention interval keeps more of those."},
+	NoRoom:      {"no_room", "were in the store, but did not fit the engine's CPU tier", "A larger cpu_bytes_to_use would take them."},
 	TooSlow: {"too_slow", "were quicker to compute than to wait for",
 		"`kvhost status` has the store's measured speed, and `kvhost plan` the speed that would pay."},
 	Damaged:   {"damaged", "came back from the store damaged, and were not used", "Check the store's disk, memory or network."},

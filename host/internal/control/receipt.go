@@ -38,6 +38,10 @@ type Request struct {
 	ChunkTokens sdk.Tokens
 	// NoLoad is set if the request itself ruled out loading the rest of its prompt.
 	NoLoad bool
+	// NoRoom is set if the engine had no memory for all that was offered.
+	NoRoom bool
+	// Partial is set if the engine tells only the part of the prompt that it has asked for.
+	Partial bool
 }
 
 // Usage says where the KV of some prompts came from. Local, Loaded and Missed add up to Prompt.
@@ -135,8 +139,11 @@ func (a *audit) receipt() Receipt {
 	a.LocalHit = min(max(a.LocalHit, 0), a.PromptTokens)
 	a.ExternalHit = min(max(a.ExternalHit, 0), a.PromptTokens-a.LocalHit)
 	hit := a.LocalHit + a.ExternalHit
-	// The last token is always computed, so a chunk that ends the prompt is of no use.
-	a.chunks = a.chunks[:min(len(a.chunks), a.chunkAt(a.PromptTokens-1))]
+	usable := a.PromptTokens
+	if !a.Partial {
+		usable-- // The last token is always computed, so a chunk that ends the prompt is of no use.
+	}
+	a.chunks = a.chunks[:min(len(a.chunks), a.chunkAt(usable))]
 	whole := max(a.start(len(a.chunks)), hit)
 	a.Offered = min(max(a.Offered, hit), whole)
 
@@ -187,7 +194,10 @@ func (a *audit) whyNotLoaded() Reason {
 			return a.whyMissed(c)
 		}
 	}
-	if a.down {
+	switch {
+	case a.NoRoom:
+		return NoRoom
+	case a.down:
 		return StoreDown
 	}
 	return TooSlow

@@ -1,13 +1,17 @@
 package control
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
 
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/sdk"
 )
 
 // ReadConfig reads the configuration again. It fails if that is bad, or changes what
@@ -16,7 +20,7 @@ type ReadConfig func() (config.Config, connector.Target, error)
 
 // ReloadOptions says how a reload treats the connector.
 type ReloadOptions struct {
-	// Force replaces it although nothing that the host can see has changed.
+	// Force replaces it although nothing that the host can see has changed, or a store would stop working.
 	Force bool
 	// StopFirst stops the old one before the new one starts. It is for two that cannot run
 	// side by side, such as on one port.
@@ -62,7 +66,7 @@ func (h *Host) applyConfig(o ReloadOptions) (replaced bool, err error) {
 	changed := !sameConnector(h.config.Connector, next.Connector) || h.session.Outdated()
 	replaced = next.Connector.Enabled() && (changed || o.Force)
 	if replaced {
-		if err := h.replaceConnector(target, o.StopFirst); err != nil {
+		if err := h.replaceConnector(target, o); err != nil {
 			return false, err
 		}
 	}
@@ -77,11 +81,14 @@ func (h *Host) applyConfig(o ReloadOptions) (replaced bool, err error) {
 // replaceConnector starts another connector and, only if that opens, stops the old one.
 // Requests run without either from the old one's last job until it has flushed, so the new
 // one finds all that it wrote.
-func (h *Host) replaceConnector(target connector.Target, stopFirst bool) (err error) {
+func (h *Host) replaceConnector(target connector.Target, o ReloadOptions) (err error) {
 	var launched *connector.Plugin
-	if !stopFirst {
+	if !o.StopFirst {
 		if launched, err = h.session.Launch(h.running, &target); err != nil {
 			return fmt.Errorf("the new connector did not start beside the old one: %w", err)
+		}
+		if err := h.checkStoresStay(launched); err != nil && !o.Force {
+			return errors.Join(err, launched.Close())
 		}
 	}
 	err = h.paused(connector.FinishLoads, func() error { return h.session.Replace(h.running, target, launched) })
@@ -89,6 +96,21 @@ func (h *Host) replaceConnector(target connector.Target, stopFirst bool) (err er
 		_ = launched.Close() // It has had no call.
 	}
 	return err
+}
+
+// checkStoresStay keeps a mistyped key or address from replacing one that works. A connector
+// such as multi opens although a store is down.
+func (h *Host) checkStoresStay(launched *connector.Plugin) error {
+	ctx, cancel := context.WithTimeout(h.running, launched.Spec().StartTimeout)
+	defer cancel()
+	_, _ = launched.Stats(ctx) // Its health comes with them.
+	now := h.session.Snapshot(0).Health
+	for _, next := range launched.Health() {
+		if next.Down && slices.ContainsFunc(now, func(store sdk.Health) bool { return store.Source == next.Source && !store.Down }) {
+			return fmt.Errorf("%q works now, and not with the new settings: %w; mend them, or use --force", cmp.Or(next.Source, launched.Spec().ID), next.LastError)
+		}
+	}
+	return nil
 }
 
 // checkKeysStay keeps a file that is read while it is being written from opening the server to all.

@@ -76,6 +76,9 @@ func (h *Host) samples() Samples {
 	out := h.hostSamples("kvhost_")
 	out.Gauge("kvhost_engine_step_seconds", "Measured fixed cost of a step.", speed.Step.Seconds())
 	out.Gauge("kvhost_engine_prefill_tokens_per_second", helpPrefill, speed.PrefillRate)
+	if h.options.Samples != nil {
+		out = append(out, h.options.Samples()...)
+	}
 	if h.options.Config.Connector.Enabled() {
 		for _, sample := range slices.Concat(h.connectorSamples(snapshot), healthSamples(snapshot.Health), tierSamples(snapshot)) {
 			sample.Labels = append(sample.Labels, "connector", h.connectorID())

@@ -42,8 +42,10 @@ type ConnectorStatus struct {
 	Health
 	Stores []Health `json:"stores"`
 	connector.Counters
-	Tiers   []TierStatus   `json:"tiers"`
-	Sources []SourceStatus `json:"sources"`
+	// ErasedChunks grows while a purge runs.
+	ErasedChunks int64          `json:"erased_chunks"`
+	Tiers        []TierStatus   `json:"tiers"`
+	Sources      []SourceStatus `json:"sources"`
 }
 
 // Health is that of a connector, or of a store behind it.
@@ -121,7 +123,7 @@ func (h *Host) snapshot() (connector.Snapshot, Speed) {
 
 func connectorStatus(id string, s connector.Snapshot) *ConnectorStatus {
 	c := &ConnectorStatus{
-		ID: id, Up: s.Up, PID: s.PID, BreakerOpen: s.BreakerOpen, Counters: s.Counters,
+		ID: id, Up: s.Up, PID: s.PID, BreakerOpen: s.BreakerOpen, Counters: s.Counters, ErasedChunks: connector.ErasedChunks(s.Stats),
 		Stores: []Health{}, Tiers: tiersOf(s.Stats), Sources: []SourceStatus{},
 	}
 	if len(s.Health) > 0 {

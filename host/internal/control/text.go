@@ -8,9 +8,10 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/kvhost/kvhost/sdk"
 )
 
 // mostDifferences is how many settings a screen lists.
@@ -32,12 +33,7 @@ func newScreen() *screen {
 func (s *screen) line(format string, values ...any) {
 	for i, value := range values {
 		if text, ok := value.(string); ok {
-			values[i] = strings.Map(func(r rune) rune {
-				if unicode.IsGraphic(r) {
-					return r
-				}
-				return unicode.ReplacementChar
-			}, text)
+			values[i] = sdk.Printable(text)
 		}
 	}
 	fmt.Fprintf(s.columns, format+"\n", values...)
@@ -170,6 +166,12 @@ func (c *ConnectorStatus) listStores(out *screen) {
 				r.speed += ", slower than computing"
 			}
 			rows[source.Source] = r
+		}
+	}
+	// A child of multi that has rows for its tiers needs none of its own.
+	for source := range rows {
+		if parent, _, nested := strings.Cut(source, "/"); nested && rows[parent] == (row{}) {
+			delete(rows, parent)
 		}
 	}
 	if len(rows) > 0 {

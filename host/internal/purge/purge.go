@@ -29,6 +29,8 @@ type Job struct {
 	Choice control.Choice
 	// Offline leaves running hosts alone.
 	Offline bool
+	// Progress, if set, hears every few seconds how many chunks a store has erased so far.
+	Progress func(chunks int64)
 	// WithPlugin starts a connector for as long as use takes.
 	WithPlugin func(ctx context.Context, c config.Connector, use func(*connector.Plugin) error) error
 
@@ -166,7 +168,16 @@ func (j *Job) ifMeant(ctx context.Context, host control.Client, request control.
 }
 
 func (j *Job) through(ctx context.Context, host control.Client, request control.PurgeRequest) error {
+	erased := func(ctx context.Context) int64 {
+		if status, err := host.Status(ctx); err == nil && status.Connector != nil {
+			return status.Connector.ErasedChunks
+		}
+		return 0
+	}
+	before := erased(ctx)
+	stop := j.followProgress(ctx, func(ctx context.Context) int64 { return erased(ctx) - before })
 	reply, err := host.Purge(ctx, request)
+	stop()
 	if err != nil {
 		return fmt.Errorf("%v was not purged: %w", host, err)
 	}
@@ -190,7 +201,9 @@ func (j *Job) through(ctx context.Context, host control.Client, request control.
 func (j *Job) directly(ctx context.Context, store config.Connector) error {
 	return j.WithPlugin(ctx, store, func(plugin *connector.Plugin) error {
 		tenant := kv.TenantOf(j.Config.Cache, j.Salt)
+		stop := j.followProgress(ctx, plugin.Erased)
 		purged, err := plugin.Purge(ctx, tenant)
+		stop()
 		if purged.Private {
 			return fmt.Errorf("nothing was purged: connector %q keeps chunks only inside a running host, and none was reached", purged.ID)
 		}

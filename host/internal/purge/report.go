@@ -31,7 +31,7 @@ var engineMemory = map[string]string{
 }
 
 func (r *report) engineKeeps(engine string, host control.Client) {
-	r.caveat("what %s, above %v, holds in %s.", engine, host, cmp.Or(engineMemory[engine], "its own memory. Restart it"))
+	r.caveat("%s (%v) still has %s.", engine, host, cmp.Or(engineMemory[engine], "its own memory. Restart it"))
 }
 
 // purged reports on one connector. counted is set if its tiers have counted all that it held.

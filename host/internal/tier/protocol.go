@@ -3,7 +3,7 @@ package tier
 import (
 	"cmp"
 
-	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/control"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -54,6 +54,7 @@ type request struct {
 	//   - lookup, withdraw to end one, and hint for keys that the engine has used without one;
 	//   - store and load, cancel to end one early, and drain to end them all;
 	//   - arrive, overdue, start and finish, which follow a request of the engine's;
+	//   - receipt and off, for the operator;
 	//   - map, step and ping.
 	Op string `json:"op"`
 	// ID names a lookup or a job; the two are counted apart.
@@ -87,6 +88,10 @@ type request struct {
 	// seconds its rounds of scheduling take.
 	Local sdk.Tokens `json:"local"`
 	Round float64    `json:"round"`
+
+	// Receipt goes with finish, or with the op receipt. Reason goes with off, and is empty once the cache is on again.
+	Receipt receipt `json:"receipt"`
+	Reason  string  `json:"reason"`
 
 	// wrapped are Keys as the connector knows them.
 	wrapped []sdk.Key
@@ -149,25 +154,13 @@ type status struct {
 	Up bool `json:"up"`
 	// Healthy is set while the connector's store works too.
 	Healthy bool `json:"healthy"`
-	// Counts are since this process started.
-	Counts connector.Counters `json:"counts"`
-	// Stats are the connector's own, as of the ping before.
-	Stats []sdk.Stat `json:"stats,omitempty"`
-	// Sources and PrefillRate, in tokens a second, are what has been measured.
-	Sources     []source   `json:"sources,omitempty"`
-	PrefillRate float64    `json:"prefill_rate"`
-	Credit      creditRule `json:"credit"`
+	// Metrics are for an engine that does not ask the control socket for them.
+	Metrics control.Samples `json:"metrics,omitempty"`
+	Credit  creditRule      `json:"credit"`
 	// Shares is set if another host can load what this one stores, if need be from PeerAddress.
 	Shares      bool   `json:"shares"`
 	PeerAddress string `json:"peer_address,omitempty"`
 	// The timeouts are in seconds. An engine that has no deadlines of its own keeps these.
 	LookupTimeout float64 `json:"lookup_timeout"`
 	JobTimeout    float64 `json:"job_timeout"`
-}
-
-type source struct {
-	Name           string  `json:"name"`
-	Latency        float64 `json:"latency_seconds"`
-	BytesPerSecond float64 `json:"bytes_per_second"`
-	PaysOff        bool    `json:"pays_off"`
 }

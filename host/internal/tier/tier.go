@@ -30,7 +30,8 @@ type Tier struct {
 	session *connector.Session
 	reports *json.Encoder
 	// control is nil until Operate, and then takes what an operator is told.
-	control *control.Host
+	control       *control.Host
+	pushesMetrics bool
 	// mostChunkBytes is 0 where each chunk is one row.
 	mostChunkBytes int
 	// assumedRate is [Hello.AssumedPrefillRate].
@@ -253,6 +254,10 @@ func (t *Tier) handle(r request) {
 		t.start(r)
 	case "finish":
 		t.finish(r)
+	case "receipt":
+		t.writeLookupReceipt(r)
+	case "off":
+		t.control.SetOff(r.Reason)
 	case "step":
 		t.observeStep(r)
 	case "ping":
@@ -296,16 +301,11 @@ func (t *Tier) traits() sdk.Traits {
 func (t *Tier) status() *status {
 	t.session.Publish()
 	snapshot := t.session.Snapshot(0)
-	snapshot.OvertakenTokens = t.overtaken
-	s := &status{Up: snapshot.Up, Counts: snapshot.Counters, Stats: snapshot.Stats}
-	for _, e := range snapshot.Sources {
-		s.Sources = append(s.Sources, source{e.Source, e.Latency.Seconds(), e.BytesPerSecond, e.PaysOff})
-	}
+	s := &status{Up: snapshot.Up, Metrics: t.engineMetrics()}
 	s.Healthy = snapshot.Up && len(snapshot.Health) > 0 && !snapshot.Health[0].Down
-	s.PrefillRate = t.speed.PrefillRate()
 	s.Credit = t.creditRule()
 	s.Shares, s.PeerAddress = t.isShared(), t.traits().PeerAddress
-	s.LookupTimeout = t.spec.LookupTimeout.Seconds()
-	s.JobTimeout = t.spec.JobTimeout.Seconds()
+	s.LookupTimeout = t.tracker.LookupTimeout().Seconds()
+	s.JobTimeout = t.tracker.JobTimeout().Seconds()
 	return s
 }

@@ -32,6 +32,10 @@ type visit struct {
 	round   time.Duration
 	handOff handOff
 
+	// hit is all that it had when it first started.
+	hit     sdk.Tokens
+	started bool
+
 	account race.Account
 	opened  bool
 	// openCalls counts the lookups and loads that it waits for. The account has been
@@ -64,6 +68,9 @@ func (t *Tier) arrive(r request) {
 // start follows the engine's taking of a request's hit. If it is preempted, it starts afresh.
 func (t *Tier) start(r request) {
 	if v := t.visits[r.Chain]; v != nil {
+		if !v.started {
+			v.hit, v.started = r.Tokens, true
+		}
 		t.countDecoder(v, r.Tokens)
 		t.reserve(v, 0)
 		v.opened = false
@@ -75,6 +82,7 @@ func (t *Tier) finish(r request) {
 		v.handOff.finished = true
 		t.countPrefiller(v)
 		t.reserve(v, 0)
+		t.writeReceipt(v, r)
 		delete(t.visits, r.Chain)
 	}
 }

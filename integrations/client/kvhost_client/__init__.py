@@ -2,5 +2,5 @@
 
 settings.py says how to start it, child.py talks to it, keeper.py restarts it and metrics.py reports on it.
 client.py puts those behind lookup, load and store, for LMCache and SGLang. Their bytes cross in their own
-pools (pools.py) or in staging.py, and calls.py keeps each call's time.
+pools (pools.py) or in staging.py, calls.py keeps each call's time, and receipts.py tells what each prompt got.
 """

@@ -51,6 +51,7 @@ class Call:
     def __init__(self, op: str, values: Sequence[Value], tokens: int, status: Message) -> None:
         """The values spare the engine `tokens` of prefill. `status` is kvhost's, and has the rule for waiting."""
         self.op = op
+        self.tokens = tokens
         self.result: Future[list[bool]] = Future()
         self.pieces: list[Piece] = []
         # For each value, how many of its pieces have not been found, loaded or stored.
@@ -67,7 +68,7 @@ class Call:
         longest = min(status["lookup_timeout" if op == "lookup" else "job_timeout"], _MOST_SECONDS)
         # No request waits for a store.
         credit = longest if op == "store" else rule["seconds"] + tokens * rule["per_token"]
-        now = time.monotonic()
+        self.began = now = time.monotonic()
         self._latest = now + longest
         self.deadline: float = min(now + credit, self._latest)
         self._earned_per_byte = tokens * rule["earned_per_token"] / max(sum(piece.length for piece in self.pieces), 1)

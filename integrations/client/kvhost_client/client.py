@@ -24,6 +24,7 @@ from kvhost_client.child import Child, Message
 from kvhost_client.keeper import Keeper
 from kvhost_client.metrics import Sink
 from kvhost_client.pools import Pools
+from kvhost_client.receipts import Receipts
 from kvhost_client.settings import Settings
 from kvhost_client.staging import Staging
 
@@ -64,6 +65,7 @@ class Client:
             self._staging.close()
             raise
         self._pools = Pools()
+        self._receipts = Receipts()
         self._off = ""
         # The latest kvhost, how many of the pools it has mapped, and what it was told of `_off`.
         self._told: tuple[Child | None, int, str] = None, 0, ""
@@ -197,6 +199,8 @@ class Client:
                 call.end()
             elif call.op == "load" and now > call.stopped_at + _ANSWER_SECONDS and self._keeper.child:
                 self._keeper.child.give_up("it did not let go of the engine's memory")
+        for receipt in self._receipts.follow(self._calls):
+            self._keeper.send(receipt)
         self._calls = [call for call in self._calls if not call.result.done()]
 
     def _bring_up_to_date(self) -> None:

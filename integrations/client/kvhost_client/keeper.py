@@ -9,7 +9,7 @@ from kvhost_client.starter import Starter
 
 
 class Keeper:
-    def __init__(self, settings: Settings, hello: Message, sink: Sink, logger: logging.Logger) -> None:
+    def __init__(self, settings: Settings, hello: Message, sink: Sink | None, logger: logging.Logger) -> None:
         """Start the first kvhost and wait for it: an error now is one for the user to mend."""
         fds = [segment["fd"] for segment in hello["segments"]]
         hello = {**hello, "overrides": settings.overrides()}

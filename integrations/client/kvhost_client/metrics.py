@@ -1,73 +1,53 @@
-"""kvhost's figures, under the same names in every engine's /metrics."""
+"""kvhost's figures, under the same names in every engine's /metrics. kvhost names them: see host/internal/control."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from kvhost_client.child import Message
 
-COUNTERS = {
-    "stored_bytes": "KV bytes that the connector stored.",
-    "loaded_bytes": "KV bytes that were loaded and matched their seals.",
-    "rejected_chunks": "Loaded chunks that did not match their seals.",
-    "evicted_chunks": "Chunks that were gone between their lookup and their load.",
-    "declined_chunks": "Chunks that the connector chose not to store.",
-    "dropped_chunks": "Chunks not stored because the connector was down, failing or behind.",
-    "lookup_failures": "Lookups that failed, and so missed.",
-    "load_failures": "Loads that failed.",
-    "store_failures": "Stores that failed.",
-    "timeouts": "Deadlines that the connector missed.",
-    "connector_rests": "Times that a failing connector was left alone for a while.",
-    "contract_violations": "Replies that broke the connector contract.",
-    "plugin_restarts": "Times that the connector's process was restarted.",
-    "restarts": "Times that kvhost itself was restarted.",
-    "overtaken_tokens": "Tokens left to the engine to compute, because that was quicker than loading them.",
-}
-# kvhost's names for the counters that have another here.
-_RENAMED = {"missing_chunks": "evicted_chunks"}
-_ESTIMATES = {
-    "latency_seconds": "Measured time of a small load.",
-    "bytes_per_second": "Measured speed of loads.",
-    "pays_off": "1 while loading is quicker than computing.",
-}
-# Each has its text and the names of its labels.
-GAUGES: dict[str, tuple[str, tuple[str, ...]]] = {
-    "up": ("1 while kvhost and its connector run.", ()),
-    "healthy": ("1 while the connector's store works too.", ()),
-    "connector_stat": ("The connector's own figures.", ("source", "name")),
-    "prefill_tokens_per_second": ("The engine's measured speed of prefill.", ()),
-} | {"source_" + name: (text, ("source",)) for name, text in _ESTIMATES.items()}
+
+class Series(NamedTuple):
+    # It lacks the engine's prefix, and a counter's _total.
+    name: str
+    help: str
+    label_names: tuple[str, ...]
+    label_values: tuple[str, ...]
 
 
 class Sink(Protocol):
     """An engine's own way to publish metrics."""
 
-    def count(self, name: str, amount: int) -> None: ...
+    def count(self, series: Series, amount: float) -> None: ...
 
-    def gauge(self, name: str, value: float, labels: tuple[str, ...]) -> None: ...
+    def gauge(self, series: Series, value: float) -> None: ...
 
 
 class Metrics:
     """Turns each kvhost's running totals into increments, so that no counter falls at a restart."""
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: Sink | None) -> None:
         self._sink = sink
-        self._totals: dict[str, int] = {}
+        self._totals: dict[Series, float] = {}
+        self._levels: set[Series] = set()
 
     def observe(self, status: Message) -> None:
-        self._sink.gauge("up", int(status["up"]), ())
-        self._sink.gauge("healthy", int(status["healthy"]), ())
-        totals = {_RENAMED.get(name, name): total for name, total in status["counts"].items()}
-        for name in totals.keys() & COUNTERS.keys():
-            self._sink.count(name, totals[name] - self._totals.get(name, 0))
-        self._totals = totals
-        self._sink.gauge("prefill_tokens_per_second", status["prefill_rate"], ())
-        for source in status.get("sources", ()):
-            for name in _ESTIMATES:
-                self._sink.gauge("source_" + name, float(source[name]), (source["name"],))
-        for stat in status.get("stats", ()):
-            self._sink.gauge("connector_stat", stat["Value"], (stat["Source"], stat["Name"]))
+        if self._sink is None:
+            return
+        levels = set()
+        for sample in status["metrics"]:
+            labels = sample.get("labels", [])
+            series = Series(sample["name"], sample["help"], tuple(labels[::2]), tuple(labels[1::2]))
+            if sample["counter"]:
+                self._sink.count(series, max(sample["value"] - self._totals.get(series, 0), 0))
+                self._totals[series] = sample["value"]
+            else:
+                self._sink.gauge(series, sample["value"])
+                levels.add(series)
+        # An engine cannot take a series back, so one whose store is gone must not keep its last size.
+        for series in self._levels - levels:
+            self._sink.gauge(series, 0)
+        self._levels = levels
 
     def restarted(self) -> None:
-        self._totals = {}
-        self._sink.count("restarts", 1)
-        self._sink.gauge("up", 0, ())
-        self._sink.gauge("healthy", 0, ())
+        """Follow the end of a kvhost. The next one counts from 0, but is told how many there have been."""
+        self._totals = {series: total for series, total in self._totals.items() if series.name == "restarts"}
+        self.observe({"metrics": []})

@@ -1,6 +1,7 @@
 """What the tests of every adapter do to kvhost, and the settings that they start it with."""
 
 import contextlib
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -60,6 +61,11 @@ def bridges(engine: int | None = None) -> list[Any]:
             if "bridge" in process.cmdline():
                 found.append(process)
     return found
+
+
+def operate(bridge: Any, *arguments: str) -> str:
+    """Return what a command prints for one kvhost."""
+    return subprocess.check_output([bridge.exe(), *arguments, f"--pid={bridge.pid}"], text=True)
 
 
 def _plugin(bridge: Any) -> Any:

@@ -1,6 +1,7 @@
 """The client over a real kvhost, with no engine."""
 
 import ctypes
+import json
 import logging
 import mmap
 import random
@@ -17,15 +18,16 @@ from faults import Json, on_disk, wait_until
 
 from kvhost_client.calls import PIECE_BYTES, Call, Value
 from kvhost_client.client import Client
+from kvhost_client.metrics import Series
 from kvhost_client.pools import Span
 from kvhost_client.settings import Settings
 
 
 class Counts(Counter[str]):
-    def count(self, name: str, amount: int) -> None:
-        self[name] += amount
+    def count(self, series: Series, amount: float) -> None:
+        self[series.name] += int(amount)
 
-    def gauge(self, name: str, value: float, labels: tuple[str, ...]) -> None:
+    def gauge(self, series: Series, value: float) -> None:
         pass
 
 
@@ -236,3 +238,22 @@ def test_calls_miss_after_the_close(tmp_path: Path) -> None:
 def test_the_client_imports_no_engine() -> None:
     code = "import sys, kvhost_client.client; assert not {'torch', 'vllm', 'lmcache', 'sglang'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_each_lookup_gets_a_receipt_with_its_loads(tmp_path: Path) -> None:
+    """Each chunk of 16 tokens has two values, as for two ranks."""
+    stored, counts = contents(*[100] * 6), Counts()
+    with started(on_disk(tmp_path), counts) as client:
+        (bridge,) = faults.bridges()
+        client.store(values(stored)[:4]).result()
+        client.lookup(values(stored), tokens=48).result()
+        client.load(values(stored)[:4], tokens=32).result()
+        assert "Not emptied: an engine" in faults.operate(bridge, "purge")
+        client.lookup(values(stored), tokens=48).result()
+        wait_until(lambda: counts["missed_tokens"] == 64, "both receipts")
+        latest = json.loads(faults.operate(bridge, "explain", "--json"))["latest"]
+        assert latest["loaded_tokens"] == {"disk": 32}
+        assert latest["missed_tokens"] == {"new": 16, "purged": 48}
+
+        bridge.kill()
+        wait_until(lambda: counts["restarts"] == 1, "the restart")

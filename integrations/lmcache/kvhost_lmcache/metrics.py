@@ -1,8 +1,10 @@
 """kvhost's figures, through OpenTelemetry as LMCache's own go."""
 
+import functools
+
 from opentelemetry import metrics
 
-from kvhost_client.metrics import COUNTERS, GAUGES
+from kvhost_client.metrics import Series
 
 _PREFIX = "lmcache_mp.kvhost_"
 
@@ -10,11 +12,15 @@ _PREFIX = "lmcache_mp.kvhost_"
 class Instruments:
     def __init__(self) -> None:
         meter = metrics.get_meter("lmcache.kvhost")
-        self._counters = {name: meter.create_counter(_PREFIX + name, "", text) for name, text in COUNTERS.items()}
-        self._gauges = {name: meter.create_gauge(_PREFIX + name, "", text) for name, (text, _) in GAUGES.items()}
+        self._counter = functools.cache(meter.create_counter)
+        self._gauge = functools.cache(meter.create_gauge)
 
-    def count(self, name: str, amount: int) -> None:
-        self._counters[name].add(amount)
+    def count(self, series: Series, amount: float) -> None:
+        self._counter(_PREFIX + series.name, "", series.help).add(amount, _labels(series))
 
-    def gauge(self, name: str, value: float, labels: tuple[str, ...]) -> None:
-        self._gauges[name].set(value, dict(zip(GAUGES[name][1], labels, strict=True)))
+    def gauge(self, series: Series, value: float) -> None:
+        self._gauge(_PREFIX + series.name, "", series.help).set(value, _labels(series))
+
+
+def _labels(series: Series) -> dict[str, str]:
+    return dict(zip(series.label_names, series.label_values, strict=True))

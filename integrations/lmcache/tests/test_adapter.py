@@ -41,8 +41,11 @@ def test_bytes_come_back_after_a_restart_but_for_damaged_files(tmp_path: Path, k
 
         assert worker.load(prompt(1)) == 0
         wait_until(lambda: server.metric("rejected_chunks_total"), "the metric")
+        wait_until(lambda: "damaged" in faults.operate(bridge, "explain"), "the receipt")
+        assert "LMCache" in faults.operate(bridge, "status")
         worker.store(prompt(1))
         server.wait_for_stores()
+        assert "was replaced" in faults.operate(bridge, "reload", "--force")
         assert worker.load(prompt(1)) == 2
 
 

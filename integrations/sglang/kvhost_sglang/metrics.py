@@ -5,21 +5,15 @@ from typing import Any
 
 from prometheus_client import Counter, Gauge
 
-from kvhost_client.metrics import COUNTERS, GAUGES
+from kvhost_client import metrics
 
 _PREFIX = "sglang:kvhost_"
 # Each rank runs a kvhost of its own.
 _RANKS = ("tp_rank", "pp_rank", "dp_rank")
 
-
-@functools.cache
-def _series() -> dict[str, Any]:
-    """A process may declare a series only once, however often a back end is attached."""
-    counters = {name: Counter(_PREFIX + name, text, _RANKS) for name, text in COUNTERS.items()}
-    return counters | {
-        name: Gauge(_PREFIX + name, text, _RANKS + labels, multiprocess_mode="mostrecent")
-        for name, (text, labels) in GAUGES.items()
-    }
+# A process may declare a series only once, however often a back end is attached.
+_counter = functools.cache(Counter)
+_gauge = functools.cache(functools.partial(Gauge, multiprocess_mode="mostrecent"))
 
 
 class Series:
@@ -27,10 +21,14 @@ class Series:
         self._enabled = storage_config.enable_storage_metrics
         self._ranks = [getattr(storage_config, rank) for rank in _RANKS]
 
-    def count(self, name: str, amount: int) -> None:
+    def count(self, series: metrics.Series, amount: float) -> None:
         if self._enabled:
-            _series()[name].labels(*self._ranks).inc(max(amount, 0))
+            self._labelled(_counter, series).inc(amount)
 
-    def gauge(self, name: str, value: float, labels: tuple[str, ...]) -> None:
+    def gauge(self, series: metrics.Series, value: float) -> None:
         if self._enabled:
-            _series()[name].labels(*self._ranks, *labels).set(value)
+            self._labelled(_gauge, series).set(value)
+
+    def _labelled(self, declare: Any, series: metrics.Series) -> Any:
+        declared = declare(_PREFIX + series.name, series.help, _RANKS + series.label_names)
+        return declared.labels(*self._ranks, *series.label_values)

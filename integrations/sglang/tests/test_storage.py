@@ -45,6 +45,11 @@ def test_real_pages_hit_after_a_restart(model: Path, kv: Path) -> None:
     with Engine(model, on_disk(kv), qwen3_8b) as engine:
         assert engine.load(prompt(1) + prompt(2)) == TOKENS
         faults.wait_until(lambda: metric("loaded_bytes_total") - before == TOKENS * 144 * 1024, "the metric")
+        (bridge,) = faults.bridges()
+        loaded = f'"loaded_tokens":{{"disk":{TOKENS}}}'
+        faults.wait_until(lambda: loaded in faults.operate(bridge, "explain", "--json"), "the receipt")
+        assert "Not emptied: SGLang" in faults.operate(bridge, "purge")
+        assert not faults.chunk_files(kv)
 
 
 @pytest.mark.parametrize("device", [rig.mha, rig.mla])

@@ -16,6 +16,7 @@ from kvhost_client.settings import Settings
 from kvhost_vllm import engine, handoff, metrics, rows, shm
 from kvhost_vllm.events import Events
 from kvhost_vllm.names import Names
+from kvhost_vllm.receipts import Receipts
 from kvhost_vllm.release import RELEASE
 from kvhost_vllm.requests import Job, Lookup, Request
 from kvhost_vllm.steps import StepTimer
@@ -74,9 +75,9 @@ class KVHostTier(SecondaryTierManager):
         self._names = Names(engine.calling_config(), offloading_spec.tokens_per_hash)
         self._told_off = ""
         self.has_siblings = engine.is_under_multi_connector()
-        self._metrics = metrics.Collected()
+        self._receipts = Receipts(offloading_spec, self._names, self._chunk_tokens)
         try:
-            self._keeper = Keeper(settings, hello, self._metrics, RELEASE.logger)
+            self._keeper = Keeper(settings, hello | metrics.about(engine.calling_config()), None, RELEASE.logger)
         except BaseException:
             self._close_rows()
             raise
@@ -136,7 +137,10 @@ class KVHostTier(SecondaryTierManager):
             self._preempted.discard(request)
             self._unasked.pop(request, None)
             self._stop_waiting(request)
-            self._keeper.send({"op": "finish", "chain": request.chain})
+            may_load = req_context.load_tier_filter.allows(self.medium, self.locality)
+            self._keeper.send({"op": "finish", "chain": request.chain} | self._receipts.of(req_context, may_load))
+            if not self._requests:
+                self._keeper.flush()  # No step may follow.
 
     def submit_store(self, job_metadata: TransferJob) -> None:
         self._submit("store", self._names.shareable(job_metadata))
@@ -169,10 +173,8 @@ class KVHostTier(SecondaryTierManager):
 
     @classmethod
     def build_metric_definitions(cls, extra_config: Message) -> Message:
-        return metrics.definitions()
-
-    def get_stats(self) -> Any:
-        return self._metrics.take()
+        metrics.publish(engine.calling_config())
+        return {}
 
     def take_turn(self, req_id: str) -> bool:
         """End the wait of a request that vLLM could run now, if its credit is spent. Return whether it was."""
@@ -283,6 +285,7 @@ class KVHostTier(SecondaryTierManager):
         # vLLM reuses a job's rows once it has the result, so that waits until no process can write there.
         if self._keeper.replace_if_gone():
             self._events.restarted()
+            self._told_off = ""
             self._told_off = ""
             for request in self._requests.values():
                 request.announced = False

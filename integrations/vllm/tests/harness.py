@@ -25,6 +25,8 @@ from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
+from kvhost_vllm.metrics import Collector
+
 Json = dict[str, Any]
 
 PATIENCE_SECONDS = 240
@@ -115,6 +117,7 @@ class Engine:
         self._checked: dict[str, int] = {}
         self.outcome = Outcome()
         self.counters: Counter[str] = Counter()
+        self._collector = Collector(self.config)
 
     def __enter__(self) -> Self:
         return self
@@ -192,16 +195,16 @@ class Engine:
         self.outcome.step_seconds.append(spent + time.perf_counter() - start)
         for batch in outputs.values():
             self.outcome.finished += sum(output.finish_reason is not None for output in batch.outputs)
-            if batch.scheduler_stats and batch.scheduler_stats.kv_connector_stats:
-                self._count(batch.scheduler_stats.kv_connector_stats)
+        self._count()
         if not plan.num_scheduled_tokens:
             time.sleep(0.001)  # As vLLM's engine does after an empty step.
 
-    def _count(self, data: Json) -> None:
-        for name, series in data["data"].items():
-            if name.startswith("vllm:kvhost_") and () in series:
-                name = name.removeprefix("vllm:kvhost_")
-                self.counters[name] = series[()] + (0 if name in ("up", "healthy") else self.counters[name])
+    def _count(self) -> None:
+        """Read the figures of the kvhost that the tier uses."""
+        if any(hasattr(tier, "_keeper") and tier._keeper.ready for tier in self.manager.secondary_tiers):
+            for family in self._collector.collect():
+                if family.name.startswith("vllm:kvhost_"):
+                    self.counters[family.name.removeprefix("vllm:kvhost_")] = int(sum(s.value for s in family.samples))
 
     def _work(self, plan: Any) -> Any:
         meta = plan.kv_connector_metadata

@@ -164,7 +164,7 @@ class Server:
         wait_until(lambda: json.loads(self._call("/reset_prefix_cache?reset_external=true", {}))["success"], "a reset")
 
     def metric(self, name: str) -> float:
-        """Return the sum of a series. The tier's are refreshed only while the engine steps, so this makes it."""
+        """Return the sum of a series, after a step that lets the tier take in what has happened."""
         self.complete([1], max_tokens=1)
         families = text_string_to_metric_families(self._call("/metrics"))
         return float(sum(sample.value for family in families for sample in family.samples if sample.name == name))
