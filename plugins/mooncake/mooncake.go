@@ -27,7 +27,7 @@ const (
 	batchChunks = 128
 	batchBytes  = 32 << 20
 	// longestWrite is how long a reset allows for another host's batch to be written.
-	longestWrite = 2 * time.Second
+	longestWrite = time.Second
 
 	segmentSource = "segment"
 )
@@ -41,10 +41,9 @@ type connector struct {
 	connection *connection
 	// lender is nil unless this host lends a segment. That has a process of its own, since
 	// the segment dies with its process, and ending a transfer early kills the other one.
-	lender    *connection
-	window    []byte
-	writeTime time.Duration
-	erased    atomic.Int64
+	lender *connection
+	window []byte
+	erased atomic.Int64
 	// prefix starts every key of the namespace. It is hashed so that any text can
 	// be a namespace, and none is the start of another.
 	prefix string
@@ -61,7 +60,7 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	}
 	namespace := sha256.Sum256([]byte(env.Namespace))
 	c := &connector{
-		window: env.Window, prefix: fmt.Sprintf("%s%x/", keyRoot, namespace[:16]), writeTime: min(env.JobTimeout/5, longestWrite),
+		window: env.Window, prefix: fmt.Sprintf("%s%x/", keyRoot, namespace[:16]),
 		traits: sdk.Traits{Concurrency: o.Concurrency, Shared: true, Persistent: s.SegmentBytes == 0},
 	}
 	caller, lender := s.split()
@@ -206,7 +205,7 @@ func (c *connector) Reset(ctx context.Context) error {
 		return err
 	}
 	select {
-	case <-time.After(c.writeTime):
+	case <-time.After(longestWrite):
 		return removeAll()
 	case <-ctx.Done():
 		return ctx.Err()

@@ -20,13 +20,15 @@ const (
 // probeSteps are what sidecar.py's probe tries, in order.
 var probeSteps = [...]string{"store", "look up", "load", "remove"}
 
-// probe tries every kind of call that this host will make, with a value of the given
-// length. lost is set if the master or the sidecar did not answer, and problem if a call
-// did not work all the same.
-func (c *connection) probe(ctx context.Context, s *sidecar, valueBytes int) (problem, lost error) {
+// A master with a disk keeps a file for each key that it has ever had, so probes reuse theirs.
+var ownProbeKey = keyRoot + "probe/" + rand.Text()
+
+// probe tries calls on a test value. lost is set if the master or the sidecar did not
+// answer, and problem if a call did not work all the same.
+func (c *connection) probe(ctx context.Context, s *sidecar, r request) (problem, lost error) {
+	r.Op, r.Write = "probe", c.role.Stores()
 	for try := 1; ; try++ {
-		key := keyRoot + "probe/" + rand.Text()
-		codes, err := s.call(ctx, request{Op: "probe", Key: key, Size: valueBytes, Write: c.role.Stores()}, longestCall)
+		codes, err := s.call(ctx, r, longestCall)
 		if err != nil {
 			return nil, err
 		}
@@ -38,7 +40,7 @@ func (c *connection) probe(ctx context.Context, s *sidecar, valueBytes int) (pro
 			time.Sleep(probePause)
 		case code < 0:
 			// Without its class: a store that has room for nothing is not just full.
-			return fmt.Errorf("cannot %s a test value of %v: %s", probeSteps[step], sdk.Size(valueBytes), code.meaning()), nil
+			return fmt.Errorf("cannot %s a test value of %v: %s", probeSteps[step], sdk.Size(r.Size), code.meaning()), nil
 		case c.role.Stores() && int(code) < c.settings.Replicas:
 			return fmt.Errorf("replicas is %d, but a test value got only %d; add segment holders, or lower it", c.settings.Replicas, code), nil
 		default:
@@ -50,11 +52,12 @@ func (c *connection) probe(ctx context.Context, s *sidecar, valueBytes int) (pro
 // examine probes with a small value and, until that has once been answered, with the
 // longest. Repeating that one could empty the store, since each refusal starts an eviction.
 func (c *connection) examine(ctx context.Context, s *sidecar) error {
-	problem, lost := c.probe(ctx, s, smallProbeBytes)
+	problem, lost := c.probe(ctx, s, request{Key: ownProbeKey, Size: smallProbeBytes, Read: true})
 	var tooLong error
 	tryLongest := problem == nil && lost == nil && !c.triedLongest && c.role.Stores() && c.maxValueBytes > smallProbeBytes
 	if tryLongest {
-		tooLong, lost = c.probe(ctx, s, c.maxValueBytes)
+		// All hosts use this key, so it is not read back.
+		tooLong, lost = c.probe(ctx, s, request{Key: fmt.Sprint(keyRoot, "probe/", c.maxValueBytes), Size: c.maxValueBytes})
 	}
 	if lost != nil {
 		return lost
@@ -76,7 +79,7 @@ func (c *connection) examine(ctx context.Context, s *sidecar) error {
 func (c *connection) noteStored(valueBytes int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if valueBytes >= c.maxValueBytes {
+	if valueBytes > c.maxValueBytes/2 {
 		c.tooLong = nil
 	}
 }

@@ -57,6 +57,7 @@ type request struct {
 	Key   string `json:"key,omitempty"`
 	Size  int    `json:"size,omitempty"`
 	Write bool   `json:"write,omitempty"`
+	Read  bool   `json:"read,omitempty"`
 	// limit, if set, replaces the sidecar's callLimit.
 	limit time.Duration
 	// answered, if set, sees the reply even if the caller has stopped waiting.

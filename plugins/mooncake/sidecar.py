@@ -9,7 +9,6 @@ import ctypes
 import importlib
 import json
 import mmap
-import os
 import signal
 import socket
 import sys
@@ -18,8 +17,7 @@ from collections.abc import Iterator
 from typing import Any
 
 WINDOW, FIRST_LANE = 3, 4  # Inherited descriptors.
-TRANSFER_FAILED, NOT_FOUND = -800, -704
-MARK_BYTES = 16
+NOT_READY, NOT_FOUND, TRANSFER_FAILED = -703, -704, -800
 LOAD_FAILED = 78  # The exit status for a wheel that cannot be imported.
 
 Message = dict[str, Any]
@@ -82,38 +80,39 @@ class Client:
             self.store, self.settings = store, settings
         return [code]
 
-    def probe(self, key: str, size: int, write: bool = False) -> list[int]:
+    def probe(
+        self, key: str, size: int, write: bool = False, read: bool = False
+    ) -> list[int]:
         """Tries each call on a value. Returns the step that failed, and its status.
 
         If none did, the status is the number of replicas that the value got.
         """
         scratch = Region(mmap.mmap(-1, size))
         keys, addresses, sizes = [key], [scratch.base], [size]
-        mark = os.urandom(MARK_BYTES)
-        scratch.memory[-MARK_BYTES:] = mark
+        mark = key.encode()
+        scratch.memory[: len(mark)] = mark
+        stored = found = loaded = removed = NOT_FOUND
         with self.registered(scratch):
             if write:
-                (code,) = self.store.batch_put_from(
+                (stored,) = self.store.batch_put_from(
                     keys, addresses, sizes, self.placement
                 )
-                if code < 0:
-                    return [0, code]
-            scratch.memory[-MARK_BYTES:] = bytes(MARK_BYTES)
-            (found,) = self.exists(keys)
-            if found < 0:
-                return [1, found]
-            (loaded,) = self.store.batch_get_into(keys, addresses, sizes)
-        replicas = len(self.replicas(key))
-        (removed,) = self.remove(keys)
-        # An absent key is the answer without a write, and after an eviction.
-        for step, code in (2, loaded), (3, removed):
-            if code < 0 and code != NOT_FOUND:
+                if stored < 0:
+                    return [0, stored]
+            if read:
+                scratch.memory[: len(mark)] = bytes(len(mark))
+                (found,) = self.exists(keys)
+                (loaded,) = self.store.batch_get_into(keys, addresses, sizes)
+        replicas = len(self.replicas(key)) if loaded > 0 else 0
+        if write:
+            (removed,) = self.remove(keys)
+        # The key is absent without a write, and may be after an eviction.
+        for step, code in enumerate((stored, found, loaded, removed)):
+            if code < 0 and code not in (NOT_FOUND, NOT_READY):
                 return [step, code]
-        if loaded == NOT_FOUND:
-            return [3, self.placement.replica_num]
-        if scratch.memory[-MARK_BYTES:] != mark:
+        if loaded > 0 and scratch.memory[: len(mark)] != mark:
             raise ValueError("a test value came back changed")
-        return [3, replicas]
+        return [3, replicas or self.placement.replica_num]
 
     @contextlib.contextmanager
     def registered(self, region: Region) -> Iterator[None]:

@@ -37,7 +37,7 @@ func TestChunksLoadFromTheMastersDisk(t *testing.T) {
 			want := sha256.Sum256(c.window)
 			_, err := c.Store(t.Context(), chunks)
 			must(t, err)
-			eventually(t, "the copies on disk", func() bool { return filesOfSize(dir, size) == len(chunks) })
+			eventually(t, "the copies on disk, and the test value's", func() bool { return filesOfSize(dir, size) == len(chunks)+1 })
 
 			// Unlike pressure, the end of the only holder is sure to leave none in memory.
 			kill(cluster.holders[0])

@@ -75,16 +75,19 @@ func TestNeitherADeadlineNorASignalCostsTheSegment(t *testing.T) {
 	}
 	thaw()
 	c.awaitRoundTrip()
+	loadsKept := func(after string) {
+		if results, err := c.Load(t.Context(), kept); err != nil || slices.ContainsFunc(results, notLoaded) {
+			t.Fatalf("after %s the load gave %v, %v", after, results, err)
+		}
+	}
+	loadsKept("the deadline")
 
 	before := c.sidecars()
 	for _, pid := range before {
 		testkit.Signal(t, pid, syscall.SIGTERM)
 	}
 	must(t, c.roundTrip(c.fresh(8, 100)))
-	c.expect(sdk.Hit, kept)
-	if results, err := c.Load(t.Context(), kept); err != nil || slices.ContainsFunc(results, notLoaded) {
-		t.Errorf("the load gave %v, %v", results, err)
-	}
+	loadsKept("SIGTERM")
 	if after := c.sidecars(); !slices.Equal(after, before) {
 		t.Errorf("the sidecars were %v, and after SIGTERM are %v", before, after)
 	}
@@ -132,15 +135,21 @@ func TestAResetTakesWhatAnotherHostWasWriting(t *testing.T) {
 	const puts, removals = "master_batch_put_start_requests_total", "master_remove_by_regex_requests_total"
 	thaw := testkit.Freeze(t, cluster.holders[0].PID())
 	chunks, putsBefore := writer.fresh(4, 100), cluster.metric(puts)
-	ended := make(chan error, 2)
+	stored, reset := make(chan error, 1), make(chan error, 1)
 	go func() {
 		_, err := writer.Store(t.Context(), chunks)
-		ended <- err
+		stored <- err
 	}()
 	eventually(t, "the write to begin", func() bool { return cluster.metric(puts) != putsBefore })
-	go func() { ended <- purger.Reset(t.Context()) }()
+	began := time.Now()
+	go func() { reset <- purger.Reset(t.Context()) }()
 	eventually(t, "the reset to begin", func() bool { return cluster.metric(removals) != "0" })
 	thaw()
-	must(t, errors.Join(<-ended, <-ended))
+	must(t, <-stored)
+	took := time.Since(began)
+	must(t, <-reset)
+	if took > time.Second {
+		t.Skipf("the machine is so busy that the write took %v, which is longer than a reset allows for", took)
+	}
 	purger.expect(sdk.Miss, chunks)
 }

@@ -44,6 +44,10 @@ func (s system) handOver(path string) error {
 	if err != nil || !filepath.IsLocal(name) {
 		return err
 	}
+	var made unix.Stat_t
+	if unix.Lstat(path, &made) == nil && made.Uid == s.owner.Uid {
+		return nil // Some servers give every file to one user, and refuse a chown.
+	}
 	// A root keeps the owner's links from leading us out of the tree.
 	root, err := os.OpenRoot(s.tree)
 	if err == nil {
