@@ -25,7 +25,7 @@ from vllm.platforms import current_platform
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec, MambaSpec
 
 from kvhost_client.child import Message
-from kvhost_vllm import hooks, rows, settings, weights
+from kvhost_vllm import hooks, rows, settings, shm, weights
 from kvhost_vllm.release import RELEASE
 from kvhost_vllm.weights import Weights
 
@@ -59,8 +59,7 @@ _UNCOMPILED = (
 def describe(spec: Any, row_bytes: int) -> Message:
     """Describe the engine that is constructing a tier. kvhost's model.name and model.revision choose among the forms."""
     config, cache = calling_config(), _of_caller("kv_cache_config", KVCacheConfig)
-    rows.require_one_layout(config, cache)
-    common = _description(config) | {"layout": _layout(spec), "row_bytes": row_bytes}
+    common: Message = _description(config) | {"layout": _layout(spec), "row_bytes": row_bytes}
     common |= _left_out(config, cache, common)
 
     def form(models: list[Weights]) -> str:
@@ -95,6 +94,15 @@ def identity(config: VllmConfig, cache: KVCacheConfig) -> str:
 
 def is_under_multi_connector() -> bool:
     return hooks.of_caller("self", MultiConnector) is not None
+
+
+def take_rows(spec: Any, view: memoryview) -> list[Message]:
+    """Open the CPU tier's files. They lose their names now, so that even a start that is refused leaves none behind."""
+    try:
+        rows.require_one_layout(calling_config(), _of_caller("kv_cache_config", KVCacheConfig))
+        return rows.open_segments(view)
+    finally:
+        shm.unlink(spec.config.engine_id)
 
 
 def calling_config() -> VllmConfig:

@@ -13,8 +13,9 @@ from vllm.v1.kv_offload.tiering.base import JobResult, SecondaryTierManager, Sec
 from kvhost_client.child import Message
 from kvhost_client.keeper import Keeper
 from kvhost_client.settings import Settings
-from kvhost_vllm import engine, handoff, metrics, rows, shm
+from kvhost_vllm import engine, handoff, metrics
 from kvhost_vllm.events import Events
+from kvhost_vllm.leftovers import Leftovers
 from kvhost_vllm.names import Names
 from kvhost_vllm.receipts import Receipts
 from kvhost_vllm.release import RELEASE
@@ -51,11 +52,7 @@ class KVHostTier(SecondaryTierManager):
         enable_kv_events: bool = False,
         **entry: Any,
     ) -> None:
-        # First of all, so that a start which is refused leaves nothing behind either.
-        try:
-            segments = rows.open_segments(primary_kv_view)
-        finally:
-            shm.unlink(offloading_spec.config.engine_id)
+        segments = engine.take_rows(offloading_spec, primary_kv_view)
         self._fds = [segment["fd"] for segment in segments]
         settings = Settings(**{name: entry.pop(name) for name in Settings.names() if name in entry})
         super().__init__(offloading_spec, primary_kv_view, tier_type, **entry)
@@ -74,6 +71,7 @@ class KVHostTier(SecondaryTierManager):
         hello["segments"] = segments
         self._names = Names(engine.calling_config(), offloading_spec.tokens_per_hash)
         self._told_off = ""
+        self._leftovers = Leftovers(offloading_spec, primary_kv_view)
         self.has_siblings = engine.is_under_multi_connector()
         self._receipts = Receipts(offloading_spec, self._names, self._chunk_tokens)
         try:
@@ -99,6 +97,7 @@ class KVHostTier(SecondaryTierManager):
 
     def on_new_request(self, req_context: ReqContext) -> SecondaryTierRequestContext:
         self._names.admit(req_context)
+        self._leftovers.note(self._names.salt(req_context))
         request, hand_off = self._request(req_context), handoff.read(req_context.kv_transfer_params)
         if self.hands_off:
             request.hand_off = hand_off
@@ -143,6 +142,7 @@ class KVHostTier(SecondaryTierManager):
                 self._keeper.flush()  # No step may follow.
 
     def submit_store(self, job_metadata: TransferJob) -> None:
+        self._leftovers.clear(job_metadata)
         self._submit("store", self._names.shareable(job_metadata))
 
     def submit_load(self, job_metadata: TransferJob) -> None:

@@ -20,9 +20,19 @@ from kvhost_client import digests
 from kvhost_vllm import fingerprint, hooks, weights
 from kvhost_vllm.release import RELEASE
 
-HARMLESS_CALLS = frozenset(
-    ["check_health", "checkpoint_prepare", "compute_weight_checksums", "get_encoder_timing_stats", "get_model_inspection", "has_incomplete_weight_update", "init_weight_transfer_engine", "save_sharded_state", "save_tensorized_model", "shutdown_weight_transfer_engine", "synchronize_device"]
-)
+HARMLESS_CALLS = {
+    "check_health",
+    "checkpoint_prepare",
+    "compute_weight_checksums",
+    "get_encoder_timing_stats",
+    "get_model_inspection",
+    "has_incomplete_weight_update",
+    "init_weight_transfer_engine",
+    "save_sharded_state",
+    "save_tensorized_model",
+    "shutdown_weight_transfer_engine",
+    "synchronize_device",
+}
 
 
 class LiveWeights:
@@ -46,11 +56,11 @@ class LiveWeights:
             hooks.wrap(core, "sleep", self._on_sleep)
             hooks.wrap(core, "add_request", self._on_request)
         try:
-            self._files = _files_of(config)
+            self._files = _files_of(config, core)
         except OSError as error:
             self._do_without_files(error)
         # With no process between them, a trainer writes to the tensors itself, and then resets the prefix cache.
-        if type(core) is EngineCore:
+        if core is not None and type(core) is EngineCore:
             self._fingerprint = fingerprint.of_workers(core.model_executor)
             hooks.wrap(core, "reset_prefix_cache", self._on_reset)
 
@@ -132,10 +142,12 @@ class LiveWeights:
             self._needs_reset = self._reset_connector and not scheduler.reset_connector_cache()
 
 
-def _files_of(config: VllmConfig) -> list[digests.Files]:
+def _files_of(config: VllmConfig, core: EngineCore | None) -> list[digests.Files]:
     """Start hashing each model that is no commit on the Hub. It raises OSError if files cannot tell what was loaded."""
-    if not weights.come_from_their_location(config):
-        raise OSError("they are not loaded from the model's directory")
+    if not weights.come_from_their_location(config) or (
+        core and any(core.model_executor.collective_rpc(_loads_other_models))
+    ):
+        raise OSError("they are not all loaded from the model's directory")
     paths = dict.fromkeys(model.location for model in weights.of_engine(config) if not model.on_hub().commit)
     found = []
     for path in paths:
@@ -146,3 +158,9 @@ def _files_of(config: VllmConfig) -> list[digests.Files]:
         if found[-1].changed_after(int(config.instance_id) / 1e9):
             raise OSError(f"{path} has changed since vLLM began to start")
     return found
+
+
+def _loads_other_models(worker: Any) -> bool:
+    """Ultravox, for one, takes its language model from another repository, at whatever commit that has."""
+    sources = getattr(worker.get_model(), "secondary_weights", ())
+    return any(source.model_or_path != worker.model_config.model for source in sources)

@@ -8,9 +8,8 @@ from vllm.config import ModelConfig, VllmConfig
 from kvhost_client import digests
 
 # Any other format, such as tensorizer's or a plugin's, may take its tensors from anywhere. "dummy" has a fixed seed.
-_FORMATS_IN_PLACE = frozenset(
-    ["auto", "dummy", "fastsafetensors", "hf", "instanttensor", "mistral", "pt", "runai_streamer", "runai_streamer_sharded", "safetensors", "sharded_state"]
-)
+_FORMATS_IN_PLACE = {"auto", "dummy", "hf", "mistral", "pt", "safetensors", "sharded_state"}
+_FORMATS_IN_PLACE |= {"fastsafetensors", "instanttensor", "runai_streamer", "runai_streamer_sharded"}
 
 
 @dataclass(frozen=True)

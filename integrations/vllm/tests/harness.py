@@ -270,19 +270,23 @@ def configure(model: Path, shape: Shape, extra: Json) -> Any:
     return settings
 
 
-def new_scheduler(settings: Any, shape: Shape) -> Any:
-    init_none_hash(sha256)
+def cache_config(shape: Shape) -> Any:
     spec = shape.attention
     manager = kv.ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
     layers = {"full": kv.KVCacheLayerConfig(manager, spec)}
     page, size = spec.page_size_bytes, spec.page_size_bytes * shape.gpu_blocks
+    return kv.KVCacheConfig(
+        num_blocks=shape.gpu_blocks,
+        kv_cache_tensors=[kv.KVCacheTensor(size=size, layers=[*layers], layer_stride=size, block_stride=page)],
+        kv_cache_groups=[kv.KVCacheGroup.from_layers(layers)],
+    )
+
+
+def new_scheduler(settings: Any, shape: Shape) -> Any:
+    init_none_hash(sha256)
     return settings.scheduler_config.get_scheduler_cls()(
         vllm_config=settings,
-        kv_cache_config=kv.KVCacheConfig(
-            num_blocks=shape.gpu_blocks,
-            kv_cache_tensors=[kv.KVCacheTensor(size=size, layers=[*layers], layer_stride=size, block_stride=page)],
-            kv_cache_groups=[kv.KVCacheGroup.from_layers(layers)],
-        ),
+        kv_cache_config=cache_config(shape),
         structured_output_manager=StructuredOutputManager(settings),
         block_size=shape.block_tokens,
         hash_block_size=shape.block_tokens,

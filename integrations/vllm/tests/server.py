@@ -215,6 +215,10 @@ def transfer_config(tier: Json, as_tier: bool = False) -> Json:
     return {"kv_connector": name, "kv_role": "kv_both", "kv_connector_extra_config": extra}
 
 
+def left_in_shm() -> list[Path]:
+    return list(Path("/dev/shm").glob("vllm_offload_*"))
+
+
 def runs(process: psutil.Process) -> bool:
     try:
         return bool(process.status() != psutil.STATUS_ZOMBIE)

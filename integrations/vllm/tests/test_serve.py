@@ -16,7 +16,7 @@ import pytest
 import yaml
 from faults import wait_until
 from harness import RELEASED, disk, kvhost
-from server import CHUNK_TOKENS, Server, prompt
+from server import CHUNK_TOKENS, Server, left_in_shm, prompt
 
 ROOT = Path(__file__).parents[3]
 MANUAL = (ROOT / "docs/vllm.md").read_text()
@@ -43,10 +43,6 @@ def test_one_line_across_a_restart_and_a_replica(tmp_path: Path) -> None:
         assert restarted.complete(prompt(1)) == replicas_own_hit
         wait_until(lambda: restarted.metric("vllm:kvhost_loaded_bytes_total") == 3 * ROW_BYTES, "the tier's metrics")
         wait_until(lambda: restarted.metric("vllm:kvhost_connector_stat"), "the connector's metrics")
-
-
-def left_in_shm() -> list[Path]:
-    return list(Path("/dev/shm").glob("vllm_offload_*"))
 
 
 @pytest.mark.parametrize("value", re.findall(r"--kv-transfer-config '({.*?})'", MANUAL, re.DOTALL))

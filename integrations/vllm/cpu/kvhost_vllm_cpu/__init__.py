@@ -1,8 +1,8 @@
-"""A platform plugin under which vLLM's CUDA wheel serves a small dense model on an x86 CPU.
+"""A platform plugin under which vLLM's CUDA wheel serves a small model on an x86 CPU.
 
 The server, scheduler, block manager, model code and offloading stay vLLM's own. Only the compiled
 kernels, which that wheel lacks for a CPU, and the copy between device and host are replaced.
-It is a test rig: it has no speculative decoding, quantisation, MLA or recurrent layers.
+It is a test rig: it has no speculative decoding, quantisation or MLA, and of recurrent layers only short convolutions.
 """
 
 

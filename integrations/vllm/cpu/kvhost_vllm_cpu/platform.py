@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 from vllm.platforms.cpu import CpuPlatform
 
-from kvhost_vllm_cpu import attention, batch
+from kvhost_vllm_cpu import attention, batch, recurrent
 
 
 class EagerCpuPlatform(CpuPlatform):
@@ -18,7 +18,7 @@ class EagerCpuPlatform(CpuPlatform):
 
     @classmethod
     def import_kernels(cls) -> None:
-        for kernel in (*attention.KERNELS, *batch.KERNELS):
+        for kernel in (*attention.KERNELS, *batch.KERNELS, *recurrent.KERNELS):
             setattr(torch.ops._C, kernel.__name__, kernel)
 
     @classmethod

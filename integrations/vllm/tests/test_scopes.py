@@ -1,0 +1,109 @@
+"""What the real server cannot show of a key: media, a draft model, a quick hash, and sizes that need a GPU."""
+
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import harness
+import pytest
+import workloads
+from harness import Engine, Shape, disk, kvhost, write_model
+from PIL import Image
+from vllm.config import ModelConfig, SpeculativeConfig
+from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
+from vllm.multimodal.parse import ImageProcessorItems, MultiModalDataItems
+from vllm.multimodal.processing.inputs import ProcessorInputs
+from vllm.plugins import load_general_plugins
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.request import Request
+
+from kvhost_vllm import sizes
+
+(DOCUMENT,) = workloads.documents(1)
+WHOLE = len(DOCUMENT) - 1
+
+
+def hits(model: Path, store: Path, adjust: Any = None) -> int:
+    with Engine(model, [kvhost(disk(store))], adjust=adjust) as engine:
+        return engine.run_in_lockstep([DOCUMENT]).hit_tokens
+
+
+@pytest.mark.parametrize(
+    ("uuid", "options", "expected"),
+    [(None, {}, WHOLE), (None, {"max_pixels": 9}, WHOLE), ("cat", {}, 512), ("cat", {"max_pixels": 9}, 512)],
+)
+def test_an_image_that_is_only_named_ends_the_hit(
+    model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, uuid: str | None, options: Any, expected: int
+) -> None:
+    load_general_plugins()
+    images = MultiModalDataItems({"image": ImageProcessorItems([Image.new("RGB", (2, 2))])})
+    (hashed,) = ProcessorInputs([], images, {"image": [uuid]}, options).get_mm_hashes("model", "sha256")["image"]
+    image = MultiModalFeatureSpec(None, "image", hashed, PlaceholderRange(offset=600, length=8), mm_hash=hashed)
+
+    def with_image(*args: Any, **kwargs: Any) -> Any:
+        request = Request(*args, **kwargs, mm_features=[image])
+        request.mm_features = Unencoded([image])
+        return request
+
+    class Unencoded(list[Any]):
+        """The stand-in has no encoder, so the scheduler must see nothing to encode."""
+
+        def __len__(self) -> int:
+            return 0
+
+    monkeypatch.setattr(harness, "Request", with_image)
+    assert [hits(model, tmp_path) for _ in range(2)] == [0, expected]
+
+
+def test_a_draft_model_is_known_by_its_files(model: Path, tmp_path: Path) -> None:
+    def with_draft(config: Any) -> None:
+        config.speculative_config = SpeculativeConfig(
+            method="ngram",
+            num_speculative_tokens=2,
+            target_model_config=config.model_config,
+            target_parallel_config=config.parallel_config,
+        )
+        config.speculative_config.draft_model_config = ModelConfig(model=str(draft), skip_tokenizer_init=True)
+
+    draft, found = write_model(tmp_path / "draft"), []
+    for weights in ("first", "first", "second"):
+        (draft / "pytorch_model.bin").write_text(weights)
+        found.append(hits(model, tmp_path / "kv", with_draft) > 0)
+    assert found == [False, True, False]
+
+
+def test_files_that_change_while_vllm_starts_prove_nothing(model: Path, tmp_path: Path) -> None:
+    copy = shutil.copytree(model, tmp_path / "model")
+    assert hits(copy, tmp_path / "kv") == 0
+    assert hits(copy, tmp_path / "kv", lambda config: write_model(copy)) == 0
+    assert hits(copy, tmp_path / "kv") == WHOLE
+
+
+def test_a_quick_hash_with_a_random_seed_hits_after_a_restart(
+    model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    assert hits(model, tmp_path) == 0
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    monkeypatch.setattr(kv_cache_utils, "resolve_none_hash_seed", lambda function: os.urandom(32).hex())
+    assert hits(model, tmp_path, lambda c: setattr(c.cache_config, "prefix_caching_hash_algo", "xxhash")) == WHOLE
+
+
+def chosen(model: Path, monkeypatch: pytest.MonkeyPatch, block_tokens: int, shm: int, engines: int = 1) -> Any:
+    shape = Shape(block_tokens=block_tokens, chunk_tokens=block_tokens, head_size=1024)
+    config = harness.configure(model, shape, {"block_size": None, "cpu_bytes_to_use": None})
+    config.parallel_config.data_parallel_size_local = engines
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(total=shm))
+    sizes.choose(config, harness.cache_config(shape))
+    extra = config.kv_transfer_config.kv_connector_extra_config
+    return extra["blocks_per_chunk"], extra["cpu_bytes_to_use"]
+
+
+def test_the_chunk_and_the_cpu_tier_are_chosen(model: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    longest_prompt = harness.MAX_LEN * 4096
+    assert chosen(model, monkeypatch, 16, shm=1 << 40) == (16, longest_prompt)
+    assert chosen(model, monkeypatch, 528, shm=256 << 20) == (1, 128 << 20)
+    assert chosen(model, monkeypatch, 96, shm=256 << 20, engines=4) == (2, 32 << 20)
+    with pytest.raises(ValueError, match="at least 4 MiB, and the size of /dev/shm allows 2 MiB.*--shm-size"):
+        chosen(model, monkeypatch, 16, shm=4 << 20)
