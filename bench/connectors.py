@@ -43,7 +43,7 @@ def bench(kvhost: str, connector: Spec, size: int, *flags: object) -> Rates:
     with tempfile.NamedTemporaryFile("w", suffix=".json") as config:
         json.dump({"connector": connector}, config)
         config.flush()
-        common = ["--config", config.name, "--sizes", size, "--jobs", JOBS, "--json"]
+        common = ["--config", config.name, "--sizes", size, "--jobs", JOBS, "--json", "--destructive"]
         (row,) = output_of(kvhost, "bench", *common, *flags)["sizes"]
     if row["loaded_share"] < 1:
         sys.exit(f"{connector['name']} gave back only a part of the working set")
