@@ -8,7 +8,9 @@ from test_client import blanks, contents, started, values
 
 
 def test_settings_are_on_no_command_line():
-    with started({"model": {"revision": "1"}, "connector": {"env": {"TOKEN": "sesame"}, "options": {"memory": "8MiB"}}}):
+    with started(
+        {"model": {"revision": "1"}, "connector": {"env": {"TOKEN": "sesame"}, "options": {"memory": "8MiB"}}}
+    ):
         (bridge,) = faults.bridges()
         (plugin,) = bridge.children()
         assert plugin.environ()["TOKEN"] == "sesame"
