@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/connector"
 	"github.com/kvhost/kvhost/host/internal/purge"
+	"github.com/kvhost/kvhost/sdk"
 )
 
 // Purge empties the configured namespace in every connector. Its error names any
@@ -37,6 +40,7 @@ type PurgeOptions struct {
 // PurgeAndReport is Purge for running hosts too, and for one tenant. It writes to report
 // what was and was not emptied, and fails if anything that it tried was not.
 func PurgeAndReport(ctx context.Context, o Options, p PurgeOptions, report io.Writer) error {
+	var replayed int64
 	withPlugin := func(ctx context.Context, c config.Connector, use func(*connector.Plugin) error) error {
 		opened := o
 		opened.Config.Connector = c
@@ -46,8 +50,18 @@ func PurgeAndReport(ctx context.Context, o Options, p PurgeOptions, report io.Wr
 		}
 		// What replays have left under this configuration goes too.
 		opened.Config.Cache.Namespace = replayNamespace(o.Config.Cache.Namespace)
-		return Purge(ctx, opened)
+		return opened.withPlugin(ctx, func(plugin *connector.Plugin) error {
+			purged, err := plugin.Purge(ctx, sdk.Tenant{})
+			for _, tier := range purged.Tiers {
+				replayed += tier.Before - tier.After
+			}
+			return err
+		})
 	}
 	job := purge.Job{Config: o.Config, Salt: p.Salt, Choice: p.Choice, Offline: p.Offline, Progress: p.Progress, WithPlugin: withPlugin}
-	return job.Run(ctx, report)
+	err := job.Run(ctx, report)
+	if replayed > 0 {
+		fmt.Fprintf(report, "Purged namespace %q of its replays, which held %s.\n", o.Config.Cache.Namespace, humanize.IBytes(uint64(replayed)))
+	}
+	return err
 }
