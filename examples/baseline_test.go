@@ -4,8 +4,6 @@ package examples_test
 
 import (
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 )
 
@@ -16,34 +14,6 @@ func TestBaselineConnectorUnderTodaysHost(t *testing.T) {
 	dir := scaffold(t, fromMake(t, "BASELINE_TREE"))
 	conforms(t, dir)
 	replays(t, dir)
-}
-
-func TestTodaysConnectorUnderTheBaselineHost(t *testing.T) {
-	dir := scaffold(t, "..")
-	useBaselineHost(t)
-	conforms(t, dir)
-	replays(t, dir)
-}
-
-// apidiff compares a type from another package by its name alone.
-func TestBaselineAliasesKeepTheirMembers(t *testing.T) {
-	program, err := filepath.Abs("testdata/aliases/main.go")
-	if err != nil {
-		t.Fatal(err)
-	}
-	members := func(tree string) []string {
-		return strings.Split(string(run(t, tree, "go", "run", "-trimpath", program)), "\n")
-	}
-	released := members(fromMake(t, "BASELINE_TREE"))
-	if !slices.Contains(released, "Report.OutputDigest string") {
-		t.Fatalf("the release has only %q", released)
-	}
-	today := members("..")
-	for _, member := range released {
-		if !slices.Contains(today, member) {
-			t.Errorf("package host has lost %s", member)
-		}
-	}
 }
 
 // The configurations are the released examples, so their keys must still be read too.

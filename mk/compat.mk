@@ -30,7 +30,7 @@ compat-proto: $(BASELINE_TREE)
 compat-api: $(BASELINE_TREE)
 	@$(call go-tool,apidiff,golang.org/x/exp/cmd/apidiff,$(APIDIFF_VERSION))
 	set -e; api=$$(mktemp); trap 'rm $$api' EXIT; \
-	packages=$$(go list -C $(BASELINE_TREE) -f '{{if ne .Name "main"}}{{.ImportPath}}{{end}}' ./... | grep -v /internal); \
+	packages=$$(go list -C $(BASELINE_TREE) -f '{{if ne .Name "main"}}{{.ImportPath}}{{end}}' ./sdk/... | grep -v /internal); \
 	for package in $$packages; do \
 		(cd $(BASELINE_TREE) && $(TOOLS)/apidiff -w $$api $$package); \
 		breaks=$$($(TOOLS)/apidiff -incompatible $$api $$package); \

@@ -209,6 +209,9 @@ type Traits struct {
 	// PeerAddress is the HOST:PORT by which other hosts can name this connector as
 	// their peer; empty if they cannot read from it.
 	PeerAddress string
+	// CannotReset and CannotDropTenant keep those calls from being declared although the
+	// type has the methods, as a wrapper's has whatever its child can do.
+	CannotReset, CannotDropTenant bool
 	// Children holds the settings of the connectors that this one started,
 	// without secrets, for `kvhost check`.
 	Children []map[string]any

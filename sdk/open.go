@@ -111,8 +111,9 @@ func declare(c Connector) (*pb.Opened, error) {
 		opened.Concurrency = uint32(traits.Concurrency)
 	}
 	_, opened.LookupSources = c.(Locator)
-	_, opened.CanReset = c.(Resetter)
-	_, opened.CanDropTenant = c.(TenantDropper)
+	_, resets := c.(Resetter)
+	_, drops := c.(TenantDropper)
+	opened.CanReset, opened.CanDropTenant = resets && !traits.CannotReset, drops && !traits.CannotDropTenant
 	_, opened.CanFlush = c.(Flusher)
 	for _, child := range traits.Children {
 		text, err := json.Marshal(child)

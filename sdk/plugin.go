@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/kvhost/kvhost/sdk/internal/pb"
 )
@@ -33,6 +34,13 @@ func NewPlugin[O any](name, summary string, defaults O, open func(ctx context.Co
 			return open(ctx, env, options)
 		},
 	}
+}
+
+// WithVersion returns the plugin with the version that reports give for it.
+func (p Plugin) WithVersion(version string) Plugin {
+	p.description = proto.CloneOf(p.description)
+	p.description.Version = version
+	return p
 }
 
 // Name returns the name that the plugin was defined with.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/kvhost/kvhost/host"
 	"github.com/kvhost/kvhost/sdk"
@@ -44,7 +45,11 @@ share one capacity, such as Mooncake, needs --destructive.`,
 			return f.run(cmd, a)
 		},
 	}
-	flags := cmd.Flags()
+	f.add(cmd.Flags())
+	return cmd
+}
+
+func (f *benchFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.sizes, "sizes", []string{"4KiB", "64KiB", "2MiB", "16MiB"}, "`SIZES` of chunk, joined with commas")
 	flags.TextVar(&f.options.WorkingSet, "working-set", sdk.Size(256<<20), "`SIZE` that a round stores and then loads")
 	flags.DurationVar(&f.options.RoundTime, "round-time", time.Second,
@@ -55,7 +60,6 @@ share one capacity, such as Mooncake, needs --destructive.`,
 	flags.StringVar(&f.beforeLoads, "before-loads", "", "run a shell `COMMAND` before each round's loads, as to empty a cache")
 	flags.BoolVar(&f.options.Destructive, "destructive", false, "allow it on a shared store where it may evict the chunks of servers")
 	flags.BoolVar(&f.asJSON, "json", false, "print one JSON object")
-	return cmd
 }
 
 func (f *benchFlags) parse() (host.BenchOptions, error) {
@@ -95,18 +99,35 @@ func (f *benchFlags) run(cmd *cobra.Command, a *app) error {
 	if f.beforeLoads != "" {
 		bench.BeforeLoads = func(ctx context.Context) error { return runBeforeLoads(ctx, f.beforeLoads, cmd.ErrOrStderr()) }
 	}
+	report, err := measure(cmd.Context(), a, options, bench)
+	if len(report.Rows) == 0 {
+		return err
+	}
+	about := describeSubject(cmd.Context(), options.Config.Connector, options.Discovery, report.Namespace)
+	if f.asJSON {
+		return errors.Join(err, writeJSON(cmd.OutOrStdout(), struct {
+			host.BenchReport
+			Subject subject `json:"subject"`
+		}{report, about}))
+	}
+	defer about.writeText(cmd.OutOrStdout())
+	return errors.Join(err, report.WriteText(cmd.OutOrStdout()))
+}
+
+// usualBench returns what `kvhost bench` measures without a flag.
+func usualBench() host.BenchOptions {
+	var f benchFlags
+	f.add(new(pflag.FlagSet))
+	options, _ := f.parse()
+	return options
+}
+
+func measure(ctx context.Context, a *app, options host.Options, bench host.BenchOptions) (host.BenchReport, error) {
 	bench.Progress = func(size sdk.Size, round int) {
 		a.stderr.show(fmt.Sprintf("chunks of %v: %d of %d rounds done", size, max(round-1, 0), bench.Rounds))
 	}
-	report, err := host.Bench(cmd.Context(), options, bench)
-	a.stderr.show("")
-	switch {
-	case len(report.Rows) == 0:
-		return err
-	case f.asJSON:
-		return errors.Join(err, writeJSON(cmd.OutOrStdout(), report))
-	}
-	return errors.Join(err, report.WriteText(cmd.OutOrStdout()))
+	defer a.stderr.show("")
+	return host.Bench(ctx, options, bench)
 }
 
 func runBeforeLoads(ctx context.Context, command string, output io.Writer) error {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -25,8 +26,17 @@ type conformFlags struct {
 	suite  conformance.Config
 	asJSON bool
 	junit  string
+	html   string
+	// workingSet is for the timings on the page.
+	workingSet sdk.Size
 
 	stopStore, startStore string
+}
+
+// conformReport is what `conform --json` prints.
+type conformReport struct {
+	conformance.Report
+	Subject subject `json:"subject"`
 }
 
 func conformCommand(a *app) *cobra.Command {
@@ -41,7 +51,8 @@ the configured connector is checked. Options come from the configuration.
 The suite works in a random namespace and deletes what it stores. The connector
 needs room for 16 MiB in 512 values.`,
 		Example: `  kvhost conform ./kvhost-connector-mine --set connector.options.address=127.0.0.1:6379
-  kvhost conform --config kvhost.yaml --run '^history/' --search 10m`,
+  kvhost conform --config kvhost.yaml --run '^history/' --search 10m
+  kvhost conform --config kvhost.yaml --destructive --html report.html`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
@@ -57,6 +68,8 @@ needs room for 16 MiB in 512 values.`,
 func (f *conformFlags) add(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.asJSON, "json", false, "print one JSON object")
 	flags.StringVar(&f.junit, "junit", "", "also write a JUnit XML report to `FILE`")
+	flags.StringVar(&f.html, "html", "", "also time the connector as bench does, and write a page of both to `FILE`")
+	flags.TextVar(&f.workingSet, "working-set", usualBench().WorkingSet, "`SIZE` that a round of those timings stores and loads")
 	flags.StringVar(&f.suite.Filter, "run", "", "run only the cases whose name matches `REGEXP`")
 	flags.Uint64Var(&f.suite.Seed, "seed", 0, "start each case's random histories at seed `N`")
 	flags.DurationVar(&f.suite.Search, "search", conformance.DefaultSearch, "about how much `TIME` the random histories and the soak take in all")
@@ -79,8 +92,16 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 		return inputError{errors.New("--timeout: must be more than 0, such as 30s")}
 	case f.suite.Search <= 0:
 		return inputError{errors.New("--search: must be more than 0, such as 10m")}
+	case f.workingSet <= 0:
+		return inputError{errors.New("--working-set: must be more than 0, such as 256MiB")}
 	case (f.stopStore == "") != (f.startStore == ""):
 		return inputError{errors.New("--stop-store and --start-store: give both, or neither")}
+	}
+	if _, err := os.Stat(filepath.Dir(f.html)); err != nil {
+		return inputError{fmt.Errorf("--html: %w", err)}
+	}
+	if err := checkOutput(cmd, "--html", f.html, pageFile); err != nil {
+		return err
 	}
 	// Made first, so that a bad path does not waste a run.
 	junit := io.Discard
@@ -119,12 +140,17 @@ func (f *conformFlags) run(cmd *cobra.Command, a *app) error {
 		return inputError{err}
 	}
 
+	whole := conformReport{report, describeSubject(cmd.Context(), loaded.Connector, found, report.Namespace)}
 	if f.asJSON {
-		err = writeJSON(out, report)
+		err = writeJSON(out, whole)
 	} else {
+		whole.Subject.writeText(out)
 		err = writeTally(out, report)
 	}
-	if err = errors.Join(err, writeJUnit(junit, report)); err == nil && !report.OK() {
+	if f.html != "" {
+		err = errors.Join(err, f.writePage(cmd.Context(), a, whole))
+	}
+	if err = errors.Join(err, writeJUnit(junit, whole)); err == nil && !report.OK() {
 		err = fmt.Errorf("connector %q does not conform; repeat the first failure with %s", report.Connector, repeatFlags(report))
 	}
 	return err

@@ -40,12 +40,15 @@ type junitMessage struct {
 	Text    string `xml:",chardata"`
 }
 
-func writeJUnit(w io.Writer, report conformance.Report) error {
-	counts := tally(report)
+func writeJUnit(w io.Writer, report conformReport) error {
+	counts := tally(report.Report)
 	suite := junitSuite{
 		Name: "kvhost conform " + report.Connector, Output: report.Stopped,
 		Tests: len(report.Results), Failures: counts[conformance.Failed], Skipped: counts[conformance.Skipped],
 		Properties: []junitProperty{{"seed", fmt.Sprint(report.Seed)}, {"namespace", report.Namespace}},
+	}
+	for _, fact := range report.Subject.Facts() {
+		suite.Properties = append(suite.Properties, junitProperty{fact[0], fact[1]})
 	}
 	var seconds float64
 	for _, result := range report.Results {

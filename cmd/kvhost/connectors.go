@@ -92,7 +92,7 @@ func writeListings(w io.Writer, listings []listing) error {
 		if i > 0 {
 			fmt.Fprintln(table)
 		}
-		fmt.Fprintf(table, "%s (%s): %s\n", l.Name, cmp.Or(l.Path, "built in"), cmp.Or(l.Error, l.Summary))
+		fmt.Fprintf(table, "%s (%s): %s\n", strings.TrimSpace(l.Name+" "+l.Version), cmp.Or(l.Path, "built in"), cmp.Or(l.Error, l.Summary))
 		for _, option := range l.Options {
 			fmt.Fprintf(table, "  %s\t%s\t%s\n", option.Name, option.Type, optionHelp(option))
 		}

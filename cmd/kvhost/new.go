@@ -74,7 +74,7 @@ type scaffold struct {
 	Name, Executable string
 	// Module is the path of the Go module, or the name of the Python one.
 	Module string
-	// PythonSDK is a URL that pip takes.
+	// PythonSDK is the directory of the package kvhost_sdk.
 	PythonSDK string
 
 	language string

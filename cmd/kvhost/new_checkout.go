@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -97,9 +96,9 @@ func tidyModule(ctx context.Context, dir string) error {
 }
 
 func (c checkout) pythonSDK() (string, error) {
-	dir := filepath.Join(c.dir, "sdk", "python")
+	dir := filepath.Join(c.dir, "sdk", "python", "kvhost_sdk")
 	if _, err := os.Stat(dir); err != nil {
 		return "", fmt.Errorf("%s has no Python SDK; name a later checkout with --sdk", c.dir)
 	}
-	return (&url.URL{Scheme: "file", Path: dir}).String(), nil
+	return dir, nil
 }

@@ -92,4 +92,4 @@ class Store(Connector):
         return Outcome.STORED
 
 
-plugin = Plugin("sqlite", "Keeps KV cache in an SQLite file", Options, Store)
+plugin = Plugin("sqlite", "Keeps KV cache in an SQLite file", Options, Store, version="0.1.0")

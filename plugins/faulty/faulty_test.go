@@ -246,8 +246,18 @@ func TestStandsInForItsChild(t *testing.T) {
 	if children := p.Traits().Children; len(children) != 1 || children[0]["name"] != "probe" {
 		t.Errorf("children: %v, want the probe", children)
 	}
-	if err := p.Delete(t.Context(), []sdk.Key{{}}); err == nil || p.Err() == nil {
-		t.Errorf("delete: %v; process: %v; want it to end with its child", err, p.Err())
+	if err := p.Delete(t.Context(), []sdk.Key{{}}); err == nil {
+		t.Error("a delete succeeded although it ends the child")
+	}
+	// Counts carry over the restart, and the probe reports its role as one.
+	want = []sdk.Stat{want[0], {Name: "role", Value: 2 * int64(sdk.Consumer)}, {Name: sdk.StatRestarts, Value: 1}}
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		got, _ := p.Stats(t.Context())
+		if slices.Equal(got, want) {
+			return
+		} else if p.Err() != nil || time.Now().After(deadline) {
+			t.Fatalf("stats: %v; process: %v; want it to go on with a new child, and %v", got, p.Err(), want)
+		}
 	}
 }
 

@@ -35,12 +35,14 @@ func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
 	if err := o.validate(env.Role); err != nil {
 		return nil, err
 	}
-	child, err := client.Start(ctx, childSpec(o.Connector, env), env)
+	if o.Connector.Path == "" {
+		o.Connector.Name = cmp.Or(o.Connector.Name, defaultChild)
+	}
+	child, err := client.StartChild(ctx, o.Connector, env, client.ChildOptions{})
 	if err != nil {
 		return nil, err
 	}
-	f := &faulty{child: child, options: o, dice: newDice(o.Seed, env.Generation), link: newLink(o.Bandwidth), logger: env.Logger}
-	return f.withChildsCalls(), nil
+	return &faulty{Child: child, options: o, dice: newDice(o.Seed, env.Generation), link: newLink(o.Bandwidth), logger: env.Logger}, nil
 }
 
 func (o options) validate(own sdk.Role) error {
@@ -62,15 +64,4 @@ func (o options) validate(own sdk.Role) error {
 		problems = append(problems, errors.New("connector.role: the wrapped connector has faulty's role; set it there"))
 	}
 	return errors.Join(problems...)
-}
-
-// childSpec puts the child in faulty's place: it gets the same role and deadlines.
-func childSpec(spec sdk.Spec, env sdk.Env) sdk.Spec {
-	if spec.Path == "" {
-		spec.Name = cmp.Or(spec.Name, defaultChild)
-	}
-	spec.Role = env.Role
-	spec.LookupTimeout = cmp.Or(spec.LookupTimeout, env.LookupTimeout)
-	spec.JobTimeout = cmp.Or(spec.JobTimeout, env.JobTimeout)
-	return spec
 }

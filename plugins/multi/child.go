@@ -65,32 +65,16 @@ func newChild(spec sdk.Spec, env sdk.Env) *child {
 	return c
 }
 
-// start fails only at multi's first start, when a child that does not open is a mistake
-// to fix. At a restart, or if its store is down, it must not cost the other children.
+// start fails only at multi's first start, when a child that does not open is a mistake to fix.
 func (c *child) start(ctx context.Context) error {
-	launch := func(ctx context.Context) (*client.Process, error) {
-		p, err := client.Start(ctx, c.spec, c.env)
-		if err == nil {
-			c.turns.Store(newTurns(p.Traits().Concurrency))
-		}
-		return p, err
+	started, err := client.StartChild(ctx, c.spec, c.env, client.ChildOptions{
+		Optional: true,
+		OnStart:  func(p *client.Process) { c.turns.Store(newTurns(p.Traits().Concurrency)) },
+	})
+	if err == nil {
+		c.keeper = started.Keeper
 	}
-	restart := c.env.Generation != 0
-	if restart {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.env.JobTimeout)
-		defer cancel()
-	}
-	switch first, err := launch(ctx); {
-	case err == nil:
-		c.keeper = supervise.Keep(first, launch, c.logger)
-	case restart || errors.Is(err, sdk.ErrUnavailable):
-		c.logger.Warn("going on without this child until it opens", "cause", err)
-		c.keeper = supervise.RetryAfter(err, launch, c.logger)
-	default:
-		return err
-	}
-	return nil
+	return err
 }
 
 func (c *child) load(ctx context.Context, chunks []sdk.Chunk, startBy time.Time) ([]sdk.Result, error) {

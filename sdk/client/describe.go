@@ -14,6 +14,7 @@ import (
 type Description struct {
 	Name    string   `json:"name"`
 	Summary string   `json:"summary"`
+	Version string   `json:"version,omitempty"`
 	Options []Option `json:"options"`
 }
 
@@ -29,7 +30,7 @@ type Option struct {
 }
 
 func decodeDescription(described *pb.Description) Description {
-	description := Description{Name: described.Name, Summary: described.Summary}
+	description := Description{Name: described.Name, Summary: described.Summary, Version: described.Version}
 	for _, o := range described.Options {
 		description.Options = append(description.Options, Option{o.Name, o.Type, decodeJSON(o.DefaultJson), o.Doc, o.Secret})
 	}
@@ -47,12 +48,16 @@ func decodeJSON(text string) (value any) {
 // Spec returns the spec that the process was started with, defaults filled in.
 func (p *Process) Spec() sdk.Spec { return p.spec }
 
+// Description returns what the connector said of itself before it was opened.
+func (p *Process) Description() Description { return p.description }
+
 // Traits returns what the connector declared when it opened.
 func (p *Process) Traits() sdk.Traits {
 	traits := sdk.Traits{
 		Concurrency: int(p.opened.Concurrency), DeclinesStores: p.opened.DeclinesStores,
 		Persistent: p.opened.Persistent, Shared: p.opened.Shared, Notices: p.opened.Notices,
 		ReadsPeers: p.opened.ReadsPeers, PeerAddress: p.opened.PeerAddress,
+		CannotReset: !p.opened.CanReset, CannotDropTenant: !p.opened.CanDropTenant,
 	}
 	for _, text := range p.opened.ChildrenJson {
 		child, _ := decodeJSON(text).(map[string]any)

@@ -120,3 +120,18 @@ func TestSettingsShowEverythingButSecrets(t *testing.T) {
 		t.Error("the spec was changed")
 	}
 }
+
+func TestADigestThatWouldNotCoverPythonCodeIsRefused(t *testing.T) {
+	b := newBench(t)
+	for name, text := range map[string]string{
+		"kvhost-connector-mine": "#!/venv/bin/python\nimport sys\nfrom mine import plugin\nif __name__ == '__main__':\n" +
+			"    sys.argv[0] = sys.argv[0].removesuffix('.exe')\n    sys.exit(plugin.serve())\n",
+		"python3.12": "\x7fELF",
+	} {
+		path := filepath.Join(t.TempDir(), name)
+		if err := os.WriteFile(path, []byte(text), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		_ = b.refuses(sdk.Spec{Path: sdk.Path(path), SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(text)))}, "would not cover", "zipapp")
+	}
+}

@@ -30,8 +30,11 @@ type Row struct {
 	CopyRate   float64 `json:"copy_bytes_per_second"`
 	StoreRate  float64 `json:"store_bytes_per_second"`
 	LoadRate   float64 `json:"load_bytes_per_second"`
-	LookupP50  float64 `json:"lookup_p50_seconds"`
-	LookupP99  float64 `json:"lookup_p99_seconds"`
+	// The spreads are the distance from the slowest round to the fastest, as a share of the median.
+	StoreSpread float64 `json:"store_spread"`
+	LoadSpread  float64 `json:"load_spread"`
+	LookupP50   float64 `json:"lookup_p50_seconds"`
+	LookupP99   float64 `json:"lookup_p99_seconds"`
 	// LoadLatency is the median time of loading one chunk by itself.
 	LoadLatency float64 `json:"load_latency_seconds"`
 	// The shares of the chunks that the connector took, and that it gave back.
@@ -59,10 +62,18 @@ func summarize(size sdk.Size, chunks int, rounds []round) Row {
 	return Row{
 		ChunkBytes: int64(size), Chunks: chunks,
 		CopyRate: percentile(copies, 50), StoreRate: percentile(stores, 50), LoadRate: percentile(loads, 50),
+		StoreSpread: spread(stores), LoadSpread: spread(loads),
 		LookupP50: percentile(lookups, 50).Seconds(), LookupP99: percentile(lookups, 99).Seconds(),
 		LoadLatency: percentile(singleLoads, 50).Seconds(),
 		StoredShare: float64(stored) / offered, LoadedShare: float64(loaded) / offered,
 	}
+}
+
+func spread(rates []float64) float64 {
+	if median := percentile(rates, 50); median > 0 {
+		return (slices.Max(rates) - slices.Min(rates)) / median
+	}
+	return 0
 }
 
 // percentile goes by nearest rank, and sorts values.
@@ -76,12 +87,13 @@ func (r Report) WriteText(w io.Writer) error {
 	var text strings.Builder
 	fmt.Fprintf(&text, "Connector %s: %d jobs at once, median of %d rounds, lookups of %d keys\n\n", r.Connector, r.Jobs, r.Rounds, r.LookupKeys)
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "Chunk\tCopy GB/s\tStore GB/s\tof copy\tLoad GB/s\tof copy\tLookup p50\tp99\tOne load\t")
+	fmt.Fprintln(table, "Chunk\tCopy GB/s\tStore GB/s\tspread\tof copy\tLoad GB/s\tspread\tof copy\tLookup p50\tp99\tOne load\t")
 	var notes []string
 	for _, row := range r.Rows {
 		size := sdk.Size(row.ChunkBytes)
 		fmt.Fprintf(table, "%v\t%.2f\t%s\t%s\t%.3f ms\t%.3f ms\t%.3f ms\t\n", size, row.CopyRate/1e9,
-			rateCells(row.StoreRate, row.CopyRate), rateCells(row.LoadRate, row.CopyRate), row.LookupP50*1e3, row.LookupP99*1e3, row.LoadLatency*1e3)
+			rateCells(row.StoreRate, row.StoreSpread, row.CopyRate), rateCells(row.LoadRate, row.LoadSpread, row.CopyRate),
+			row.LookupP50*1e3, row.LookupP99*1e3, row.LoadLatency*1e3)
 		if row.LoadedShare < 1 {
 			notes = append(notes, fmt.Sprintf("Of the %v chunks it took %d%% and gave back %d%%.",
 				size, int(100*row.StoredShare), int(100*row.LoadedShare)))
@@ -95,9 +107,9 @@ func (r Report) WriteText(w io.Writer) error {
 	return err
 }
 
-func rateCells(rate, copyRate float64) string {
+func rateCells(rate, spread, copyRate float64) string {
 	if rate == 0 {
-		return "-\t-"
+		return "-\t-\t-"
 	}
-	return fmt.Sprintf("%.3f\t%.1f%%", rate/1e9, 100*rate/copyRate)
+	return fmt.Sprintf("%.3f\t%.0f%%\t%.1f%%", rate/1e9, 100*spread, 100*rate/copyRate)
 }

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"bufio"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -95,18 +97,37 @@ func commandLine(spec sdk.Spec, discovery sdk.Discovery) ([]string, error) {
 	return slices.Concat(argv, spec.Args), nil
 }
 
-func checkDigest(path, want string) error {
+// An installer writes such a script for each program of a Python package. It names the code, and has none of it.
+var (
+	pythonLauncher    = regexp.MustCompile(`(?s)^#!.*\bsys\.argv\[0\] *= `)
+	pythonInterpreter = regexp.MustCompile(`^python[\d.]*$`)
+)
+
+// Digest returns the SHA-256 of a program, if that covers a connector's code.
+func Digest(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer func() { _ = file.Close() }()
+	const longestLauncher = 4 << 10
+	program := bufio.NewReaderSize(file, longestLauncher)
+	head, _ := program.Peek(longestLauncher)
+	if len(head) < longestLauncher && pythonLauncher.Match(head) || pythonInterpreter.MatchString(filepath.Base(path)) {
+		return "", fmt.Errorf("%s only starts the connector's Python code, so its digest would not cover that; "+
+			"pack the code into one file with `python -m zipapp` and pin that, or remove sha256 and pin the wheel with pip's --require-hashes", path)
+	}
 	h := sha256.New()
-	if _, err := io.Copy(h, file); err != nil {
-		return err
+	if _, err := io.Copy(h, program); err != nil {
+		return "", err
 	}
-	if got := hex.EncodeToString(h.Sum(nil)); !strings.EqualFold(got, want) {
-		return fmt.Errorf("%s has the digest %s, not %s; reinstall it, or pin the new digest if you trust it", path, got, want)
+	return hex.EncodeToString(h.Sum(nil)), nil
+}
+
+func checkDigest(path, want string) error {
+	got, err := Digest(path)
+	if err == nil && !strings.EqualFold(got, want) {
+		err = fmt.Errorf("%s has the digest %s, not %s; reinstall it, or pin the new digest if you trust it", path, got, want)
 	}
-	return nil
+	return err
 }

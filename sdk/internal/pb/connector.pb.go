@@ -377,8 +377,10 @@ type Description struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// One line for `kvhost connectors`.
-	Summary       string    `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
-	Options       []*Option `protobuf:"bytes,3,rep,name=options,proto3" json:"options,omitempty"`
+	Summary string    `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
+	Options []*Option `protobuf:"bytes,3,rep,name=options,proto3" json:"options,omitempty"`
+	// The connector's own release, for reports. It may be empty.
+	Version       string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +434,13 @@ func (x *Description) GetOptions() []*Option {
 		return x.Options
 	}
 	return nil
+}
+
+func (x *Description) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
 }
 
 // Option declares one key of the connector's options.
@@ -1906,11 +1915,12 @@ var File_kvhost_connector_v1_connector_proto protoreflect.FileDescriptor
 const file_kvhost_connector_v1_connector_proto_rawDesc = "" +
 	"\n" +
 	"#kvhost/connector/v1/connector.proto\x12\x13kvhost.connector.v1\"\x11\n" +
-	"\x0fDescribeRequest\"r\n" +
+	"\x0fDescribeRequest\"\x8c\x01\n" +
 	"\vDescription\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\asummary\x18\x02 \x01(\tR\asummary\x125\n" +
-	"\aoptions\x18\x03 \x03(\v2\x1b.kvhost.connector.v1.OptionR\aoptions\"}\n" +
+	"\aoptions\x18\x03 \x03(\v2\x1b.kvhost.connector.v1.OptionR\aoptions\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\tR\aversion\"}\n" +
 	"\x06Option\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12!\n" +

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -43,11 +44,15 @@ func Open(path string, size int) (*File, error) {
 	return mapFile(file, size)
 }
 
+// unclosed keeps the collector from closing a file whose bytes and path are still in use.
+var unclosed sync.Map
+
 func mapFile(file *os.File, size int) (*File, error) {
 	reserved, mem, err := mapAligned(file, size)
 	if err != nil {
 		return nil, errors.Join(os.NewSyscallError("mmap", err), file.Close())
 	}
+	unclosed.Store(file, true)
 	return &File{file: file, Bytes: mem, reserved: reserved}, nil
 }
 
@@ -56,4 +61,7 @@ func mapFile(file *os.File, size int) (*File, error) {
 func (f *File) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.file.Fd()) }
 
 // Close unmaps the file. Nothing may touch Bytes afterwards.
-func (f *File) Close() error { return errors.Join(unix.Munmap(f.reserved), f.file.Close()) }
+func (f *File) Close() error {
+	unclosed.Delete(f.file)
+	return errors.Join(unix.Munmap(f.reserved), f.file.Close())
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"reflect"
+	"runtime"
 	"testing"
 )
 
@@ -48,5 +49,31 @@ func TestHugePagesKeepWhatBothSidesSee(t *testing.T) {
 	}
 	if address := reflect.ValueOf(opened.Bytes).Pointer(); address%hugePageBytes != 0 {
 		t.Errorf("the file is mapped at %#x, where it can have no huge pages", address)
+	}
+}
+
+func TestAPathOutlivesACollection(t *testing.T) {
+	path := func() string {
+		created, err := Create(4096)
+		if err != nil {
+			t.Fatal(err)
+		}
+		created.Bytes[0] = 7
+		return created.Path()
+	}()
+	// Cleanups run in turn, so that of a later object shows that the file's has had its chance.
+	for range 3 {
+		cleaned := make(chan struct{})
+		runtime.SetFinalizer(new([64]byte), func(*[64]byte) { close(cleaned) })
+		runtime.GC()
+		<-cleaned
+	}
+	opened, err := Open(path, 4096)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer opened.Close()
+	if opened.Bytes[0] != 7 {
+		t.Error("the path names another file")
 	}
 }

@@ -35,13 +35,22 @@ class Plugin(Generic[Options]):
 
     The operator's options are decoded into the dataclass `options` (see `option`), and handed to `open`, which is
     usually the connector's class. To refuse them, it raises a ValueError that names the option and the fix.
+    `version` is the connector's own, for reports.
     """
 
     def __init__(
-        self, name: str, summary: str, options: type[Options], open: Callable[[Env, Options], Connector]
+        self,
+        name: str,
+        summary: str,
+        options: type[Options],
+        open: Callable[[Env, Options], Connector],
+        *,
+        version: str = "",
     ) -> None:
         self.name = name
-        self._description = pb.Description(name=name, summary=summary, options=list(_options.declare(options)))
+        self._description = pb.Description(
+            name=name, summary=summary, version=version, options=list(_options.declare(options))
+        )
         self._options = options
         self._open_connector = open
 
