@@ -70,7 +70,7 @@ func configure(t *testing.T, dir, connector string, args ...any) {
 
 func conforms(t *testing.T, dir string, flags ...string) {
 	t.Helper()
-	output := strings.TrimSpace(string(kvhost(t, dir, append([]string{"conform", "--config", "kvhost.yaml"}, flags...)...)))
+	output := strings.TrimSpace(string(kvhost(t, dir, append([]string{"conform", "--config", "kvhost.yaml", "--search=2s"}, flags...)...)))
 	t.Log(output[strings.LastIndex(output, "\n")+1:])
 }
 

@@ -311,6 +311,13 @@ var bugs = []bug{
 	{"counts a repeated store twice", "resources/soak", "C29", func(r *reference) {
 		r.beforeEach(store, func(it *item) { r.used += len(r.values[it.key]) })
 	}},
+	{"counts what it finds at the start twice", "resources/soak", "C29", func(r *reference) {
+		r.onBatch = func(*pb.Batch) {
+			if r.calls == 0 {
+				r.used *= 2
+			}
+		}
+	}},
 	{"does not count what a reset frees", "resources/soak", "C29", func(r *reference) {
 		var used int
 		r.before(reset, func(*job) { used = r.used })

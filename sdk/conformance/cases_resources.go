@@ -25,7 +25,12 @@ func (t *trial) everyPath(n, payload int) {
 	chunks := labelled(tenant, t.equalChunks(n, payload))
 	reads := func() []*call { return slices.Concat(split(opLookup, chunks, 1), split(opLoad, chunks, 1)) }
 	t.offer(slices.Concat(split(opStore, chunks, 1), split(opStore, chunks[:n/2], 1))...)
-	t.offer(split(opStore, chunks, 1)...)
+	hinted := slices.Concat(split(opLookup, chunks, 1), split(opStore, chunks, 1))
+	for _, c := range hinted {
+		c.hinted = true
+	}
+	t.succeed(hinted[:n]...)
+	t.offer(hinted[n:]...)
 	t.succeed(reads()...)
 
 	for _, calls := range [][]*call{split(opLoad, chunks, 1), split(opLookup, chunks, 1), split(opStore, t.equalChunks(n, payload), 1)} {
@@ -149,6 +154,15 @@ func soak(t *trial) {
 	values := max(1, amount/soakValue)
 	_, fresh := t.fillUp(values)
 	memory := watch{first: t.usage().memory}
+	if t.traits().Persistent {
+		// The next process has to count what it finds, unfinished stores and all.
+		stores := split(opStore, t.equalChunks(2*soakPerRound, soakPayload), 1)
+		t.send(t.batch(stores...))
+		t.await(stores[0])
+		t.kill()
+		t.generation = 1
+		t.session().special = true
+	}
 	t.cleanUp()
 	if t.mayReset() {
 		// A reset comes first, since a later one might hide what the other calls leak.

@@ -95,7 +95,7 @@ func (p *play) judgeAbsence(r *record, i int) {
 	store := p.model.promise(k, r)
 	switch {
 	case store == nil:
-		p.sawEviction = p.sawEviction || p.model.mayEvict() && k.onlyStored()
+		p.sawEviction = p.sawEviction || p.model.mayEvict() && p.model.onlyStored(k, r.by)
 	case p.model.mayLag(store, r):
 		p.awaited = func() {
 			p.blame(r, i, "C28", fmt.Sprintf("the key within %v, since %s stored it", p.patience, p.name(store)), r.outcome(i))
@@ -105,14 +105,6 @@ func (p *play) judgeAbsence(r *record, i int) {
 	default:
 		p.blame(r, i, "C24", fmt.Sprintf("the key, since %s stored it before its process ended", p.name(store)), r.outcome(i))
 	}
-}
-
-// onlyStored reports whether nothing but an eviction can have taken the key.
-func (k *keyState) onlyStored() bool {
-	return slices.ContainsFunc(k.mentions, func(n mention) bool { return n.op == opStore && n.answered(stored) && n.settled != never }) &&
-		!slices.ContainsFunc(k.mentions, func(n mention) bool {
-			return n.mayRemoveUntil(n.by) > 0 || n.op == opStore && (n.by.died != never || n.settled == never)
-		})
 }
 
 func (p *play) judgePresence(r *record, i int, sealed []byte) {

@@ -147,5 +147,12 @@ func pressure(t *trial) {
 		}
 		return m
 	})
+	if !evicted && !t.traits().DeclinesStores {
+		// Its deletes and restarts may have kept a store from filling that is only just too small.
+		values := max(1, int(t.Pressure)/soakValue)
+		_, held := t.fillUp(values)
+		t.cleanUp()
+		evicted = held < values
+	}
 	t.skipUnless(evicted, fmt.Sprintf("all %v fitted; to test eviction, lower the capacity or raise --pressure", t.Pressure))
 }

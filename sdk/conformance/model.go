@@ -200,6 +200,18 @@ func (m *model) promise(k *keyState, read *record) (store *record) {
 	return store
 }
 
+// onlyStored reports whether nothing but an eviction can have taken the key from p.
+func (m *model) onlyStored(k *keyState, p *process) bool {
+	kept := false
+	for _, n := range k.mentions {
+		if n.mayRemoveUntil(p) > 0 {
+			return false
+		}
+		kept = kept || n.op == opStore && n.answered(stored) && n.settled != never && n.sent > m.cleared && n.by == p
+	}
+	return kept
+}
+
 // mayLag reports whether the store came through a process that ran beside the reader,
 // whose chunks the reader need only serve soon.
 func (m *model) mayLag(store, read *record) bool {
