@@ -2,7 +2,7 @@
 
 usage: first_token.py KVHOST synthetic PLOT.svg
        first_token.py KVHOST llama MODEL
-       first_token.py KVHOST saturated TRACE
+       first_token.py KVHOST busy TRACE
 
 Each server is new, over a warm disk tier that the faulty connector slows down. It gets two
 prompts that it has not seen, so the first shows a store that has never been measured.
@@ -130,29 +130,42 @@ def llama(kvhost: str, model: str, directory: str) -> None:
     compare(host, (1,), {"Delay of 15 s": {"delay": "15s"}}, at_once=1)
 
 
-def saturated(kvhost: str, trace: str) -> None:
-    token_micros = 30
+def busy(kvhost: str, trace: str) -> None:
+    """Replay agents' traffic on an engine that cannot keep up with it alone. Times are modelled."""
+    token_micros = 20
+    policies, speeds = ("fcfs", "short_first"), (0.02, 0.0625, 0.2, 1, 20)
+    fixed = [
+        f"replay.token_micros={token_micros}",
+        "model.groups=[{kind: full, bytes_per_token: 1}]",
+        "cache={block_tokens: 512, blocks: 1024, chunk_tokens: 512}",
+        "connector.lookup_timeout=1m",
+    ]
 
-    def replay(*settings: str) -> tuple[float, float]:
-        fixed = [f"replay.token_micros={token_micros}", "cache.chunk_tokens=512", "connector.lookup_timeout=1m"]
-        command = [kvhost, "replay", trace, "--limit=3000", "--json", *(f"--set={s}" for s in (*fixed, *settings))]
-        report = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-        return report["modelled_ttft_seconds"]["mean"], report["external_hit_tokens"] / report["prompt_tokens"]
+    def replay(policy: str, speed: float) -> Json:
+        settings = [*fixed, f"scheduler.policy={policy}"]
+        if speed:
+            settings += [f"replay.load_token_micros={token_micros / speed}", "connector.options.memory_chunks=6553"]
+        else:
+            settings += ["connector.name=none"]
+        command = [kvhost, "replay", trace, "--limit=2000", "--json", *(f"--set={s}" for s in settings)]
+        report: Json = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        return report
 
-    none, _ = replay("connector.name=none")
-    print("\n| Link | `auto` | Hit | `always` | Hit | No connector | `auto`, of the better |\n" + "|---" * 7 + "|")
-    for speed in (0.1, 0.3, 1, 3, 10):
-        link = f"replay.load_token_micros={token_micros / speed}"
-        auto, auto_hit = replay(link)
-        always, always_hit = replay(link, "scheduler.load_policy=always")
-        cells = f"{auto:.1f} | {auto_hit:.1%} | {always:.1f} | {always_hit:.1%} | {none:.1f}"
-        print(f"| {speed}× break-even | {cells} | {auto / min(always, none):.2f} |", flush=True)
+    print("\n| Link |" + "".join(f" `{policy}`: mean | p99 | Hit |" for policy in policies))
+    print("|---" * (1 + 3 * len(policies)) + "|")
+    with ThreadPoolExecutor(len(policies)) as pool:
+        for speed in (0, *speeds):
+            cells = [f"{speed}× break-even" if speed else "No connector"]
+            for report in pool.map(replay, policies, [speed] * len(policies)):
+                times, hit = report["modelled_ttft_seconds"], report["external_hit_tokens"] / report["prompt_tokens"]
+                cells += [f"{times['mean']:.1f}", f"{times['p99']:.1f}", f"{hit:.0%}"]
+            print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def main() -> None:
     kvhost, table, path = sys.argv[1:]
-    if table == "saturated":
-        saturated(kvhost, path)
+    if table == "busy":
+        busy(kvhost, path)
         return
     with tempfile.TemporaryDirectory() as directory:
         {"synthetic": synthetic, "llama": llama}[table](kvhost, path, directory)

@@ -18,11 +18,21 @@
 //
 // # The gain
 //
-// A request with credit leaves the engine to others. But the engine never idles for a link:
-// with budget that nobody else can use, the request races its load, unless that is clearly
-// quicker. It computes from the head of its prompt while chunks come from the far end, and
-// skips ahead where the two meet (Jin et al., "Compute or Load KV Cache? Why Not Both?",
-// ICML 2025). Inside another engine there is no race, and a load ends when its credit does.
+// A request with credit leaves the engine to others, unless its load is slower than computing.
+// But the engine never idles for a link: with budget that nobody else can use, the request
+// races its load, unless that is clearly quicker. It computes from the head of its prompt while
+// chunks come from the far end, and skips ahead where the two meet (Jin et al., "Compute or
+// Load KV Cache? Why Not Both?", ICML 2025). Inside another engine there is no race, and a load
+// ends when its credit does.
+//
+// # A busy engine
+//
+// The scheduler offers turns in the order that it would with no connector, and keeps a waiting
+// request's place and blocks. C is then the request's own prefill, and those of the waiting
+// requests that go before it; a longer one that it would pass is no part of that. Two things
+// add to the bound. A step is never interrupted, so a wait may end while another request's
+// step runs. And where the engine did idle, within some request's credit, those behind it start
+// that much later. So the share of C counts from when the engine last had no prefill to do.
 package race
 
 import (
@@ -46,6 +56,9 @@ const (
 	// trialShare is how many times computing is the time that a source of unknown speed
 	// gets, to show that it is clearly quicker.
 	trialShare = 20
+	// reachMargin is how many times quicker than its forecast a load may turn out to be, and
+	// still have chunks left to bring.
+	reachMargin = 2
 )
 
 // Account is what a request has earned and spent. Its owner adds to Saved and Waited.
@@ -122,16 +135,19 @@ func Decide(account Account, outlook Outlook) Decision {
 	if credit+account.Cold/overdraftShare >= course.Engine.Step() {
 		decision.Stop = course.stop(meeting, outlook.Next)
 	}
-	if decision.Action == Compute || meeting <= course.From {
+	if decision.Action == Compute || len(course.Arrivals) == 0 {
 		return decision
 	}
 	computing := course.Engine.Time(course.From, course.To)
 	switch trial := computing/trialShare - course.Age; {
+	case meeting <= course.From:
 	case course.Unproven && trial > 0:
 		decision.For = min(credit, trial)
 	case IsClearlyQuicker(course.lastArrival(), course.Ahead+computing):
 	case course.HandOff:
 		decision.Action = RaceIfInTheWay
+	case course.lastArrival() > course.Ahead+computing:
+		decision = Decision{Action: Compute, Stop: decision.Stop}
 	default:
 		decision.Action = Race
 	}
@@ -147,6 +163,12 @@ func IsClearlyQuicker(loading, computing time.Duration) bool {
 // chunk, which must come before computing has got there. Otherwise it is that of the whole.
 func WorthLoading(account Account, loading, computing time.Duration) bool {
 	return loading <= computing+account.Grace
+}
+
+// IsInReach reports whether a chunk that is forecast to take so long could come before the
+// race is over. Blocks for one that could not would evict others' prefixes for nothing.
+func IsInReach(account Account, loading, computing time.Duration) bool {
+	return WorthLoading(account, loading/reachMargin, computing)
 }
 
 // Interval returns how often a load should deliver, so that its credit never runs out

@@ -48,7 +48,10 @@ func (s *Scheduler) admit(r *Request) bool {
 // givesWay reports whether a holding request comes after r in this step: because it was
 // admitted ahead of its turn, or because r is passing it.
 func (s *Scheduler) givesWay(holding, r *Request) bool {
-	return holding.turn == 0 && holding != s.plan.long || holding.turn != s.plan.number && s.plan.long != nil && s.passes(r, holding) && holding != s.plan.long
+	if holding == s.plan.long || holding.turn == s.plan.number {
+		return false
+	}
+	return holding.turn == 0 || s.plan.long != nil && s.passes(r, holding)
 }
 
 // recall takes back what a holding request was lent. What it has loaded stays cached.
@@ -137,7 +140,11 @@ func (s *Scheduler) Prefetch() {
 		}
 	}
 	for _, r := range slices.Clone(s.holding) {
-		if s.advance(r); r.State == Admitted {
+		if r.remote.phase == loading {
+			s.collectLoad(r)
+		}
+		if r.State == Admitted {
+			s.advance(r)
 			s.fetch(r)
 		}
 	}

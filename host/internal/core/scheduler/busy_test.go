@@ -1,6 +1,7 @@
 package scheduler_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -99,6 +100,48 @@ func TestARequestThatFollowsALoadHasItsOwnCredit(t *testing.T) {
 	})
 	if got[1] > cold[1]*115/100+fullStep(c) {
 		t.Errorf("its first token took %v; with no connector it takes %v", got[1], cold[1])
+	}
+}
+
+func TestASlowLoadEvictsNothingForChunksThatItCannotReach(t *testing.T) {
+	c := pacedConfig()
+	c.Cache.Blocks, c.Scheduler.MaxNumBatchedTokens = 1300, 1024
+	r := newRig(t, c, false, 2, longTokens)
+	host := r.host(c, link{perToken: 20 * tokenTime, queues: true})
+	r.serve(host, 0)
+	host.pass(time.Second)
+	next := host.add(r.prompts[1], 1, kv.Scope{})
+	must(t, host.runWhile(func() bool { return next.Computed() == 0 }))
+	if hit := host.cache.LongestHit(host.requests[0].Sequence, 0, nil).Position; hit < longTokens/2 || next.Phase() != "loading" {
+		t.Errorf("%d tokens of the first prompt are left, and the last is %s", hit, next.Phase())
+	}
+}
+
+func TestAShortHitIsRefusedOnlyIfTheRequestAsks(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 1, 2049)
+	longer := slices.Concat(r.prompts[0], distinctPrompt(1, 2048))
+	for least, refused := range map[sdk.Tokens]bool{2048: false, 2049: true} {
+		host := r.host(c, link{latency: time.Millisecond})
+		request := host.add(longer, 1, kv.Scope{})
+		request.LeastHit = least
+		must(t, host.runWhile(func() bool { return request.State < scheduler.Finished }))
+		if loaded := host.tracker.Counts.LoadedBytes[0]; request.TooFewHits != refused || refused != (loaded == 0) || refused != (len(request.Output()) == 0) {
+			t.Errorf("asking for %d tokens: refused: %v, with %d bytes loaded and the output %v", least, request.TooFewHits, loaded, request.Output())
+		}
+	}
+}
+
+func TestARequestKnowsWhatItWaitedAndWhatThatSaved(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 1, longTokens)
+	quick, took := r.serve(r.host(c, link{perToken: tokenTime / 50}), 0)
+	if quick.Waited != took-stepTime-tokenTime || quick.Avoided.Round(10*time.Millisecond) != 330*time.Millisecond || quick.Offered != longTokens-1 {
+		t.Errorf("it took %v: waited %v, avoided %v, offered %d", took, quick.Waited, quick.Avoided, quick.Offered)
+	}
+	hung, took := r.serve(r.host(c, slowLinks["hung loads"]), 0)
+	if hung.Waited == 0 || hung.Waited < took-r.cold-stepTime || hung.Avoided != 0 || hung.Offered != longTokens-1 {
+		t.Errorf("it took %v, of %v cold: waited %v, avoided %v, offered %d", took, r.cold, hung.Waited, hung.Avoided, hung.Offered)
 	}
 }
 

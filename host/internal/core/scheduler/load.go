@@ -21,13 +21,19 @@ type load struct {
 	planned []plannedChunk
 	// tables hold what it takes to resume at `to`, until computing passes it.
 	tables []kv.Table
-	// from is the local hit that the load adds to.
+	// It covers [from, to). Computing must get to `from`, unless the local hit does.
 	from, to sdk.Tokens
 	started  time.Time
 }
 
 // startLoad moves an admitted request from offered to loading, if there are blocks for it.
 func (s *Scheduler) startLoad(r *Request, h hit) {
+	from := h.local
+	computing := s.speed.Time(from, h.Position)
+	whole := transferChunks(h.chunks)
+	if s.races {
+		from = s.trimToReach(r, &h, computing)
+	}
 	if !s.allocateHit(r, &h) {
 		return
 	}
@@ -35,20 +41,40 @@ func (s *Scheduler) startLoad(r *Request, h hit) {
 	if k.loadedTo == 0 {
 		k.localBeforeLoad = h.local
 	}
-	chunks := transferChunks(h.chunks)
-	computing := s.speed.Time(h.local, h.Position)
 	if s.speed.Measured() {
-		s.tracker.Judge(chunks, computing)
+		s.tracker.Judge(whole, computing)
 	}
 	var options transfer.LoadOptions
 	if s.races {
 		options.Interval = race.Interval(computing)
 	}
 	k.load = &load{
-		Load: s.tracker.StartLoad(chunks, options), planned: h.chunks, tables: h.tables,
-		from: h.local, to: h.Position, started: s.tracker.Now(),
+		Load: s.tracker.StartLoad(transferChunks(h.chunks), options), planned: h.chunks, tables: h.tables,
+		from: from, to: h.Position, started: s.tracker.Now(),
 	}
 	s.await(r, loading, h.Position)
+}
+
+// trimToReach leaves out the head of a hit if its source is too slow to get that far, and
+// returns where the rest begins.
+func (s *Scheduler) trimToReach(r *Request, h *hit, computing time.Duration) sdk.Tokens {
+	bytes := 0
+	for n, chunk := range h.chunks {
+		bytes += chunk.Bytes
+		startsRow := n > 0 && s.isFull(h.chunks[n-1].Group) && chunk.Position < h.chunks[n-1].Position
+		if !startsRow || race.IsInReach(r.remote.account, s.tracker.LoadTime(chunk.Source, bytes), computing) {
+			continue
+		}
+		from := s.layout.ChunkEnd(chunk.Position)
+		h.chunks = h.chunks[:n]
+		for group, table := range h.tables {
+			if first := s.layout.Groups[group].Covering(from); s.isFull(group) {
+				h.tables[group] = kv.Table{First: first, Blocks: table.Blocks[first-table.First:]}
+			}
+		}
+		return from
+	}
+	return h.local
 }
 
 // allocateHit holds the blocks of a hit, and allocates those that the prefix cache lacks.

@@ -37,7 +37,7 @@ func (s *Scheduler) candidates(yield func(r *Request, keep sdk.Tokens) bool) {
 			passed = true
 			s.plan.long = r
 			keep := (s.plan.budget + 1) / 2
-			for _, short := range s.shorterThan(r, prefills) {
+			for _, short := range s.pickShort(r, prefills) {
 				if s.plan.budget > keep && !yield(short, keep) {
 					return
 				}
@@ -78,8 +78,9 @@ func (s *Scheduler) passes(short, long *Request) bool {
 	return s.shortFirst && s.tokensLeft(short) < s.tokensLeft(long)/2
 }
 
-// shorterThan returns the requests that pass a long prefill, shortest first.
-func (s *Scheduler) shorterThan(long *Request, admitted []*Request) []*Request {
+// pickShort returns the requests that pass a long prefill, shortest first. It looks again at
+// the local hits of those that seem to.
+func (s *Scheduler) pickShort(long *Request, admitted []*Request) []*Request {
 	var short []*Request
 	for _, r := range slices.Concat(admitted, s.front()) {
 		if r.State == Waiting && (r.localHit < 0 || s.passes(r, long)) {

@@ -50,8 +50,7 @@ func (r *Request) mayLoad() bool {
 	return r.remote.failedLoads < loadAttempts && (r.MaxLoad == nil || *r.MaxLoad > 0)
 }
 
-// advance takes in what the connector has delivered, and moves a request on as far as it
-// can go without new blocks.
+// advance moves a request on by the answers that have come, and by the load that it follows.
 func (s *Scheduler) advance(r *Request) {
 	k := &r.remote
 	switch k.phase {
@@ -64,8 +63,6 @@ func (s *Scheduler) advance(r *Request) {
 			k.leader = nil
 			k.phase = asking
 		}
-	case loading:
-		s.collectLoad(r)
 	case settled:
 		if k.lookup.hasNews() {
 			k.phase = answered
@@ -224,7 +221,6 @@ func (s *Scheduler) outlook(r *Request) race.Outlook {
 		return race.Outlook{Next: nextArrival(k.leader, s.tracker.Forecast(k.leader.Load, nil))}
 	case loading:
 		forecast := s.tracker.Forecast(k.load.Load, nil)
-		course.From = max(r.computed, k.load.from)
 		course.To = s.verifiedFrom(k.load)
 		course.Arrivals = s.arrivals(k.load, forecast)
 		course.Age = s.tracker.Now().Sub(k.load.started)

@@ -18,19 +18,17 @@ import (
 // stall or fail, and again with no connector. Outputs must be the same, and times within
 // the bound. It takes -seed and -seeds as TestSimulation does.
 func TestTraffic(t *testing.T) {
-	var sum, coldSum float64
-	failures := 0
+	var sum float64
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		ratio, err := simulateTraffic(seed)
 		if err != nil {
 			t.Errorf("seed %d: %v\nreplay it with: go test ./host/internal/core/scheduler -run Traffic -seed %[1]d -seeds 1", seed, err)
-			if failures++; failures == 20 {
-				t.FailNow()
-			}
 		}
-		sum, coldSum = sum+ratio, coldSum+1
+		sum += ratio
 	}
-	t.Logf("the mean first token takes %.3f of that with no connector", sum/coldSum)
+	if ratio := sum / float64(*seeds); ratio > 0.95 && *seeds >= 1000 {
+		t.Errorf("the mean first token takes %.2f of that with no connector, so quick links gain nothing", ratio)
+	}
 }
 
 // traffic is one seed's engine and arrivals.
@@ -112,8 +110,11 @@ func simulateTraffic(seed uint64) (ratio float64, err error) {
 	if err := tr.checkBound(host, got, cold); err != nil {
 		return 0, fmt.Errorf("%w\n%v, roomy: %v, %+v, %+v\nfirst tokens: %v\nno connector: %v", err, host.link, tr.roomy, tr.config.Scheduler, tr.config.Replay, got, cold)
 	}
-	host.requests = nil // Their outputs have been checked.
-	return float64(mean(got)) / float64(mean(cold)), host.runWhile(func() bool { return !host.tracker.Idle() })
+	err = host.runWhile(func() bool { return !host.tracker.Idle() })
+	if held := host.cache.Held(); held > 0 {
+		err = fmt.Errorf("%d blocks are left", held)
+	}
+	return float64(mean(got)) / float64(mean(cold)), err
 }
 
 // checkBound holds each request to the bound for a busy engine, which counts from when the

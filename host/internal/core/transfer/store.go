@@ -47,7 +47,7 @@ func (t *Tracker) StoreIfAbsent(chunks []Chunk) {
 }
 
 func (t *Tracker) queueStore(chunks []Chunk) *waitingStore {
-	if !t.up || t.paused || t.stores.breaker.IsOpen(t.now) {
+	if !t.up || t.paused || t.storesAreShut() {
 		t.Counts.Dropped += int64(len(chunks))
 		return nil
 	}
@@ -63,6 +63,11 @@ func (t *Tracker) queueStore(chunks []Chunk) *waitingStore {
 	store := &waitingStore{chunks: chunks}
 	t.stores.waiting = append(t.stores.waiting, store)
 	return store
+}
+
+// storesAreShut reports whether their breaker is open, with no probe under way to close it.
+func (t *Tracker) storesAreShut() bool {
+	return t.stores.breaker.IsOpen(t.now) && t.count(client.OpStore, sent) == 0
 }
 
 // Storing reports whether a store of a key waits or runs.
@@ -145,8 +150,8 @@ func (t *Tracker) flushStores() {
 			break
 		}
 		if !t.stores.breaker.Allow(t.now) {
-			if t.count(client.OpStore, sent) == 0 {
-				t.dropAllStores() // No probe is under way that could close it.
+			if t.storesAreShut() {
+				t.dropAllStores()
 			}
 			break
 		}
