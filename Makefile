@@ -31,7 +31,7 @@ test:
 
 # The simulation starts no goroutine, and would take most of the time.
 race:
-	go test -race -timeout 30m -skip TestSimulation ./...
+	go test -race -timeout 30m -skip 'TestSimulation|TestTraffic' ./...
 
 lint: lint-go lint-python
 

@@ -136,7 +136,6 @@ def busy(kvhost: str, trace: str) -> None:
     policies, speeds = ("fcfs", "short_first"), (0.02, 0.0625, 0.2, 1, 20)
     fixed = [
         f"replay.token_micros={token_micros}",
-        "model.groups=[{kind: full, bytes_per_token: 1}]",
         "cache={block_tokens: 512, blocks: 1024, chunk_tokens: 512}",
         "connector.lookup_timeout=1m",
     ]

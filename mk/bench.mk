@@ -1,5 +1,6 @@
 # Every published figure. Run it on an idle machine.
 TRACE ?= ../shared/traces/mooncake-conversation.jsonl
+AGENT_TRACE ?= $(dir $(TRACE))agents.jsonl.gz
 
 .PHONY: bench bench-speed bench-time bench-scaling bench-retention
 
@@ -9,9 +10,9 @@ bench-speed: build $(TRACE) vllm-install
 	python3 bench/figures.py bin/kvhost "$(TRACE)" speed env $(vllm-python) bench/vllm_peer.py
 
 # It redraws the manual's plot.
-bench-time: llama small-model $(TRACE)
+bench-time: llama small-model $(AGENT_TRACE)
 	python3 bench/first_token.py bin/kvhost synthetic docs/first-token.svg
-	python3 bench/first_token.py bin/kvhost saturated "$(TRACE)"
+	python3 bench/first_token.py bin/kvhost busy "$(AGENT_TRACE)"
 	python3 bench/first_token.py bin/kvhost llama "$(SMALL_MODEL)"
 	python3 bench/plan.py bin/kvhost live
 
@@ -20,3 +21,6 @@ bench-scaling bench-retention: build $(TRACE)
 
 $(TRACE):
 	@echo "$@ is missing. Set TRACE to Mooncake's conversation trace; see docs/performance.md." >&2; exit 1
+
+$(AGENT_TRACE):
+	@echo "$@ is missing. Set AGENT_TRACE to a trace of coding agents; see docs/performance.md." >&2; exit 1

@@ -5,15 +5,20 @@
 //	kv          tokens, blocks and chunks; their hashes and keys
 //	blockpool   one cache group's reference counts, free queue and prefix index
 //	kvcache     all groups together: longest hit, allocate, free, retention
-//	transfer    lookups, load and store jobs, window slots, deadlines, measured sources
+//	kvevents    what to tell routers
+//	lookup      the keys that were asked for, and who waits for each
+//	source      one source's measured speed and its limit on jobs; the tuning numbers
+//	transfer    load and store jobs, window slots, deadlines
 //	speed       how long the engine takes to compute
-//	scheduler   queues, budget, admission, preemption; load or compute
+//	race        wait, race or compute: the one owner of waiting
+//	scheduler   queues, budget, admission, preemption
 //
 // Start reading at Schedule, in scheduler/step.go.
 //
 // # One step
 //
-// An owner (enginecore on the wall clock, replay on a virtual one) repeats this:
+// Package steploop repeats this, on the wall clock for serve and on a virtual one for
+// replay and the tests:
 //
 //	session.Pump()                  replies, finished copies and the time go into the tracker
 //	step := scheduler.Schedule()    the plan, below
@@ -22,34 +27,44 @@
 //	tokens := engine.Run(step)      beside it: session.Pump, scheduler.Prefetch, session.Send
 //	scheduler.Complete(tokens)      cache full blocks, schedule stores, append tokens
 //
-// Schedule spends the step's token budget in this order:
+// Schedule spends the step's token budget:
 //
-//  1. It caches the chunks that loads have delivered, and ends the loads that are done.
-//  2. Running requests continue. If blocks run out, the newest is preempted. Under
-//     short_first, much shorter requests from any queue get their turn before a long prefill.
-//  3. Requests that hold their hit join the batch. A prefill that passed an earlier
-//     request, because that waited for the connector or was long, gets its share only after it.
-//  4. Waiting requests are admitted, first come first served, if they can then finish.
-//     One that waits for the connector is passed over; one that waits for blocks is not.
-//  5. If nobody is left waiting for the engine, requests race their loads with the rest.
-//  6. Lookups and loads start for the front of the queue, to overlap the step.
+//  1. It charges the time since the last step to the requests that waited for the
+//     connector, and caches the chunks that loads have delivered.
+//  2. It offers each request a turn, in the order that it would with no connector: those
+//     that decode, and then prefills, oldest first. Under short_first, much shorter requests
+//     go before a long prefill. A request is admitted at its turn, if it can then finish.
+//  3. At its turn, a request with a lookup or a load open asks race.Decide. It computes, or
+//     it is deferred: it keeps its blocks and its place, and leaves the budget to the next.
+//  4. Budget that is left goes to the deferred requests that race their loads.
+//  5. Lookups and loads start for the front of the queue, ahead of its turn.
 //
-// scheduler/race.go explains how long a request may wait for the connector.
+// If blocks run out, those lent to requests that have not run go back first. Then the newest
+// running request is preempted.
+//
+// # How long a request may wait
+//
+// Only step 3 makes a request wait for the connector, and step 1 charges all of that to its
+// one account. Package race says what the account allows, and argues the bound from it.
 //
 // # The states of a request
 //
-//	             hit in the connector            load done
-//	Add ─► Waiting ──────────────────► Loading ───────────► Loaded
-//	        ▲ │ ▲                        │ │                  │
-//	        │ │ └── nothing to resume ───┘ │ racing, or       │ a place in
-//	        │ │                            ▼ overdue          │ the batch
-//	        │ └─── local hit or miss ──► Running ◄────────────┘
-//	        └────────── preempted ────────┘ │
-//	                                        ▼
-//	                                     Finished
+//	Add ─► Waiting ─► Admitted ─► Running ─► Finished
+//	          ▲  ▲        │          │
+//	          │  └────────┘          │       It can be Aborted or Failed from any state.
+//	          │   recalled           │
+//	          └───── preempted ──────┘
 //
-// A request can be Aborted or Failed from any state. A Running request may still have a
-// load, and skips ahead when it reaches what that has delivered.
+// Beside that, its remote KV is in one phase:
+//
+//	unasked ─► asking ─► answered ─┬─► settled      nothing worth loading
+//	             ▲                 ├─► following    another request is loading its hit
+//	             │                 └─► offered ─► loading
+//	             └─── when a load ends, since there may be more
+//
+// A request can wait while asking, offered, following or loading. A Running request may be
+// in any phase, and skips ahead when it reaches what a load has delivered. A late answer
+// takes a settled one back to answered.
 //
 // # The states of a job
 //
@@ -73,4 +88,7 @@
 //     than it can run at once.
 //   - Every wait has an event or a deadline that ends it, and no request waits while it could run.
 //   - A request's output is the one that it would have had alone, with no cache.
+//
+// Its traffic test holds the time of each first token to the bound, against the same arrivals
+// with no connector.
 package core

@@ -48,6 +48,9 @@ func randomTraffic(random *rand.Rand) traffic {
 	count := 2 + random.IntN(14)
 	tr := traffic{config: randomConfig(random), fixedSplits: random.IntN(4) == 0, roomy: random.IntN(2) == 0}
 	c := &tr.config
+	if random.IntN(2) == 0 {
+		c.Model.Groups = []config.Group{{Kind: sdk.Full, BlockTokens: c.Cache.BlockTokens, BytesPerToken: 8}}
+	}
 	c.Replay = config.Replay{StepMicros: pick[float64](random, 100, 2000, 10_000), TokenMicros: 1000}
 	c.Scheduler.LoadFailurePolicy = config.Recompute
 	c.Scheduler.MaxNumBatchedTokens = pick[sdk.Tokens](random, 32, 64, 128)
@@ -117,20 +120,35 @@ func simulateTraffic(seed uint64) (ratio float64, err error) {
 	return float64(mean(got)) / float64(mean(cold)), err
 }
 
-// checkBound holds each request to the bound for a busy engine, which counts from when the
-// engine last had no prefill to do.
+// checkBound holds requests to the bound for a busy engine, which counts from when the engine
+// last had no prefill to do.
+//
+// Under short_first, or where steps end early, who passes whom depends on who is there, and so
+// changes when any request gets quicker. Then the bound is on the queue: a request has its first
+// token by the time that all those beside it would have had theirs. In a tight pool the same goes
+// for evictions and preemptions, so there only the mean over all seeds is checked.
 func (tr *traffic) checkBound(host *timed, got, cold []time.Duration) error {
-	var began, ends, handOffs time.Duration
+	inOrder := tr.config.Scheduler.Policy == config.FCFS && !tr.fixedSplits && !host.layout.Has(sdk.Recurrent) && !host.layout.Has(sdk.SlidingWindow)
+	var began, ends time.Duration
 	for i, a := range tr.arrivals {
 		if a.at > ends {
-			began, handOffs = a.at, 0
+			began = a.at
 		}
 		ends = max(ends, a.at+got[i])
-		if a.handOff == scheduler.Decoder {
-			handOffs += host.scheduler.HandOffTimeout(host.requests[i])
+		due := a.at + cold[i]
+		var handOffs time.Duration
+		for j, other := range tr.arrivals {
+			if other.at < began || j > i && (inOrder || other.at >= a.at+got[i]) {
+				continue
+			}
+			if other.handOff == scheduler.Decoder {
+				handOffs += host.scheduler.HandOffTimeout(host.requests[j])
+			}
+			if !inOrder {
+				due = max(due, other.at+cold[j])
+			}
 		}
-		bound := cold[i] + (a.at-began+cold[i])*15/100 + 3*fullStep(tr.config) + handOffs
-		if tr.roomy && got[i] > bound {
+		if tr.roomy && a.at+got[i] > due+(due-began)*15/100+3*fullStep(tr.config)+handOffs {
 			return fmt.Errorf("request %d of %d tokens took %v, and %v with no connector", i, len(a.prompt), got[i], cold[i])
 		}
 	}
