@@ -123,7 +123,7 @@ func storedChunks(t *testing.T, model string, env []string, args ...string) map[
 	for _, path := range paths {
 		file, err := os.ReadFile(path)
 		s.must(err)
-		// As docs/offloading.md has it, the sealed value's length is 20 bytes from the end.
+		// As docs/reference/offloading.md has it, the sealed value's length is 20 bytes from the end.
 		sealed := binary.LittleEndian.Uint64(file[len(file)-20:])
 		chunks[filepath.Base(path)] = file[:sealed-sealBytes]
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// The format is described in docs/offloading.md. Any change to a kind of file needs a new
+// The format is described in docs/reference/offloading.md. Any change to a kind of file needs a new
 // directory, so that hosts of different versions leave each other's files alone.
 const (
 	formatDir   = "kvhost-v1"
