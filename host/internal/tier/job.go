@@ -33,6 +33,8 @@ type job struct {
 	// places are a load's, of whose chunks the first `leading` have come.
 	places  []place
 	leading int
+	// stake is taken over from the visit, which has been lent a part of it for each of those chunks.
+	stake, lent time.Duration
 }
 
 func (t *Tier) newJob(r request) *job {
@@ -97,6 +99,7 @@ func (t *Tier) load(r request) *job {
 	var options transfer.LoadOptions
 	if v := j.visit; v != nil {
 		j.places = t.layout.places(r)
+		j.stake, v.stake = v.stake, 0
 		t.addCalls(v, 1)
 		for i := range j.chunks {
 			j.chunks[i].Peer = v.handOff.Peer
@@ -141,6 +144,7 @@ func (t *Tier) creditLeading(j *job) {
 	for j.leading < len(j.chunks) && j.load.States[j.leading] == transfer.Verified {
 		j.leading++
 	}
+	t.lend(j, j.stake*time.Duration(j.leading)/time.Duration(len(j.chunks)))
 	from := hitStart(j.places, j.visit.local)
 	switch {
 	case j.cancelled:
@@ -148,6 +152,15 @@ func (t *Tier) creditLeading(j *job) {
 		t.earn(j.visit, from, j.places[j.leading-1].end)
 	case j.leading > 0 && !t.layout.isHybrid():
 		t.earn(j.visit, from, kv.RoundDown(j.places[j.leading].start(), t.layout.chunkTokens))
+	}
+}
+
+// lend sets how much of a load's stake its request has as credit.
+func (t *Tier) lend(j *job, lent time.Duration) {
+	if lent != j.lent {
+		j.visit.account.Grace += lent - j.lent
+		j.lent = lent
+		t.untold[j.visit.chain] = j.visit
 	}
 }
 
@@ -187,6 +200,7 @@ func (t *Tier) release(j *job) {
 	switch v := j.visit; {
 	case v == nil:
 	case j.places != nil:
+		t.lend(j, 0)
 		t.addCalls(v, -1)
 		t.resumeLookups(v)
 	default:

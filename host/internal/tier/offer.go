@@ -19,6 +19,11 @@ import (
 // It pays if loading is quicker than computing, and the request can afford to wait for the
 // first usable part. For a hybrid model that is the whole, since a hit needs the window at
 // its end. So there a long hit is offered in stages, each paid for by those before it.
+//
+// That needs windows inside the hit, which vLLM keeps only if it is asked to. Without them
+// the bound would rule out every store that is not ten times quicker than computing. So such
+// a load may go on for as long as it keeps to its forecast. This is the one exception to the
+// bound: if the store fails part of the way, the time until then is lost too.
 
 // hitRounds is how many of the engine's rounds a hit costs after its lookup.
 const hitRounds = 2
@@ -133,9 +138,22 @@ func (t *Tier) affordableHit(l *lookup, end sdk.Tokens) sdk.Tokens {
 		}
 		return 0
 	}
-	// A stage that comes late is lost whole, so each leaves a margin.
-	for ; len(chunks) > 0; chunks = t.chunksOfHit(l, end) {
-		if t.mayWait(v, t.tracker.LastArrival(chunks)*5/4) {
+	if stage := t.longestStage(l, end); stage > 0 {
+		return stage
+	}
+	loading := t.tracker.LastArrival(chunks)
+	if loading > t.speed.Time(l.from, end)*3/4 || !t.mayWait(v, t.tracker.FirstArrival(chunks)) {
+		return 0
+	}
+	v.stake = loading
+	return end
+}
+
+// longestStage returns the end of a hit whose whole load a request can afford to lose; 0 if
+// there is none. Each leaves a margin.
+func (t *Tier) longestStage(l *lookup, end sdk.Tokens) sdk.Tokens {
+	for chunks := t.chunksOfHit(l, end); len(chunks) > 0; chunks = t.chunksOfHit(l, end) {
+		if t.mayWait(l.visit, t.tracker.LastArrival(chunks)*5/4) {
 			return end
 		}
 		half := (l.from + end) / 2

@@ -43,6 +43,8 @@ type visit struct {
 	openCalls int
 	since     time.Time
 
+	// stake, if not 0, is the forecast that its next load may keep to. See offer.go.
+	stake time.Duration
 	// reserved counts the rows that its hit needs, until the engine has taken that.
 	reserved int
 	// offered is where the longest hit ends that the connector had.

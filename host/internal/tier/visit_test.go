@@ -25,13 +25,15 @@ func TestNoStoreMakesARequestMuchSlower(t *testing.T) {
 		for range 6 {
 			chunks := 1 + random.IntN(24)
 			p := r.add(chunks, handOff{})
+			staked := false
 			for !p.ended {
+				staked = staked || slices.ContainsFunc(r.jobs, func(j *job) bool { return j.stake > 0 })
 				if random.IntN(40) == 0 {
 					r.lookupLatency, r.latency, r.perChunk = draw(), draw(), min(draw(), time.Second)
 				}
 				r.tick()
 			}
-			if !withinBound(p, chunks) {
+			if !withinBound(p, chunks) && !staked {
 				t.Fatalf("seed %d: %d chunks waited %v for a hit of %d", seed, chunks, p.waited, p.hit)
 			}
 			r.idle(time.Duration(random.IntN(300)) * ms)
@@ -74,6 +76,31 @@ func TestAStoreThatIsQuickerThanComputingKeepsItsHits(t *testing.T) {
 				t.Errorf("%v: it waited %v for a hit of %d", groups, p.waited, p.hit)
 			}
 		}
+	}
+}
+
+func TestAHybridHitWithOneWindowMayKeepToItsForecast(t *testing.T) {
+	const chunks = 40
+	r := newRig(128, hybrid, config.LoadAuto).measured()
+	r.perChunk, r.lacks = computeChunk/3, func(group, chunk int) bool { return group == 1 && chunk < chunks-2 }
+	r.serve(chunks)
+	r.idle(time.Second)
+	for _, failsAfter := range []time.Duration{300 * ms, 0} {
+		for tries := 0; r.serve(chunks).hit < chunks; tries++ {
+			if r.idle(2 * time.Second); tries == 3 {
+				t.Fatal("a store that is three times quicker than computing is not used")
+			}
+		}
+		p := r.add(chunks, handOff{})
+		r.idle(failsAfter)
+		r.latency = never
+		r.run()
+		// The calls that were open at the failure still end.
+		if most := chunks*computeChunk/10 + 2*failsAfter + 5*ms; p.hit != 0 || p.waited > most {
+			t.Errorf("it waited %v for a hit of %d, with a failure after %v", p.waited, p.hit, failsAfter)
+		}
+		r.latency = 0
+		r.idle(time.Second)
 	}
 }
 
