@@ -1,3 +1,4 @@
+# mypy: allow-subclassing-any
 """A connector to put beside kvhost under MultiConnector. Like NixlConnector, it answers a router."""
 
 from typing import Any

@@ -1,3 +1,4 @@
+# mypy: allow-subclassing-any
 """A link whose delay and speed a benchmark sets while servers run, in front of S3 or of vLLM's fs tier."""
 
 import contextlib

@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """Prefill and decode on two real servers, and kvhost beside another connector."""
 
 import contextlib

@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """A hybrid model's hit, in stages, under vLLM's own scheduler. No bytes are checked here; test_handoff.py does that."""
 
 from pathlib import Path

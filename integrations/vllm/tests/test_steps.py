@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """The measure of vLLM's speed, under its own loop with the batch queue, on a virtual clock."""
 
 import contextlib

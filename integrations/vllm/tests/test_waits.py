@@ -1,13 +1,16 @@
+# mypy: ignore-errors
 """How long a request waits for kvhost, under vLLM's own scheduler. The tier's clock moves only when a test moves it."""
 
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import models
 import pytest
 import workloads
 from faults import bridges, freeze, wait_until
 from harness import Engine, Json, Shape, disk, kvhost
+from server import Server, prompt
 
 from kvhost_vllm import tier as tier_module
 
@@ -163,3 +166,17 @@ def test_kvhost_is_restarted_while_the_engine_is_idle(model: Path, warm: Json) -
         wait_until(lambda: any(bridge != first and bridge.children() for bridge in bridges()), "another kvhost")
         engine.step_until(lambda: engine.tier._keeper.ready and engine.tier._keeper.child._process.pid != first.pid)
         assert engine.run(LONG[:1]).hit_tokens == 24 * CHUNK_TOKENS
+
+
+def test_a_real_server_does_not_wait_for_a_hung_store(tmp_path: Path) -> None:
+    """Nothing but the credit can end these waits, from the first request after the start."""
+    model, store = models.write(tmp_path / "model", 0), disk(tmp_path / "kv")
+    with Server(tmp_path, kvhost(store), models.ARGUMENTS, model) as first:
+        first.wait_until_on()
+        cold = [first.complete(prompt(seed, 2)) for seed in range(3)]
+        first.forget()
+        assert first.complete(prompt(2, 2)).cached_tokens
+    with Server(tmp_path, kvhost(hung(store), scheduler=None), models.ARGUMENTS, model) as server:
+        server.wait_until_on()
+        assert [server.complete(prompt(seed, 2)) for seed in range(3)] == cold
+        wait_until(lambda: server.metric("vllm:kvhost_prefill_tokens_per_second"), "vLLM's speed")
