@@ -4,6 +4,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import urllib.request
 from collections.abc import Iterator
@@ -51,6 +52,11 @@ def routed(model: str, tokens: list[int]) -> str:
         return str(json.load(reply)["choices"][0]["text"])
 
 
+def counted(server: Server, outcome: str) -> float:
+    series = rf'^kvhost_handoffs_total{{.*outcome="{outcome}".*}} (\S+)$'
+    return sum(map(float, re.findall(series, server._call("/metrics"), re.MULTILINE)))
+
+
 def test_hand_offs_through_the_router(tmp_path: Path) -> None:
     model = models.write(tmp_path / "model", 0)
     prompts = [prompt(seed, 1 + seed % 3) + [7] * seed for seed in range(40)]
@@ -73,9 +79,11 @@ def test_hand_offs_through_the_router(tmp_path: Path) -> None:
 
             assert list(clients.map(routed, [model] * 20, prompts[:20])) == cold[:20]
             assert decoder.metric(HITS) == sum((len(p) - 1) // CHUNK_TOKENS * CHUNK_TOKENS for p in prompts[:20])
+            wait_until(lambda: counted(prefiller, "stored") == counted(decoder, "loaded") == 20, "the counts")
 
             store.close()
             assert list(clients.map(routed, [model] * 20, prompts[20:])) == cold[20:]
+            wait_until(lambda: counted(prefiller, "lost") == 20, "the count of lost hand-offs")
 
 
 def test_beside_another_connector(tmp_path: Path) -> None:
