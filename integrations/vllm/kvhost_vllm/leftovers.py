@@ -31,7 +31,8 @@ class Leftovers:
         if core is not None and len(spec.config.groups) > 1:
             workers = core.model_executor.collective_rpc(_written)
             for group, *written in zip(spec.config.groups, *workers, strict=True):
-                self._gaps[group.group_id] = _gaps([part for parts in written for part in parts], spec.kv_bytes_per_chunk)
+                ranges = [part for parts in written for part in parts]
+                self._gaps[group.group_id] = _gaps(ranges, spec.kv_bytes_per_chunk)
 
     def note(self, salt: str) -> None:
         """Call it for each request. An engine without tenants clears nothing."""

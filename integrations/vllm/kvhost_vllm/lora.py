@@ -55,7 +55,7 @@ class Adapters:
         if files is None or self._all_unknown:
             return None
         if _directory(path) != self._directories[path] or not files.unchanged():
-            self._give_up(path, "its files have changed; a new path, or a restart, has it cached again")
+            self._give_up(path, "its files have changed; load it under a new name and path, or restart")
         elif files.digest.done() and (error := files.digest.exception()):
             self._give_up(path, str(error))
         elif files.digest.done():

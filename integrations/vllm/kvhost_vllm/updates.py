@@ -23,11 +23,13 @@ from kvhost_vllm.release import RELEASE
 HARMLESS_CALLS = {
     "check_health",
     "checkpoint_prepare",
+    "checkpoint_restore",
     "compute_weight_checksums",
     "get_encoder_timing_stats",
     "get_model_inspection",
     "has_incomplete_weight_update",
     "init_weight_transfer_engine",
+    "release_late_interaction_query_cache",
     "save_sharded_state",
     "save_tensorized_model",
     "shutdown_weight_transfer_engine",

@@ -1,4 +1,4 @@
-"""What the real server cannot show of a key: media, a draft model, a quick hash, and sizes that need a GPU."""
+"""What the real server cannot show of a key: media, a draft model, a quick hash, a sleep, and a GPU's sizes."""
 
 import os
 import shutil
@@ -19,7 +19,8 @@ from vllm.plugins import load_general_plugins
 from vllm.v1.core import kv_cache_utils
 from vllm.v1.request import Request
 
-from kvhost_vllm import sizes
+from kvhost_vllm import fingerprint, sizes
+from kvhost_vllm.updates import LiveWeights
 
 (DOCUMENT,) = workloads.documents(1)
 WHOLE = len(DOCUMENT) - 1
@@ -107,3 +108,51 @@ def test_the_chunk_and_the_cpu_tier_are_chosen(model: Path, monkeypatch: pytest.
     assert chosen(model, monkeypatch, 96, shm=256 << 20, engines=4) == (2, 32 << 20)
     with pytest.raises(ValueError, match="at least 4 MiB, and the size of /dev/shm allows 2 MiB.*--shm-size"):
         chosen(model, monkeypatch, 16, shm=4 << 20)
+
+
+class Core:
+    """The calls of vLLM's EngineCore around a sleep, which needs a GPU. Its one weight is a word."""
+
+    def __init__(self) -> None:
+        self.weights, self.resets = "first", 0
+        self.model_executor = SimpleNamespace(is_sleeping=False, collective_rpc=self._ask_workers)
+        self.scheduler = SimpleNamespace(
+            running=[], schedule=lambda: None, reset_prefix_cache=self._reset, reset_connector_cache=lambda: True
+        )
+        self.add_request = self.reset_encoder_cache = lambda: None
+
+    def is_sleeping(self) -> bool:
+        return bool(self.model_executor.is_sleeping)
+
+    def sleep(self, level: int) -> None:
+        self.model_executor.is_sleeping = True
+        self.weights = "discarded" if level == 2 else self.weights
+
+    def collective_rpc(self, method: str, weights: str) -> None:
+        self.weights = weights
+
+    def _ask_workers(self, function: Any) -> list[Any]:
+        assert not self.is_sleeping(), "the tensors of a sleeping worker were read"
+        return [self.weights if function.__module__ == fingerprint.__name__ else False]
+
+    def _reset(self) -> bool:
+        self.resets += 1
+        return True
+
+
+@pytest.mark.parametrize(("reloaded", "same"), [("first", True), ("second", False), (None, False)])
+def test_a_deep_sleep_keeps_the_keys_only_if_the_same_weights_return(model: Path, reloaded: Any, same: bool) -> None:
+    core: Any = Core()
+    weights = LiveWeights(harness.configure(model, Shape(), {}), core, reset_connector=True)
+    before = weights.digest()
+    core.add_request()
+
+    core.sleep(2)
+    core.scheduler.schedule()
+    if reloaded:
+        core.collective_rpc("reload_weights", reloaded)
+    assert weights.digest() is None
+    core.model_executor.is_sleeping = False
+    core.scheduler.schedule()
+    assert before and weights.digest()
+    assert (weights.digest() == before, core.resets == 0) == (same, same)
