@@ -121,8 +121,8 @@ def test_kvhost_leaves_stopping_to_the_engine(model: Path, tmp_path: Path) -> No
         (plugin,) = bridge.children()
         bridge.terminate()
         plugin.terminate()
-        for key in b"first", b"second":
-            engine.step_until(lambda key=key: engine.tier.lookup(key, context) is LookupResult.MISS)
+        engine.step_until(lambda: engine.tier.lookup(b"first", context) is LookupResult.MISS)
+        engine.step_until(lambda: engine.tier.lookup(b"second", context) is LookupResult.MISS)
         assert engine.tier._keeper.child.ready
         assert (bridges(), bridge.children()) == ([bridge], [plugin])
 
