@@ -5,6 +5,7 @@ import json
 import logging
 import mmap
 import random
+import secrets
 import subprocess
 import sys
 from collections import Counter
@@ -110,9 +111,10 @@ def pool(client, path, length):
     return memory
 
 
-def test_a_shared_pool_needs_no_staging_and_no_connector_has_it(tmp_path, monkeypatch):
+@pytest.mark.parametrize("cache", [{}, {"secret": secrets.token_hex(32)}], ids=["plain", "encrypted"])
+def test_a_shared_pool_needs_no_staging_and_no_connector_has_it(tmp_path, monkeypatch, cache):
     (stored,) = contents(2 * PIECE_BYTES + 5)
-    with started(on_disk(tmp_path / "kv")) as client:
+    with started(on_disk(tmp_path / "kv") | {"cache": cache}) as client:
         assert not client.share(values([stored])[0].spans[0].address)
         assert client.store(values([stored])).result() == [True]
         monkeypatch.delattr("kvhost_client.staging.Staging.scatter")
@@ -144,7 +146,10 @@ def test_a_shared_pool_is_given_back_only_once_a_frozen_kvhost_is_gone(tmp_path,
         (bridge,) = faults.bridges()
         faults.freeze(bridge)
         assert getattr(client, op)(values([memory])).result(faults.PATIENCE_SECONDS) == [False]
-        assert not bridge.is_running()
+        survived = bridge.is_running()
+        if survived:
+            bridge.kill()  # Or the client's close would wait for it.
+        assert not survived
 
 
 def test_a_hung_store_costs_a_load_only_its_credit(tmp_path):
