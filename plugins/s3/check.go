@@ -105,5 +105,5 @@ func (s *store) explain(action, permission string, err error) error {
 	case response.StatusCode == http.StatusBadRequest:
 		return fmt.Errorf("endpoint: cannot %s: %w; check that %s is an S3 server, and its scheme", action, err, s.endpoint)
 	}
-	return fmt.Errorf("%w: cannot %s at %s: %w", sdk.ErrUnavailable, action, s.endpoint, err)
+	return fmt.Errorf("%w: %s does not answer: cannot %s: %w", sdk.ErrUnavailable, s.endpoint, action, err)
 }
