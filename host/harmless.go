@@ -1,7 +1,6 @@
 package host
 
 import (
-	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -24,7 +23,7 @@ const evictsOthers = "this store is shared, and to make room it may evict the ch
 
 func refuseCommonStore(plugin *connector.Plugin) error {
 	if plugin.MayEvictOthers() {
-		return errors.New(evictsOthers)
+		return fmt.Errorf("connector %q: %s", plugin.Spec().ID, evictsOthers)
 	}
 	return nil
 }
