@@ -90,14 +90,10 @@ func (w *world) auditRefCounts() error {
 // auditPromptness follows a Schedule that preempted nobody. No request may be left
 // waiting if the step has budget, the batch has places, and there are blocks for the
 // whole of it and of every admitted request, hits or no hits.
-func (w *world) auditPromptness(step *kv.Step) error {
+func (w *world) auditPromptness() error {
 	next, keptPlaces := w.scheduler.NextInLine()
 	_, _, running := w.scheduler.Queues()
-	budget := w.config.Scheduler.MaxNumBatchedTokens
-	for _, work := range step.Work {
-		budget -= work.To - work.From
-	}
-	if next == nil || budget == 0 || running+keptPlaces >= w.config.Scheduler.MaxNumSeqs || w.tracker.Copying() {
+	if next == nil || w.scheduler.BudgetLeft() == 0 || running+keptPlaces >= w.config.Scheduler.MaxNumSeqs || w.tracker.Copying() {
 		return nil
 	}
 	for group, g := range w.layout.Groups {

@@ -117,6 +117,16 @@ func TestASlowLoadEvictsNothingForChunksThatItCannotReach(t *testing.T) {
 	}
 }
 
+// In these seeds, racers once computed one prefix side by side, or had their short steps filled
+// by later requests.
+func TestRacersDoNotHoldEachOtherUp(t *testing.T) {
+	for _, seed := range []uint64{633, 871, 1310, 1624, 3504} {
+		if _, err := simulateTraffic(seed); err != nil {
+			t.Errorf("seed %d: %v", seed, err)
+		}
+	}
+}
+
 func TestAShortHitIsRefusedOnlyIfTheRequestAsks(t *testing.T) {
 	c := pacedConfig()
 	r := newRig(t, c, false, 1, 2049)

@@ -14,7 +14,8 @@ func (s *Scheduler) compute(r *Request, budget, stop sdk.Tokens) bool {
 	if r.State != Running {
 		r.retention = s.cache.Retain(r.PromptTokens, r.lastPosition(), r.sharedPrefix)
 	}
-	to := s.stepEnd(r, budget)
+	end := s.stepEnd(r, budget)
+	to := s.nextSkip(r, end)
 	if r.computed < stop && stop < to {
 		to = stop
 		r.charge(s.speed.Step())
@@ -26,7 +27,9 @@ func (s *Scheduler) compute(r *Request, budget, stop sdk.Tokens) bool {
 			return false
 		}
 	}
-	s.plan.budget -= to - r.computed
+	// A step that ends early for a load stays short. If later requests filled it, that would
+	// hold this one up by more than the step that it is charged.
+	s.plan.budget -= end - r.computed
 	s.scheduled = append(s.scheduled, r)
 	s.step.Work = append(s.step.Work, kv.Work{
 		Sequence: r.Sequence, Tables: r.tables, From: r.computed, To: to,
@@ -76,7 +79,7 @@ func (s *Scheduler) stepEnd(r *Request, budget sdk.Tokens) sdk.Tokens {
 	if s.mustRepeat(r) {
 		to = min(to, s.nextSplit(r))
 	}
-	return s.nextSkip(r, to)
+	return to
 }
 
 // mustRepeat reports whether a request's steps are split for the sake of an exact repeat.

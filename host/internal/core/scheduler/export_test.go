@@ -37,3 +37,6 @@ func (s *Scheduler) NextInLine() (next *Request, keptPlaces int) {
 	}
 	return nil, 0
 }
+
+// BudgetLeft returns what the last plan did not spend.
+func (s *Scheduler) BudgetLeft() sdk.Tokens { return s.plan.budget }

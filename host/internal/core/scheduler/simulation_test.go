@@ -178,7 +178,7 @@ func (s *simulation) step() error {
 		return errors.New("requests wait, with no event or deadline to wake them")
 	}
 	if preemptions == s.scheduler.Counts.Preemptions {
-		if err := s.auditPromptness(step); err != nil {
+		if err := s.auditPromptness(); err != nil {
 			return err
 		}
 	}

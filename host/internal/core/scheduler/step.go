@@ -99,7 +99,8 @@ func (s *Scheduler) offer(r *Request, budget sdk.Tokens) {
 	if r.State != Running && !s.seat(r) {
 		return
 	}
-	if r.State == Admitted || r.remote.to > r.computed {
+	// In a race, requests with one prefix take turns to compute it, and each uses the other's part.
+	if r.State == Admitted || s.races || r.remote.to > r.computed {
 		s.skipAhead(r)
 	}
 	decision := s.takeTurn(r)

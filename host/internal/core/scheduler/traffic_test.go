@@ -126,9 +126,10 @@ func simulateTraffic(seed uint64) (ratio float64, err error) {
 // Under short_first, or where steps end early, who passes whom depends on who is there, and so
 // changes when any request gets quicker. Then the bound is on the queue: a request has its first
 // token by the time that all those beside it would have had theirs. In a tight pool the same goes
-// for evictions and preemptions, so there only the mean over all seeds is checked.
+// for evictions and preemptions, and with fixed splits a request takes more steps alone than in
+// company. There only the mean over all seeds is checked.
 func (tr *traffic) checkBound(host *timed, got, cold []time.Duration) error {
-	inOrder := tr.config.Scheduler.Policy == config.FCFS && !tr.fixedSplits && !host.layout.Has(sdk.Recurrent) && !host.layout.Has(sdk.SlidingWindow)
+	inOrder := tr.config.Scheduler.Policy == config.FCFS && !host.layout.Has(sdk.Recurrent) && !host.layout.Has(sdk.SlidingWindow)
 	var began, ends time.Duration
 	for i, a := range tr.arrivals {
 		if a.at > ends {
@@ -148,7 +149,7 @@ func (tr *traffic) checkBound(host *timed, got, cold []time.Duration) error {
 				due = max(due, other.at+cold[j])
 			}
 		}
-		if tr.roomy && a.at+got[i] > due+(due-began)*15/100+3*fullStep(tr.config)+handOffs {
+		if tr.roomy && !tr.fixedSplits && a.at+got[i] > due+(due-began)*15/100+3*fullStep(tr.config)+handOffs {
 			return fmt.Errorf("request %d of %d tokens took %v, and %v with no connector", i, len(a.prompt), got[i], cold[i])
 		}
 	}
