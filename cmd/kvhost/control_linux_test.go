@@ -208,6 +208,23 @@ func TestAnIdleHostNoticesAFrozenConnector(t *testing.T) {
 	s.until("it is healthy", func() bool { return s.metric("kvhost_connector_healthy", `tier=""`) == 1 })
 }
 
+func TestAFrozenHostHoldsUpNoCommand(t *testing.T) {
+	t.Parallel()
+	s := startServe(t)
+	s.must(s.cmd.Process.Signal(syscall.SIGSTOP))
+	defer func() { s.must(s.cmd.Process.Signal(syscall.SIGCONT)) }()
+	var commands sync.WaitGroup
+	for _, command := range []string{"status", "explain", "reload", "purge"} {
+		cmd := operatorCommand(t, command, "--pid", s.pid())
+		commands.Go(func() {
+			if output, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(output), "it did not answer") {
+				t.Errorf("%s: got %v and %s", command, err, output)
+			}
+		})
+	}
+	commands.Wait()
+}
+
 func TestARecordingIsInOrderAndPlans(t *testing.T) {
 	t.Parallel()
 	s := startServe(t)

@@ -84,8 +84,9 @@ func TestPurgeFindsTheEnginesDefaultStore(t *testing.T) {
 	s := startServe(t, disk)
 	s.hits(0, "")
 	s.stop()
-	purge(t, refusingURL(t), nil, 0, `\APurged .*cache/kvhost/kv\.\n  "disk" held 12 KiB, and now holds 0 B\.\n\z`)
-	purge(t, refusingURL(t), nil, 0, `\AFound no chunks to purge.*\n\z`)
+	quiet := []string{"--log-level=error"} // The volume may be too full for the default size.
+	purge(t, refusingURL(t), quiet, 0, `\APurged .*cache/kvhost/kv\.\n  "disk" held 12 KiB, and now holds 0 B\.\n\z`)
+	purge(t, refusingURL(t), quiet, 0, `\AFound no chunks to purge.*\n\z`)
 	startServe(t, disk).hits(0, "")
 }
 

@@ -16,7 +16,8 @@ groups:
         annotations:
           summary: "On {{ $labels.instance }}, kvhost, its connector or a store does not work."
       - alert: KVHostCacheOff
-        expr: kvhost_cache_off == 1
+        # An idle vLLM does not tell that its cache is on again.
+        expr: kvhost_cache_off == 1 and on (instance) rate(kvhost_missed_tokens_total{reason="off"}[15m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -107,6 +107,9 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'kvhost_cache_off{instance="a"}', values: 1 1 1 0 0 0 1x30}
+      - {series: 'kvhost_missed_tokens_total{instance="a", reason="off"}', values: 0+9x36}
+      - {series: 'kvhost_cache_off{instance="idle"}', values: 1x36}
+      - {series: 'kvhost_missed_tokens_total{instance="idle", reason="off"}', values: 9x36}
     alert_rule_test:
       - {alertname: KVHostCacheOff, eval_time: 4m}
       - alertname: KVHostCacheOff

@@ -25,6 +25,9 @@ const (
 	mostReplyBytes = 16 << 20
 )
 
+// ErrSilent is the error of a host that is frozen.
+var ErrSilent = fmt.Errorf("it did not answer within %v", answerTimeout)
+
 // Client calls one host.
 type Client struct {
 	// PID is 0 for a server that is reached by its URL.
@@ -120,13 +123,17 @@ func (c Client) ask(ctx context.Context, path string, into any) error {
 	defer cancel()
 	err := c.call(ctx, http.MethodGet, path, nil, into)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("it did not answer within %v", answerTimeout)
+		return ErrSilent
 	}
 	return err
 }
 
 // Reload is [Host.Reload].
 func (c Client) Reload(ctx context.Context, o ReloadOptions) (replaced bool, err error) {
+	// A reload has no deadline, so it would wait for ever.
+	if _, err := c.Status(ctx); errors.Is(err, ErrSilent) {
+		return false, err
+	}
 	var reply reloadReply
 	err = c.call(ctx, http.MethodPost, fmt.Sprintf("%s?force=%t&stop_first=%t", ReloadPath, o.Force, o.StopFirst), nil, &reply)
 	if err == nil && !reply.Success {

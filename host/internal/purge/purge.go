@@ -168,14 +168,18 @@ func (j *Job) ifMeant(ctx context.Context, host control.Client, request control.
 }
 
 func (j *Job) through(ctx context.Context, host control.Client, request control.PurgeRequest) error {
-	erased := func(ctx context.Context) int64 {
-		if status, err := host.Status(ctx); err == nil && status.Connector != nil {
-			return status.Connector.ErasedChunks
-		}
-		return 0
+	before, err := host.Status(ctx)
+	if errors.Is(err, control.ErrSilent) {
+		// A purge has no deadline, so it would wait for ever.
+		return fmt.Errorf("%v was not purged: %w", host, err)
 	}
-	before := erased(ctx)
-	stop := j.followProgress(ctx, func(ctx context.Context) int64 { return erased(ctx) - before })
+	stop := j.followProgress(ctx, func(ctx context.Context) int64 {
+		now, _ := host.Status(ctx)
+		if now.Connector == nil || before.Connector == nil {
+			return 0
+		}
+		return now.Connector.ErasedChunks - before.Connector.ErasedChunks
+	})
 	reply, err := host.Purge(ctx, request)
 	stop()
 	if err != nil {

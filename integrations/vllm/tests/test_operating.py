@@ -14,11 +14,15 @@ from typing import Any
 
 import faults
 import monitoring
+import workloads
 from faults import Json, wait_until
+from harness import Engine, disk, kvhost
+from prometheus_client import CollectorRegistry, multiprocess
 from prometheus_client.parser import text_string_to_metric_families
 from server import Server
 
 from kvhost_client.settings import BUNDLED
+from kvhost_vllm import metrics
 
 # Small chunks keep the prompts short.
 CHUNK = 32
@@ -228,3 +232,17 @@ def purge_and_kill_while_idle(operator: Operator) -> None:
     faults.freeze(frozen := operator.server.kvhost())
     wait_until(lambda: operator.metric("vllm:kvhost_up") == 0, "the freeze to show")
     frozen.resume()
+
+
+def test_several_api_servers_show_a_cache_that_is_off(model: Path, tmp_path: Path, monkeypatch: Any) -> None:
+    """With several, vLLM answers scrapes from a registry of its own."""
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry, tmp_path)
+    with Engine(model, [kvhost(disk(tmp_path / "kv"))]) as engine:
+        metrics.publish(engine.config)
+        monkeypatch.setattr(type(engine.tier._names), "off", "the weights are changing")
+        engine.run(workloads.documents(1))
+        labels = {"model_name": engine.config.model_config.served_model_name, "engine": "0"}
+        engine.step_until(lambda: registry.get_sample_value("kvhost_missed_tokens_total", labels | {"reason": "off"}))
+        assert registry.get_sample_value("kvhost_cache_off", labels) == 1
+        assert "the weights are changing" in faults.operate(*faults.bridges(), "status")
