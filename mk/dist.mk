@@ -1,5 +1,5 @@
 # Release archives, in dist/. One commit and one Go always give the same bytes.
-VERSION ?= $(or $(shell git describe --tags --always --dirty 2>/dev/null),devel)
+VERSION ?= $(shell sed -n 's/^var release = "\(.*\)"/\1/p' cmd/kvhost/version.go)
 ARCHITECTURES := amd64 arm64
 SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),0)
 
@@ -19,7 +19,7 @@ dist: build
 		CGO_ENABLED=0 GOOS=linux GOARCH=$$architecture \
 			go build -trimpath -ldflags "-s -w -X main.release=$(VERSION)" -o "$$tree/kvhost" ./cmd/kvhost; \
 		CGO_ENABLED=0 GOOS=linux GOARCH=$$architecture go build -trimpath -ldflags "-s -w" -o "$$tree" ./cmd/kvhost-connector-nixl; \
-		cp --parents README.md docs/*.md docs/reference/*.md config/examples/*.yaml packaging/kvhost.service packaging/kubernetes.yaml packaging/monitoring/* $(DIST_SOURCES) "$$tree"; \
+		cp --parents README.md CHANGELOG.md docs/*.md docs/reference/*.md config/examples/*.yaml packaging/kvhost.service packaging/kubernetes.yaml packaging/monitoring/* $(DIST_SOURCES) "$$tree"; \
 		for shell in bash zsh fish; do bin/kvhost completion $$shell >"$$tree/completions/kvhost.$$shell"; done; \
 		tar --create --use-compress-program 'gzip --no-name' --file "dist/$$name.tar.gz" --directory "$$stage" \
 			--sort name --owner 0 --group 0 --numeric-owner --mode u=rwX,go=rX --mtime @$(SOURCE_DATE_EPOCH) "$$name"; \

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -23,14 +21,9 @@ func versionCommand() *cobra.Command {
 	}
 }
 
-// release is set by make dist. Other builds have the version that Go takes from git.
-var release string
+// release is also the version of both wheels. make dist reads it, or sets another.
+var release = "0.2.0"
 
 func version() string {
-	var module string
-	if build, ok := debug.ReadBuildInfo(); ok {
-		module = build.Main.Version
-	}
-	return fmt.Sprintf("%s, connector contract %d, %s %s/%s",
-		cmp.Or(release, module, "(devel)"), sdk.ContractVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return fmt.Sprintf("%s, connector contract %d, %s %s/%s", release, sdk.ContractVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
