@@ -65,11 +65,11 @@ const (
 func (t *trial) cancelInFlight(next func() *call, check func(*call)) {
 	// A write that comes before the suite has read the reply goes unseen. On a busy
 	// machine that is common, so each point is tried several times.
-	const points, mostRounds = 8, 4 * 8
+	const points, usualRounds = 8, 4 * 8
 	t.session() // Its start is not timed.
 	usual := t.Timeout
-	start := time.Now()
-	for round := 0; round <= points || round <= t.scaled(mostRounds) && time.Since(start) < t.Timeout; round++ {
+	goOn := t.budget(usualRounds)
+	for round := 0; round <= points || goOn(round); round++ {
 		c := next()
 		t.send(t.batch(c))
 		began := time.Now()
@@ -129,23 +129,28 @@ func cancelStores(t *trial) {
 // cancelGrace cancels calls that would take a remote store several seconds. Only a
 // connector that overstays twice fails, since once may be a stall of the machine.
 func cancelGrace(t *trial) {
-	const keys, headStart = 256, 20 * time.Millisecond
+	const keys = 256
 	grace := launch.Grace(t.Spec.JobTimeout, sdk.Env{})
 	// To end a long call in time, a connector may kill its client and be down for a while.
 	t.session().special = true
 	for _, op := range []pb.Op{opLookup, opLoad, opStore} {
-		attempt := func() (*call, time.Duration) {
-			c := newCall(op, t.smallChunks(keys)...)
-			t.send(t.batch(c))
-			t.awaitFor(headStart, c)
-			return c, t.cancel(c)
-		}
-		if _, took := attempt(); took <= grace {
-			continue
-		}
-		if c, took := attempt(); took > grace {
-			t.fail(fmt.Sprintf("%v, then its cancellation", c), fmt.Sprintf("a reply within the grace of %v", grace),
-				fmt.Sprintf("one after %v; a host would have killed the process", took.Round(time.Millisecond)))
+		// On a busy machine, a call may still be queued after the shorter head start.
+		for _, headStart := range []time.Duration{20 * time.Millisecond, 300 * time.Millisecond} {
+			attempt := func() (*call, time.Duration) {
+				c := newCall(op, t.smallChunks(keys)...)
+				t.send(t.batch(c))
+				t.awaitFor(headStart, c)
+				return c, t.cancel(c)
+			}
+			if c, took := attempt(); !c.cancelled {
+				break
+			} else if took <= grace {
+				continue
+			}
+			if c, took := attempt(); took > grace {
+				t.fail(fmt.Sprintf("%v, then its cancellation", c), fmt.Sprintf("a reply within the grace of %v", grace),
+					fmt.Sprintf("one after %v; a host would have killed the process", took.Round(time.Millisecond)))
+			}
 		}
 	}
 }

@@ -162,10 +162,12 @@ func soak(t *trial) {
 		t.kill()
 		t.generation = 1
 		t.session().special = true
+		t.cleanUp()
+		t.expectRoom(values, fresh, "a kill while the store was full, and deletes through the next process")
 	}
 	t.cleanUp()
 	if t.mayReset() {
-		// A reset comes first, since a later one might hide what the other calls leak.
+		// A reset comes now, since a later one might hide what the other calls leak.
 		t.fillUp(fresh)
 		t.succeed(newCall(opReset))
 		clear(t.stored)
@@ -183,7 +185,7 @@ func soak(t *trial) {
 		for rounds < goal && more() {
 			work()
 		}
-		t.expectRoom(values, fresh, rounds)
+		t.expectRoom(values, fresh, fmt.Sprintf("%d calls of each kind", rounds*soakPerRound))
 	}
 	t.judgeMemory(memory, work, fresh < values)
 	if fresh == values && t.result.Note == "" {
@@ -223,7 +225,7 @@ func (t *trial) fillUp(values int) (most, last int) {
 
 // expectRoom compares the most that the store holds now with what it kept when it was new,
 // which favours a store that evicts in batches. It may give room back in the background.
-func (t *trial) expectRoom(values, fresh, rounds int) {
+func (t *trial) expectRoom(values, fresh int, earlier string) {
 	const tries = 3
 	for try := 1; ; try++ {
 		most, _ := t.fillUp(values)
@@ -232,7 +234,7 @@ func (t *trial) expectRoom(values, fresh, rounds int) {
 			return
 		}
 		if try == tries {
-			t.fail(fmt.Sprintf("%d calls of each kind, which left the store empty, and then %d values of %v", rounds*soakPerRound, values, sdk.Size(soakValue)),
+			t.fail(fmt.Sprintf("%s, which left the store empty, and then %d values of %v", earlier, values, sdk.Size(soakValue)),
 				fmt.Sprintf("room for about the %d that it held when it was new", fresh), fmt.Sprintf("room for %d", most))
 		}
 		t.pause(time.Duration(try) * time.Second / 2)

@@ -40,7 +40,7 @@ var (
 )
 
 // untilCaught keeps the tests from depending on the machine's speed.
-const untilCaught = 20 * time.Minute
+const untilCaught = time.Hour
 
 // expectCaught runs one case. A history may meet a bug by another rule than the one that it is listed under.
 func expectCaught(t *testing.T, config conformance.Config, testCase, rule string) *conformance.Failure {

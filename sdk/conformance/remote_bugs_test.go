@@ -134,8 +134,8 @@ var remoteBugs = []remoteBug{
 			return r.replace(key, slot)
 		}
 	}},
-	{"goes on with a cancelled load", "cancel/loads", "C19", "a write at offset", abandons(50 * time.Millisecond)},
-	{"goes on with a cancelled store", "cancel/stores", "C9", "the bytes that were stored", abandons(50 * time.Millisecond)},
+	{"goes on with a cancelled load", "cancel/loads", "C19", "a write at offset", abandons(100 * time.Millisecond)},
+	{"goes on with a cancelled store", "cancel/stores", "C9", "the bytes that were stored", abandons(100 * time.Millisecond)},
 	{"ignores cancellation", "cancel/grace", "C9", "would have killed", func(r *remote) {
 		r.Latency = 10 * time.Millisecond
 		r.roundTrip = func(context.Context) error { return r.wait(context.Background()) }
@@ -277,9 +277,17 @@ var remoteBugs = []remoteBug{
 	{"writes rival stores to one temporary file", "history/one-key", "C14", "", func(r *remote) {
 		r.write = func(key sdk.Key, slot []byte) error {
 			partial := filepath.Join(r.Dir, key.String()+".partial")
-			err := os.WriteFile(partial, slot, 0o600)
+			file, err := os.Create(partial)
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			for part := range slices.Chunk(slot, 64<<10) {
+				time.Sleep(100 * time.Microsecond) // Each part crosses a network.
+				_, _ = file.Write(part)
+			}
 			_ = os.Rename(partial, r.path(key)) // The rival may have renamed it.
-			return err
+			return nil
 		}
 	}},
 	{"renames one temporary file for rival stores", "history/one-key", "C14", "", func(r *remote) {

@@ -23,7 +23,8 @@ type stage struct {
 	keptAny, sawEviction bool
 }
 
-const searchingCases = 10
+// searchingCases are the nine of histories, two of cancellations and two of resources.
+const searchingCases = 13
 
 // share is how long one case may search.
 func (s *suite) share() time.Duration { return s.Search / searchingCases }
@@ -37,7 +38,7 @@ func (s *suite) scaled(usual int) int {
 // It goes on for its share of the time. A busy machine should not make a default run blind,
 // so a case that has not yet done its usual number of rounds may take several times as long.
 func (s *suite) budget(usual int) func(done int) bool {
-	const fewest, overtime = 2, 8
+	const fewest, overtime = 2, 10
 	began, share := time.Now(), min(s.Search, DefaultSearch)/searchingCases
 	return func(done int) bool {
 		spent := time.Since(began)

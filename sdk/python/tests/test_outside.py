@@ -46,7 +46,13 @@ def test_a_copied_program_scaffolds_a_connector_that_conforms_and_replays(tmp_pa
     guide = (CHECKOUT / "docs/writing-a-connector.md").read_text()
     (listing,) = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
     (project / "kvhost_connector_my_store.py").write_text(listing)
-    run("kvhost", "conform", "--config=kvhost.yaml", "--run=^(roundtrip/sizes|history/(simple|shared)|options)", "--search=1s")
+    run(
+        "kvhost",
+        "conform",
+        "--config=kvhost.yaml",
+        "--run=^(roundtrip/sizes|history/(simple|shared)|options)",
+        "--search=1s",
+    )
 
     # The wheel needs nothing of the author's machine, and installs without an index.
     run(".venv/bin/pip", "wheel", "--wheel-dir=dist", ".")
