@@ -53,11 +53,7 @@ func checkOutput(cmd *cobra.Command, flag, path string, kind fileKind) error {
 	if output == nil || !output.Mode().IsRegular() || output.Size() == 0 {
 		return nil // Nothing can be lost, and writing will say if it cannot be done.
 	}
-	inputs := []string{"/dev/stdin", cmd.Flag("config").Value.String()}
-	if strings.HasPrefix(flag, "--") { // Otherwise the output is itself the argument.
-		inputs = append(inputs, cmd.Flags().Args()...)
-	}
-	for _, name := range inputs {
+	for _, name := range append([]string{"/dev/stdin", cmd.Flag("config").Value.String()}, cmd.Flags().Args()...) {
 		if input, err := os.Stat(name); err == nil && os.SameFile(input, output) {
 			return inputError{fmt.Errorf("%s: %s is an input of this command; name another file", flag, path)}
 		}
