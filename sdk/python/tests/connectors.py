@@ -3,9 +3,9 @@
 import hashlib
 import logging
 import os
-import shutil
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -35,6 +35,9 @@ class Directory(KeyByKey):
         self.latency = options.latency.total_seconds()
         self.folder = options.dir / hashlib.sha256(env.namespace.encode()).hexdigest()
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.labels = self.folder.with_suffix(".labels")
+        self.labels.mkdir(exist_ok=True)
+        self.changing = threading.Lock()  # Notices must come in the order of the changes.
         self.hinted = 0
         self.notify = env.notify
         env.logger.warning("opened with %s", options)
@@ -56,12 +59,16 @@ class Directory(KeyByKey):
     def put(self, ctx, key, value):
         with tempfile.NamedTemporaryFile(dir=self.folder.parent, delete=False) as partial:
             partial.write(value)
-        os.replace(partial.name, self.file(key))
-        self.notify.held("disk", key)
+        file = self.file(key)
+        with self.changing:
+            os.replace(partial.name, file)
+            self.notify.held("disk", key)
 
     def remove(self, ctx, key):
-        self.file(key).unlink(missing_ok=True)
-        self.notify.dropped("disk", key)
+        file = self.file(key)
+        with self.changing:
+            file.unlink(missing_ok=True)
+            self.notify.dropped("disk", key)
 
     def lookup(self, ctx, chunks):
         return [Result(o, "disk") if o is Outcome.HIT else o for o in super().lookup(ctx, chunks)]
@@ -72,18 +79,19 @@ class Directory(KeyByKey):
     def store(self, ctx, chunks):
         for chunk in chunks:
             if chunk.tenant:
-                (self.folder / f"{chunk.tenant.hex()}.{chunk.key.hex()}").touch()
+                (self.labels / f"{chunk.tenant.hex()}.{chunk.key.hex()}").touch()
         return super().store(ctx, chunks)
 
     def drop_tenant(self, ctx, tenant):
-        for label in self.folder.glob(f"{tenant.hex()}.*"):
+        # Labels stay, since a store that is under way may yet write its chunk.
+        for label in self.labels.glob(f"{tenant.hex()}.*"):
             self.remove(ctx, bytes.fromhex(label.suffix[1:]))
-            label.unlink()
 
     def reset(self, ctx):
-        shutil.rmtree(self.folder)
-        self.folder.mkdir()
-        self.notify.cleared("disk")
+        with self.changing:
+            for file in self.folder.iterdir():
+                file.unlink(missing_ok=True)
+            self.notify.cleared("disk")
 
     def flush(self, ctx):
         pass
