@@ -19,6 +19,7 @@ import kvhost_lmcache.vllm_names  # noqa: F401
 from lmcache.integration.vllm.lmcache_mp_connector import LMCacheMPConnector
 from lmcache.integration.vllm.lmcache_mp_metadata import LMCacheMPRequestTracker
 from lmcache.v1.multiprocess.token_codec import pack_token_ids, unpack_token_ids
+from vllm.config.kv_transfer import KVCacheAccess
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
 
 from kvhost_lmcache.keys import STAMPED
@@ -102,6 +103,11 @@ class KVHostLMCacheConnector(LMCacheMPConnector):
             self._scopes = Scopes(vllm_config, reset_connector=False)
             self._origins: dict[str, _Origin] = {}
             self._heads: OrderedDict[bytes, bytes] = OrderedDict()
+
+    @classmethod
+    def kv_cache_access(cls, kv_transfer_config: Any) -> KVCacheAccess:
+        """vLLM assumes this only of LMCache's own name. Its default pool on a GPU cannot be shared with the server."""
+        return super().kv_cache_access(kv_transfer_config) or KVCacheAccess.LEGACY_IPC
 
     def create_lmcache_mp_worker_adapter(self, **arguments: Any) -> Any:
         return super().create_lmcache_mp_worker_adapter(**arguments | {"model_name": arguments["model_name"] + STAMPED})

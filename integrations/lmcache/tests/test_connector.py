@@ -9,6 +9,8 @@ from faults import on_disk
 from lmcache_server import LMCache, adapter
 from server import prompt
 from vllm import SamplingParams
+from vllm.config.kv_transfer import KVCacheAccess, KVTransferConfig
+from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.v1.request import Request
 
 from kvhost_lmcache import connector
@@ -87,3 +89,11 @@ def test_events_have_the_real_tokens():
     scheduler = object.__new__(connector.KVHostLMCacheConnector)
     scheduler._heads, scheduler._kv_cache_events = heads, [SimpleNamespace(token_ids=stamped)]
     assert [event.token_ids for event in scheduler.take_events()] == [prompt(0)]
+
+
+def test_vllm_allocates_a_cache_that_lmcache_can_share():
+    """Otherwise a GPU's default is memory that CUDA's IPC cannot export."""
+    transfer = KVTransferConfig(
+        kv_connector="KVHostLMCacheConnector", kv_connector_module_path=connector.__name__, kv_role="kv_both"
+    )
+    assert KVConnectorFactory.kv_cache_access(transfer) == KVCacheAccess.LEGACY_IPC
