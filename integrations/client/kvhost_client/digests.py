@@ -24,7 +24,7 @@ _T = TypeVar("_T")
 SNAPSHOT = re.compile(r".*/models--(?P<repository>[^/]+)/snapshots/(?P<commit>[0-9a-f]{40})")
 
 # No engine reads these, and a trainer's output directory is full of them.
-_UNREAD = (".*", "*.md", "*.log", "checkpoint-*", "__pycache__")
+_UNREAD = (".*", "*.md", "*.log", "checkpoint-*/", "__pycache__/")
 _MOST_FILES = 10_000
 # So little is hashed at once, and not in the background.
 _SMALL_BYTES = 16 << 20
@@ -55,6 +55,12 @@ def hub_commit(path: str) -> tuple[str, str] | None:
     """Return the repository and the commit of a snapshot in the Hub's local cache, or None for any other path."""
     snapshot = SNAPSHOT.fullmatch(os.path.realpath(path))
     return (snapshot["repository"].replace("--", "/"), snapshot["commit"]) if snapshot else None
+
+
+def may_have_been_another_commit(path: str, unix_seconds: float) -> bool:
+    """Return whether a path leads to a snapshot only through a link, which may have been moved to it since then."""
+    linked = hub_commit(path) is not None and not SNAPSHOT.fullmatch(path.rstrip("/"))
+    return linked and _redirected(Path(path).absolute(), unix_seconds * 1e9)
 
 
 class Files:
@@ -124,7 +130,8 @@ def _walk(path: Path) -> Iterator[Path]:
         yield path
     elif path.is_dir():
         for entry in path.iterdir():
-            if not any(fnmatch.fnmatch(entry.name, pattern) for pattern in _UNREAD):
+            names = (entry.name, f"{entry.name}/") if entry.is_dir() else (entry.name,)
+            if not any(fnmatch.filter(names, pattern) for pattern in _UNREAD):
                 yield from _walk(entry)
 
 

@@ -44,6 +44,15 @@ def test_only_names_and_contents_count(model: Path, tmp_path: Path) -> None:
     assert digest(copy) != digest(model)
 
 
+def test_a_checkpoint_counts_only_if_it_is_a_file(model: Path) -> None:
+    before = digest(model)
+    (model / "checkpoint-500").mkdir()
+    (model / "checkpoint-500/optimizer.pt").write_text("state")
+    assert digest(model) == before
+    (model / "checkpoint-final.safetensors").write_text("weights")
+    assert digest(model) != before
+
+
 def test_one_byte_counts_though_size_and_mtime_stay(model: Path) -> None:
     weights, files = model / "model.safetensors", Files(model)
     before, stat = files.digest.result(), weights.stat()

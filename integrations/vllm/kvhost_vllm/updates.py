@@ -150,14 +150,18 @@ def _files_of(config: VllmConfig, core: EngineCore | None) -> list[digests.Files
         core and any(core.model_executor.collective_rpc(_loads_other_models))
     ):
         raise OSError("they are not all loaded from the model's directory")
+    # vLLM makes the id from the time, before it starts an engine.
+    began = int(config.instance_id) / 1e9
+    for model in weights.of_engine(config):
+        if digests.may_have_been_another_commit(model.location, began):
+            raise OSError(f"the link {model.location} has changed since vLLM began to start")
     paths = dict.fromkeys(model.location for model in weights.of_engine(config) if not model.on_hub().commit)
     found = []
     for path in paths:
         if not os.path.exists(path):
             raise OSError(f"{path} is neither a path nor a known commit on the Hub")
         found.append(digests.Files(path))
-        # vLLM makes the id from the time, before it starts an engine.
-        if found[-1].changed_after(int(config.instance_id) / 1e9):
+        if found[-1].changed_after(began):
             raise OSError(f"{path} has changed since vLLM began to start")
     return found
 

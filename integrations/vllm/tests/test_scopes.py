@@ -82,6 +82,18 @@ def test_files_that_change_while_vllm_starts_prove_nothing(model: Path, tmp_path
     assert hits(copy, tmp_path / "kv") == WHOLE
 
 
+def test_a_link_that_moves_to_another_commit_while_vllm_starts_proves_nothing(model: Path, tmp_path: Path) -> None:
+    snapshots, link = tmp_path / "models--org--model/snapshots", tmp_path / "current"
+    old, new = (shutil.copytree(model, snapshots / (digit * 40)) for digit in "01")
+    link.symlink_to(old)
+
+    def move(config: Any) -> None:
+        link.unlink()
+        link.symlink_to(new)
+
+    assert [hits(link, tmp_path / "kv", adjust) for adjust in (move, None, None)] == [0, 0, WHOLE]
+
+
 def test_a_quick_hash_with_a_random_seed_hits_after_a_restart(
     model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
