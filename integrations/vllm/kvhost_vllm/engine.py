@@ -22,6 +22,7 @@ from vllm.config import VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1.multi_connector import MultiConnector
 from vllm.model_executor.models import ModelRegistry
 from vllm.platforms import current_platform
+from vllm.v1.engine.core import EngineCore, EngineCoreProc
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec, MambaSpec
 
 from kvhost_client.child import Message
@@ -94,6 +95,16 @@ def identity(config: VllmConfig, cache: KVCacheConfig) -> str:
 
 def is_under_multi_connector() -> bool:
     return hooks.of_caller("self", MultiConnector) is not None
+
+
+def calling_core() -> EngineCore | None:
+    return hooks.of_caller("self", EngineCore)
+
+
+def is_stopping(core: EngineCore) -> bool:
+    """Return whether a pause, a sleep or a shutdown waits for nothing but transfers."""
+    asked = core.is_scheduler_paused() or (isinstance(core, EngineCoreProc) and not core.is_running())
+    return bool(asked and not core.scheduler.has_unfinished_requests())
 
 
 def take_rows(spec: Any, view: memoryview) -> list[Message]:

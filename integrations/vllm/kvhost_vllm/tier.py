@@ -25,6 +25,8 @@ from kvhost_vllm.steps import StepTimer
 _HIT, _MISS, _RETRY = LookupResult.HIT, LookupResult.MISS, LookupResult.RETRY
 # kvhost answers the end of a credit at once. If it has not after so long, no new request waits for it.
 _FROZEN_SECONDS = 0.05
+# A server does not pause, sleep or shut down while a job is open. A healthy store needs less than this for the last.
+_STOP_SECONDS = 2.0
 
 
 @functools.cache
@@ -92,6 +94,8 @@ class KVHostTier(SecondaryTierManager):
         # When a credit ended, if kvhost has not been heard since.
         self._unheard_since: float | None = None
         self._polled_at = 0.0
+        self._core = engine.calling_core()
+        self._stopping_since: float | None = None
         self._steps = StepTimer()
         self._events = Events(self.locality, self._names)
 
@@ -127,6 +131,7 @@ class KVHostTier(SecondaryTierManager):
         for request, keys in self._unasked.items():
             self._ask(request, keys)
         self._unasked.clear()
+        self._cancel_jobs_if_stopping()
         self._keeper.flush()
 
     def on_request_finished(self, req_context: ReqContext) -> None:
@@ -203,6 +208,14 @@ class KVHostTier(SecondaryTierManager):
         works = self._keeper.ready and status["healthy"] and status["shares"] and self.access_mode.can_write
         tokens = request.context.num_prompt_tokens if works and not self._names.off else 0
         return handoff.reply(tokens, time.monotonic() - request.started, status.get("peer_address", ""))
+
+    def _cancel_jobs_if_stopping(self) -> None:
+        if not (self._jobs and self._core and engine.is_stopping(self._core)):
+            self._stopping_since = None
+        elif self._stopping_since is None:
+            self._stopping_since = time.monotonic()
+        elif time.monotonic() > self._stopping_since + _STOP_SECONDS:
+            self._keeper.send({"op": "drain"})
 
     def _follow_step(self, context: Any) -> None:
         for request in filter(None, map(self._requests.get, context.preempted_req_ids)):
@@ -285,7 +298,6 @@ class KVHostTier(SecondaryTierManager):
         # vLLM reuses a job's rows once it has the result, so that waits until no process can write there.
         if self._keeper.replace_if_gone():
             self._events.restarted()
-            self._told_off = ""
             self._told_off = ""
             for request in self._requests.values():
                 request.announced = False

@@ -11,6 +11,8 @@ import workloads
 from faults import bridges, freeze, wait_until
 from harness import Engine, Json, Shape, disk, kvhost
 from server import Server, prompt
+from vllm.v1.core.sched.interface import PauseState
+from vllm.v1.engine.core import EngineCoreProc, EngineShutdownState
 
 from kvhost_vllm import tier as tier_module
 
@@ -129,6 +131,29 @@ def test_a_reset_and_a_shutdown_do_not_wait_for_stores(model: Path, tmp_path: Pa
                 assert engine.scheduler.reset_prefix_cache(reset_connector=True)
                 assert not engine.tier._jobs
     assert process.returncode == 0, "the connector had to be killed"
+
+
+@pytest.mark.parametrize("stop", ["sleep", "shutdown"])
+def test_a_server_that_stops_waits_only_briefly_for_stores(model: Path, tmp_path: Path, clock: Any, stop: str) -> None:
+    """Unlike the scheduler, a server begins neither while it has work, and an open store is work."""
+    with Engine(model, [kvhost(hung(disk(tmp_path)) | {"lookup_timeout": "100ms"})]) as engine:
+        core = engine.tier._core = object.__new__(EngineCoreProc)
+        core.scheduler, core.engines_running, core.batch_queue = engine.scheduler, False, None
+        core.shutdown_state = EngineShutdownState.RUNNING
+        engine.add(LONG[0])
+        engine.step_until(lambda: engine.outcome.finished)
+        for _ in range(4):
+            clock.now += 10
+            engine.step()
+        assert core.has_work()
+
+        if stop == "sleep":
+            engine.scheduler.set_pause_state(PauseState.PAUSED_NEW)
+        else:
+            core.shutdown_state = EngineShutdownState.SHUTTING_DOWN
+        engine.step()
+        clock.now += 10
+        engine.step_until(lambda: not core.has_work())
 
 
 def test_a_short_request_does_not_wait_for_a_long_ones_load(model: Path, warm: Json, clock: Any) -> None:
