@@ -200,6 +200,13 @@ func (c *absenceCache) Lstat(path string) (fs.FileInfo, error) {
 	return c.FS.Lstat(path)
 }
 
+func (c *absenceCache) List(dir string) ([]fs.DirEntry, error) {
+	if err := c.walk(filepath.Clean(dir)); err != nil {
+		return nil, err
+	}
+	return c.FS.List(dir)
+}
+
 func (c *absenceCache) Refresh(dir string) error {
 	err := c.walk(dir)
 	for path := range c.absent.Range {
@@ -221,6 +228,30 @@ func TestAnotherHostsStoreIsSeenThroughACacheOfAbsentNames(t *testing.T) {
 		writer.serve(a)
 		want(t, name, reader.lookup(a), strings.Repeat("#", 64))
 	}
+}
+
+func TestDroppingATenantSeesThroughACacheOfAbsentNames(t *testing.T) {
+	dir := t.TempDir()
+	purger, writer := startOn(t, &absenceCache{FS: vfs.OS("")}, testEnv(), diskOnly(dir, 200)), start(t, diskOnly(dir, 200))
+	a := of(alice, prompt("a", 16))
+	for _, name := range []string{"from a new directory", "under names that it has missed"} {
+		purger.lookup(a)
+		writer.serve(a)
+		purger.dropTenant(alice)
+		want(t, name, writer.lookup(a), strings.Repeat(".", 16))
+	}
+}
+
+func TestAResetFailsUntilItsFilesAreGone(t *testing.T) {
+	dir := t.TempDir()
+	var f faults
+	h := startOn(t, f.fs(), testEnv(), diskOnly(dir, 8))
+	h.serve(prompt("a", 4))
+	f.set("list", unix.EIO)
+	want(t, "it fails", h.Connector.(sdk.Resetter).Reset(t.Context()) != nil, true)
+	f.set("", nil)
+	must(t, h.Connector.(sdk.Resetter).Reset(t.Context()))
+	want(t, "files", len(filesIn(t, dir)), 0)
 }
 
 func TestOpeningNamesTheOperationThatFailsAndLeavesNothing(t *testing.T) {

@@ -123,7 +123,8 @@ func Open(config Config) (*Tier, error) {
 	if errors.Is(err, ErrUnusable) {
 		return t, t.refused(err)
 	}
-	t.start(t.emptyTrash)
+	trash, _ := t.findTrash() // The next reset will look again.
+	t.emptyTrash(trash)
 	if _, absent := t.fs.Lstat(t.dir); absent == nil {
 		select {
 		case <-t.start(t.surveyAll):

@@ -54,24 +54,38 @@ func (t *Tier) Reset(ctx context.Context) error {
 	t.ledger.forget()
 	t.index.reset()
 	t.reportReset()
+	trash, err := t.findTrash()
+	if err != nil {
+		return cannot("find the files to remove", err)
+	}
 	select {
-	case err := <-t.start(t.emptyTrash):
+	case err := <-t.emptyTrash(trash):
 		return err
 	case <-ctx.Done():
 		return nil
 	}
 }
 
-// emptyTrash removes the directories that resets have set aside.
-func (t *Tier) emptyTrash(ctx context.Context) (err error) {
+// findTrash returns the directories that resets have set aside.
+func (t *Tier) findTrash() (trash []string, _ error) {
 	parent, name := filepath.Split(t.dir)
-	listed, _ := t.fs.List(parent) // What cannot be listed has no trash that we could remove.
+	listed, err := t.fs.List(parent)
 	for _, item := range listed {
 		if strings.HasPrefix(item.Name(), name+".") && strings.HasSuffix(item.Name(), trashSuffix) && item.IsDir() {
-			err = cmp.Or(err, t.removeTree(ctx, filepath.Join(parent, item.Name())))
+			trash = append(trash, filepath.Join(parent, item.Name()))
 		}
 	}
-	return err
+	return trash, unlessAbsent(err)
+}
+
+// emptyTrash works in the background, and returns a channel for its result.
+func (t *Tier) emptyTrash(trash []string) <-chan error {
+	return t.start(func(ctx context.Context) (err error) {
+		for _, dir := range trash {
+			err = cmp.Or(err, t.removeTree(ctx, dir))
+		}
+		return err
+	})
 }
 
 // removeTree tries twice, since a store that was under way may have put a file there.

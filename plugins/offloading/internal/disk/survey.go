@@ -130,9 +130,13 @@ func (l *listing) bytes() (bytes int64) {
 
 func (s survey) readNames(l *listing) {
 	dir := s.shardDir(l.shard)
+	if s.doomed != nil && s.cachesAbsence {
+		// Otherwise a name that we once missed would hide what another host has put there.
+		l.err = unlessAbsent(s.refresh(dir))
+	}
 	entries, err := s.fs.List(dir)
 	if !errors.Is(err, fs.ErrNotExist) {
-		l.err = err
+		l.err = cmp.Or(l.err, err)
 	}
 	// Names are sorted, so a chunk's drafts follow it, and its label follows those.
 	var chunk, last *listed
