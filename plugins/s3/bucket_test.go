@@ -26,6 +26,8 @@ type bucket struct {
 	refuse   func(kind string, r *http.Request) (int, string)
 	requests map[string]int
 	signedBy string
+	// cutsListings makes it say that a listing goes on, but not where.
+	cutsListings bool
 }
 
 type object struct{ value, tenant string }
@@ -67,6 +69,7 @@ func (b *bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 				fmt.Fprintf(w, "<Contents><Key>%s</Key></Contents>", name)
 			}
 		}
+		fmt.Fprintf(w, "<IsTruncated>%t</IsTruncated>", b.cutsListings)
 		fmt.Fprint(w, "</ListBucketResult>")
 	case kind == http.MethodPut:
 		b.objects[name] = object{string(body), r.Header.Get("X-Amz-Meta-Tenant")}

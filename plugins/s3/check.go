@@ -1,10 +1,12 @@
 package s3
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
+	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -83,6 +86,26 @@ func (s *store) inBucketRegion(request func() error) error {
 		return inRegion(region)
 	}
 	return err
+}
+
+// regionInHeader is an HTTP client for the servers that name their region only in the
+// body of a refusal, where AWS's library drops it.
+type regionInHeader struct{ aws.HTTPClient }
+
+func (c regionInHeader) Do(request *http.Request) (*http.Response, error) {
+	response, err := c.HTTPClient.Do(request)
+	if err != nil || response.StatusCode != http.StatusBadRequest || response.Header.Get(regionHeader) != "" {
+		return response, err
+	}
+	defer response.Body.Close()
+	const longestRefusal = 64 << 10
+	body, err := io.ReadAll(io.LimitReader(response.Body, longestRefusal))
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	var refusal struct{ Region string }
+	if xml.Unmarshal(body, &refusal) == nil {
+		response.Header.Set(regionHeader, refusal.Region)
+	}
+	return response, err
 }
 
 // explain names the option to mend. Any other failure is [sdk.ErrUnavailable]: the host

@@ -44,7 +44,7 @@ func (o options) newStore(ctx context.Context) (*store, error) {
 
 	s := &store{throttle: newThrottle(settings.HTTPClient, o.mostRequests()), endpoint: endpoint.String(), bucket: o.Bucket, parallel: o.Parallel}
 	s.client = s3.NewFromConfig(settings, sendPlainRequests, func(client *s3.Options) {
-		client.HTTPClient = s.throttle
+		client.HTTPClient = regionInHeader{s.throttle}
 		client.UsePathStyle = o.usesPathStyle(endpoint)
 		client.DisableS3ExpressSessionAuth = &o.Anonymous
 		client.BaseEndpoint = &s.endpoint

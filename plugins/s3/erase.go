@@ -3,14 +3,18 @@ package s3
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kvhost/kvhost/sdk"
 )
+
+var errCutShort = errors.New("the server cut the listing short without a continuation token, so objects remain; purge again")
 
 // Reset deletes the folder, one request an object: not every server takes batches,
 // and Amazon counts each object of a batch against the same rate.
@@ -69,6 +73,9 @@ func (s *store) forEachObject(ctx context.Context, visit func(ctx context.Contex
 			visits.Go(func() error {
 				return unlessAbsent(patiently(func() error { return visit(ctx, *object.Key) }))
 			})
+		}
+		if aws.ToBool(page.IsTruncated) && !pages.HasMorePages() {
+			return cmp.Or(visits.Wait(), errCutShort)
 		}
 	}
 	return visits.Wait()

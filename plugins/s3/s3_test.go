@@ -93,6 +93,19 @@ func TestTheServerNamesTheRegion(t *testing.T) {
 	b.mustOpen(t)
 }
 
+func TestTheServerNamesTheRegionInABodyAlone(t *testing.T) {
+	b := newBucket(t)
+	b.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.Header.Get("Authorization"), "/garage/") {
+			b.ServeHTTP(w, r)
+			return
+		}
+		http.Error(w, "<Error><Code>AuthorizationHeaderMalformed</Code><Region>garage</Region></Error>", http.StatusBadRequest)
+	}))
+	defer b.Close()
+	b.mustOpen(t)
+}
+
 func TestErrorsGetTheirClass(t *testing.T) {
 	b := newBucket(t)
 	s := b.mustOpen(t)
@@ -180,7 +193,7 @@ func TestSlowDownMeansFewerRequestsUntilItIsOver(t *testing.T) {
 			all.Wait()
 			return server.served, server.refused
 		}
-		if served, refused := tenSeconds(16); served < 16*500/3 || served+refused > unthrottled/4 {
+		if served, refused := tenSeconds(16); served < 16*500/3 || refused > served/4 {
 			t.Errorf("a server with room for a quarter served %d and refused %d", served, refused)
 		}
 		if _, refused := tenSeconds(0); refused > 2*callers {
@@ -224,5 +237,14 @@ func TestDroppingATenant(t *testing.T) {
 	outcomes, err := s.Lookup(t.Context(), append(chunks, released))
 	if want := []sdk.Outcome{sdk.Miss, sdk.Miss, sdk.Hit, sdk.Hit}; err != nil || !slices.Equal(outcomes, want) {
 		t.Errorf("got %v and %v, want %v", outcomes, err, want)
+	}
+}
+
+func TestAnErasureFailsIfTheListingIsCutShort(t *testing.T) {
+	b := newBucket(t)
+	s := b.mustOpen(t)
+	b.change(func() { b.cutsListings = true })
+	if err := s.Reset(t.Context()); !errors.Is(err, errCutShort) {
+		t.Errorf("got %v", err)
 	}
 }

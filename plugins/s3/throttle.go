@@ -14,11 +14,13 @@ import (
 const (
 	firstPause   = 25 * time.Millisecond
 	longestPause = time.Second
+	// One more for each success would double the requests in each round trip, and overshoot at once.
+	successesPerRaise = 8
 )
 
 // throttle is an HTTP client that backs off when the server answers SlowDown, as TCP
 // does on a loss: it pauses, and halves the requests that may be in flight. The pause
-// doubles for as long as nothing succeeds, and each success allows one request more.
+// doubles for as long as nothing succeeds, and every few successes allow one request more.
 //
 // AWS's own adaptive mode falls to a request every two seconds and takes minutes to
 // recover, which would turn a busy moment into a cold cache.
@@ -27,12 +29,13 @@ type throttle struct {
 	ceiling   int
 	slowDowns atomic.Int64
 
-	mu       sync.Mutex
-	limit    int
-	inFlight int
-	pause    time.Duration
-	slowedAt time.Time
-	resumeAt time.Time
+	mu        sync.Mutex
+	limit     int
+	inFlight  int
+	successes int
+	pause     time.Duration
+	slowedAt  time.Time
+	resumeAt  time.Time
 	// ended is closed, and replaced, whenever a request ends.
 	ended chan struct{}
 }
@@ -59,7 +62,9 @@ func (t *throttle) Do(request *http.Request) (*http.Response, error) {
 	case asksToSlowDown(response.StatusCode):
 		t.slowDown(began)
 	case began.After(t.slowedAt):
-		t.limit = min(t.limit+1, t.ceiling)
+		if t.successes++; t.successes%successesPerRaise == 0 {
+			t.limit = min(t.limit+1, t.ceiling)
+		}
 		t.pause = firstPause
 	}
 	t.inFlight--

@@ -81,7 +81,7 @@ func (s *store) Stats(context.Context) ([]sdk.Stat, error) {
 func nameOf(key sdk.Key) string { return keyPrefix + key.String() }
 
 // Lookup asks for all keys in one round trip to each server. TOUCH counts as a use, so
-// the server keeps what a faster cache in front of it is serving.
+// the server keeps a hit until its load.
 func (s *store) Lookup(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {
 	pipeline := s.client.Pipeline()
 	replies := make([]*redis.IntCmd, len(chunks))
