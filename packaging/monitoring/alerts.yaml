@@ -9,6 +9,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
+      - alert: KVHostMissing
+        expr: absent(up{job="kvhost"})
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The job kvhost has no target."
       - alert: KVHostConnectorUnhealthy
         expr: min by (instance) (kvhost_connector_healthy{tier=""}) == 0
         for: 5m

@@ -11,6 +11,12 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: a, job: kvhost}
             exp_annotations: {summary: "a does not answer scrapes."}
+      - {alertname: KVHostMissing, eval_time: 30m}
+      - alertname: KVHostMissing
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: kvhost}
+            exp_annotations: {summary: "The job kvhost has no target."}
   - interval: 1m
     input_series:
       - {series: 'kvhost_wrong_kv_blocks_total{instance="a"}', values: 0x5 1x30}
