@@ -4,15 +4,16 @@ import copy
 import dataclasses
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from vllm.config import VllmConfig
 from vllm.utils.hashing import sha256
 from vllm.v1.core import kv_cache_utils
-from vllm.v1.kv_offload.base import ReqContext, get_offload_block_hash
+from vllm.v1.kv_offload.base import LookupResult, ReqContext, get_offload_block_hash
 from vllm.v1.kv_offload.tiering.base import TransferJob
 
+from kvhost_vllm import hooks
 from kvhost_vllm.scopes import ALL_TOKENS, Scope, Scopes
 
 
@@ -28,6 +29,7 @@ class _Admitted:
 class Names:
     def __init__(self, config: VllmConfig, tokens_per_hash: int) -> None:
         self._scopes = Scopes(config)
+        self._guards_cpu_tier = False
         # vLLM seeds a quick hash anew in each process, so that nobody can prepare collisions.
         is_quick = config.cache_config.prefix_caching_hash_algo.startswith("xxhash")
         self._rehash = None
@@ -43,6 +45,10 @@ class Names:
         """Call it for each new request. A context that another tier has made has none."""
         request = getattr(context, "_request_tokens", None)
         context.set_state(_Admitted(request, self._scopes.of(request)))
+        # The manager was still being built when this object was.
+        if not self._guards_cpu_tier and (scheduler := getattr(context, "_scheduler", None)):
+            hooks.wrap(scheduler.manager, "lookup", self._unless_stale)
+            self._guards_cpu_tier = True
 
     def salt(self, context: ReqContext) -> str:
         request = self._admitted(context).request
@@ -66,6 +72,10 @@ class Names:
             admitted.scope.prefix + self._lasting(key, admitted) if is_shared else os.urandom(32)
             for key, is_shared in zip(keys, shared, strict=True)
         ]
+
+    def _unless_stale(self, lookup: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The CPU tier has vLLM's own keys, which lack the weights, and it hits even with prefix caching off."""
+        return LookupResult.MISS if self._scopes.caches_are_stale() else lookup(*args, **kwargs)
 
     def _admitted(self, context: ReqContext) -> _Admitted:
         if context.get_state(_Admitted) is None:

@@ -45,6 +45,10 @@ class Scopes:
         self._logged = why
         return why
 
+    def caches_are_stale(self) -> bool:
+        """Return whether vLLM's own caches hold KV of earlier weights."""
+        return self._weights.are_newer_than_caches()
+
     def of(self, request: Any | None) -> Scope:
         """Ask when a request arrives, and again for each lookup, load and store: the answer changes."""
         adapter = self._adapters.digest(request.lora_request) if request and request.lora_request else ""

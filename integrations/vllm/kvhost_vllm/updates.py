@@ -72,6 +72,9 @@ class LiveWeights:
             self._await_files(self._files)
         return None if self._needs_fingerprint or self._needs_reset else self._digest
 
+    def are_newer_than_caches(self) -> bool:
+        return self._needs_reset
+
     def why_unknown(self) -> str:
         if self.digest() is not None:
             return ""

@@ -94,6 +94,18 @@ def test_a_link_that_moves_to_another_commit_while_vllm_starts_proves_nothing(mo
     assert [hits(link, tmp_path / "kv", adjust) for adjust in (move, None, None)] == [0, 0, WHOLE]
 
 
+def test_the_cpu_tier_gives_no_kv_of_old_weights_before_it_can_be_emptied(model: Path, tmp_path: Path) -> None:
+    """With prefix caching off, nobody has a reason to reset a cache after an update."""
+
+    def without_prefix_caching(config: Any) -> None:
+        config.cache_config.enable_prefix_caching = False
+
+    with Engine(model, [kvhost(disk(tmp_path))], adjust=without_prefix_caching) as engine:
+        assert [engine.run_in_lockstep([DOCUMENT]).hit_tokens for _ in range(2)] == [0, WHOLE]
+        engine.tier._names._scopes._weights._needs_reset = True
+        assert engine.run_in_lockstep([DOCUMENT]).hit_tokens == 0
+
+
 def test_a_quick_hash_with_a_random_seed_hits_after_a_restart(
     model: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
