@@ -53,8 +53,9 @@ func (s *store) check(ctx context.Context, env sdk.Env) error {
 	}
 	switch err := s.put(ctx, probe, sdk.Tenant{}, strings.NewReader("kvhost")); {
 	case errors.Is(classify(err), sdk.ErrFull):
-		env.Logger.Warn("the bucket is full: what it holds still hits, but nothing is stored", "error", err)
-		return nil
+		return s.onlyReads(fmt.Errorf("cannot write an object: %w", classify(err)))
+	case errors.Is(classify(err), sdk.ErrDenied):
+		return s.onlyReads(s.explain("write an object", "s3:PutObject", err))
 	case err != nil:
 		return s.explain("write an object", "s3:PutObject", err)
 	}
@@ -68,6 +69,20 @@ func (s *store) check(ctx context.Context, env sdk.Env) error {
 	}
 	if unreadable != nil {
 		return s.explain("read an object", "s3:GetObject", unreadable)
+	}
+	return nil
+}
+
+// onlyReads lets a bucket that takes no object still give hits. It is unhealthy, and
+// fails `kvhost check`, until a store works.
+func (s *store) onlyReads(reason error) error {
+	s.unwritable.Store(&sdk.Health{Down: true, LastError: reason, LastErrorAt: time.Now()})
+	return nil
+}
+
+func (s *store) Health() []sdk.Health {
+	if health := s.unwritable.Load(); health != nil {
+		return []sdk.Health{*health}
 	}
 	return nil
 }

@@ -66,6 +66,10 @@ func (o options) newStore(ctx context.Context) (*store, error) {
 func (o options) mostRequests() int { return 3 * o.Parallel }
 
 func (o options) awsConfig(ctx context.Context) (aws.Config, error) {
+	if o.Profile == "" && (o.Anonymous || o.AccessKey != "") {
+		// It is meant for other programs, and may name a profile that this user lacks.
+		_ = os.Unsetenv("AWS_PROFILE")
+	}
 	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
 		t.MaxIdleConns = o.mostRequests()
 		t.MaxIdleConnsPerHost = o.mostRequests()

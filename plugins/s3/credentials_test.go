@@ -100,3 +100,11 @@ func TestAMetadataServiceIsAskedOnlyByOption(t *testing.T) {
 		})
 	}
 }
+
+func TestKeysInTheOptionsNeedNoProfile(t *testing.T) {
+	withoutAWS(t)
+	t.Setenv("AWS_PROFILE", "absent")
+	if _, err := signer(t, func(o *options) { o.AccessKey, o.SecretKey = "me", "secret" }); err != nil {
+		t.Error(err)
+	}
+}

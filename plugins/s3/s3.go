@@ -39,6 +39,7 @@ type store struct {
 	// Object stores charge for each request.
 	heads, gets, puts atomic.Int64
 	erased            atomic.Int64
+	unwritable        atomic.Pointer[sdk.Health]
 }
 
 func open(ctx context.Context, env sdk.Env, o options) (sdk.Connector, error) {
@@ -84,7 +85,11 @@ func (s *store) Get(ctx context.Context, key sdk.Key, value io.Writer) (bool, er
 
 func (s *store) Put(ctx context.Context, key sdk.Key, value *io.SectionReader) error {
 	s.puts.Add(1)
-	return classify(s.put(ctx, s.object(key), sdk.TenantOf(ctx), value))
+	err := s.put(ctx, s.object(key), sdk.TenantOf(ctx), value)
+	if err == nil {
+		s.unwritable.Store(nil)
+	}
+	return classify(err)
 }
 
 func (s *store) Remove(ctx context.Context, key sdk.Key) error {

@@ -61,7 +61,14 @@ func TestOpeningNamesTheRequestThatIsRefused(t *testing.T) {
 			}
 			return 0, ""
 		}
-		_, err := b.open(t, test.role)
+		s, err := b.open(t, test.role)
+		// A bucket that can only be read still opens, and gives hits.
+		if test.refused == "PUT" && test.role.Stores() {
+			if err != nil || len(s.Health()) != 1 {
+				t.Fatalf("%+v: got %v", test, err)
+			}
+			err = s.Health()[0].LastError
+		}
 		if test.want == "" && err != nil || test.want != "" && (!errors.Is(err, sdk.ErrDenied) || !strings.Contains(err.Error(), test.want)) {
 			t.Errorf("%+v: got %v", test, err)
 		}

@@ -92,7 +92,7 @@ var formats = map[string]struct{ text, want, assumes string }{
 	"twelve days in milliseconds": {
 		`{"timestamp": 0, "input_length": 9, "output_length": 1, "hash_ids": [1]}
 		{"timestamp": 1036800000, "input_length": 9, "output_length": 1, "hash_ids": [2]}`,
-		"0s: 9+1, 0; 288h0m0s: 9+1, 0", "",
+		"0s: 9+1, 0; 288h0m0s: 9+1, 0", "look like Unix seconds",
 	},
 	"the newest line first": {
 		`{"timestamp": 7200000, "input_length": 9, "output_length": 4, "hash_ids": [1]}

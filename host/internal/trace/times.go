@@ -32,8 +32,12 @@ func (r *reader) moment(o object, key string, unit time.Duration) time.Duration 
 	}
 	for _, unixUnit := range unixUnits {
 		seconds := number * unixUnit.Seconds()
-		// A trace that counts milliseconds reaches the size of Unix seconds on its twelfth day.
-		if seconds >= firstUnixTime && seconds <= lastUnixTime && (unixUnit != time.Second || !r.countsFromStart) {
+		switch {
+		case seconds < firstUnixTime || seconds > lastUnixTime:
+		case unixUnit == time.Second && r.countsFromStart:
+			// A trace that counts milliseconds reaches the size of Unix seconds on its twelfth day.
+			r.assume("times that look like Unix seconds count from the trace's start, as an earlier one does")
+		default:
 			return inUnit(number, unixUnit)
 		}
 	}
