@@ -203,3 +203,23 @@ func TestPurgeClaimsNothingThatItDidNotDo(t *testing.T) {
 		stranger.Close()
 	}
 }
+
+func TestPurgeTriesTheStoresThatAHostOnTheSameDiskLacks(t *testing.T) {
+	t.Parallel()
+	near := onlyDisk(t.TempDir())
+	s := startServe(t, "--set=connector.options="+near)
+	both := []string{
+		"--connector=multi", "--set=connector.plugin_dirs=" + strings.Split(os.Getenv("PATH"), ":")[0],
+		"--set=connector.options.connectors=[{name: offloading, options: " + near + "}, {name: mount, id: far, options: {dir: " + t.TempDir() + "}}]",
+	}
+	purge(t, s.url, both, 1, "Purged .* in host "+s.pid(), `child "far" was not`)
+}
+
+func TestPurgingATenantWithoutTheHostsSecretFails(t *testing.T) {
+	t.Parallel()
+	disk := "--set=connector.options=" + onlyDisk(t.TempDir())
+	storesThree(t, disk, oneSecret)
+	purge(t, refusingURL(t), []string{disk, "--salt=alice"}, 1, "had a cache.secret")
+	purge(t, refusingURL(t), []string{disk, "--salt=alice", "--namespace=other"}, 0)
+	purge(t, refusingURL(t), []string{disk, "--salt=alice", oneSecret}, 0, "now holds 0 B")
+}

@@ -45,25 +45,40 @@ type identities struct {
 }
 
 func (i *identities) open(c config.Config, identity any) {
-	cache, err := os.UserCacheDir()
+	dir, prefix, err := notesOf(c.Connector)
 	if err != nil || identity == nil {
 		return
 	}
 	text, _ := json.Marshal(identity) // What cannot be encoded is not compared.
 	i.own = settings{"cache.namespace": c.Cache.Namespace, "cache.secret": map[bool]string{true: "set"}[c.Cache.Secret != ""]}
 	i.own.flatten("", string(text))
-	store := strings.Join(connector.Directories(c.Connector), "\x00")
-	if store == "" {
-		store = connector.StoreDigest(c.Connector)
-	}
-	dir := filepath.Join(cache, "kvhost", "identities")
-	prefix := shortDigest(store) + "-"
 	i.note = filepath.Join(dir, prefix+shortDigest(fmt.Sprint(i.own))+".json")
 	for n, other := range readNotes(dir, prefix) {
 		if d := i.own.compare(other); n == 0 || len(d) < len(i.differences) {
 			i.differences = d
 		}
 	}
+}
+
+// notesOf returns where the notes are, and how the names of those about a store start.
+func notesOf(c config.Connector) (dir, prefix string, err error) {
+	cache, err := os.UserCacheDir()
+	store := strings.Join(connector.Directories(c), "\x00")
+	if store == "" {
+		store = connector.StoreDigest(c)
+	}
+	return filepath.Join(cache, "kvhost", "identities"), shortDigest(store) + "-", err
+}
+
+// LastUsedWithSecret reports whether this user's latest host on a store and in a namespace had a cache.secret.
+func LastUsedWithSecret(store config.Connector, namespace string) bool {
+	dir, prefix, err := notesOf(store)
+	if err != nil {
+		return false
+	}
+	notes := readNotes(dir, prefix)
+	latest := slices.IndexFunc(notes, func(note settings) bool { return note["cache.namespace"] == namespace })
+	return latest >= 0 && notes[latest]["cache.secret"] != ""
 }
 
 // save leaves the note once a store that outlives the host has one of its chunks.

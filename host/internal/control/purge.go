@@ -45,6 +45,8 @@ type PurgeReply struct {
 	Connector *connector.Purged `json:"connector"`
 	// Directories are those in which the connector keeps chunks.
 	Directories []string `json:"directories,omitempty"`
+	// StoreDigest is that of the host's connector, if the request had one.
+	StoreDigest string `json:"store_digest,omitempty"`
 	// KeptBy names an engine whose own memory the host cannot empty.
 	KeptBy string `json:"kept_by,omitempty"`
 	Error  *Error `json:"error,omitempty"`
@@ -64,11 +66,14 @@ func (h *Host) Purge(ctx context.Context, request PurgeRequest) (PurgeReply, err
 
 	tenant := kv.TenantOf(h.config.Cache, request.Salt)
 	reply := PurgeReply{Namespace: h.config.Cache.Namespace, Connector: &connector.Purged{}, Directories: connector.Directories(h.config.Connector)}
+	if request.StoreDigest != "" {
+		reply.StoreDigest = connector.StoreDigest(h.config.Connector)
+	}
 	sharesDirectory := slices.ContainsFunc(reply.Directories, func(dir string) bool { return slices.Contains(request.Directories, dir) })
 	switch {
 	case request.Namespace != "" && request.Namespace != reply.Namespace:
 		return reply, refuse(http.StatusConflict, CodeOtherNamespace, "it serves namespace %q", reply.Namespace)
-	case request.StoreDigest != "" && request.StoreDigest != connector.StoreDigest(h.config.Connector) && !sharesDirectory:
+	case request.StoreDigest != reply.StoreDigest && !sharesDirectory:
 		return reply, refuse(http.StatusConflict, CodeOtherConnector, "its connector has other settings")
 	}
 

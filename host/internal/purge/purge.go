@@ -4,6 +4,7 @@
 package purge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,9 +36,9 @@ type Job struct {
 	WithPlugin func(ctx context.Context, c config.Connector, use func(*connector.Plugin) error) error
 
 	report report
-	// reached is set once a host has taken the purge on. directories are those of such hosts.
-	reached     bool
-	directories []string
+	// reached is set once a host has taken the purge on. directories and digests are those of such hosts.
+	reached              bool
+	directories, digests []string
 }
 
 // Run writes what was emptied to out. Its error says what should have been and was not.
@@ -78,8 +79,11 @@ func (j *Job) asConfigured(ctx context.Context) error {
 	err := j.runningHosts(ctx, directories)
 	// A host that has only memory says nothing about a directory.
 	left := slices.DeleteFunc(directories, func(dir string) bool { return slices.Contains(j.directories, dir) })
-	if j.reached && len(left) == 0 || ctx.Err() != nil {
+	if j.reached && len(left) == 0 && j.coversOtherStores() {
 		return err
+	}
+	if ctx.Err() != nil {
+		return cmp.Or(err, ctx.Err())
 	}
 	for _, dir := range left {
 		if _, missing := os.Stat(dir); missing != nil {
@@ -87,6 +91,17 @@ func (j *Job) asConfigured(ctx context.Context) error {
 		}
 	}
 	return errors.Join(err, j.directly(ctx, store))
+}
+
+// coversOtherStores reports whether the hosts that were reached have what the configured
+// connector keeps outside its directories. One that only shares a disk may lack its bucket.
+func (j *Job) coversOtherStores() bool {
+	configured := j.Config.Connector
+	if configured.Name == "offloading" || slices.Contains(j.digests, connector.StoreDigest(configured)) {
+		return true
+	}
+	inEngine, err := configured.AsTier()
+	return err == nil && slices.Contains(j.digests, connector.StoreDigest(inEngine))
 }
 
 // store returns the configured connector. Where that names no directory and no memory, it is
@@ -187,6 +202,7 @@ func (j *Job) through(ctx context.Context, host control.Client, request control.
 	}
 	j.reached = true
 	j.directories = append(j.directories, reply.Directories...)
+	j.digests = append(j.digests, reply.StoreDigest)
 	if reply.KeptBy == "" {
 		j.report.say("Emptied the whole prefix cache of %v.", host)
 	} else {
@@ -214,6 +230,10 @@ func (j *Job) directly(ctx context.Context, store config.Connector) error {
 		what := j.what(tenant.String(), purged.ID)
 		if directories := connector.Directories(store); len(directories) > 0 {
 			what += " in " + strings.Join(directories, ", ")
+		}
+		if j.Salt != "" && j.Config.Cache.Secret == "" && control.LastUsedWithSecret(store, j.Config.Cache.Namespace) {
+			err = errors.Join(err, errors.New("the last host on it had a cache.secret, without which a salt names no chunk; "+
+				"set KVHOST_CACHE_SECRET, or purge the whole namespace"))
 		}
 		// The memory of a connector that was opened just now is nobody's cache.
 		purged.Tiers = slices.DeleteFunc(purged.Tiers, func(tier connector.PurgedTier) bool { return tier.Before == 0 })
