@@ -148,6 +148,9 @@ type asWritten struct{ value any }
 
 func (w *asWritten) UnmarshalYAML(node *yaml.Node) (err error) {
 	switch tag := node.ShortTag(); {
+	case !strings.HasPrefix(tag, "!!"):
+		// Ignored, it would make the key !sesame empty, and take !ENV KEY for the text KEY. It may be a secret, so it is not quoted.
+		err = fmt.Errorf("line %d: a value starts with !, which makes it a tag; put it in quotes, or use ${env:NAME} or ${file:PATH}", node.Line)
 	case node.Kind == yaml.MappingNode:
 		var written map[string]asWritten
 		err = node.Decode(&written)

@@ -26,6 +26,8 @@ func TestAProtectionIsOnOrTheStartFails(t *testing.T) {
 			"an empty reference":  {Sources{File: inFile("${env:KEY}"), Environ: []string{"KEY="}}, "is empty"},
 			"no value":            {Sources{File: inFile("")}, "is empty"},
 			"a shell's reference": {Sources{File: inFile("${MY_KEY}")}, "write ${env:MY_KEY}"},
+			"a YAML tag":          {Sources{File: inFile("!sesame")}, "line 2: a value starts with !"},
+			"another tool's tag":  {Sources{File: inFile("!ENV MY_KEY")}, "${env:NAME}"},
 			"one without braces":  {Sources{File: inFile("$MY_KEY")}, "write ${env:MY_KEY}"},
 		} {
 			t.Run(key+" with "+what, func(t *testing.T) { refused(t, c.sources, c.want) })
@@ -33,6 +35,7 @@ func TestAProtectionIsOnOrTheStartFails(t *testing.T) {
 	}
 	refused(t, Sources{Environ: []string{"KVHOST_CONFIG="}, Serving: true}, "KVHOST_CONFIG: is empty")
 	refused(t, Sources{Flags: set("server.api_key=")}, "is empty")
+	refused(t, Sources{KVTransferConfig: `{"kv_connector": "KVHostConnector", "kv_role": "kv_both", "kv_connector_extra_config": {"config": ""}}`}, "config: is empty")
 	refused(t, Sources{File: writeFile(t, "a.yaml", `cache: {secret: ""}`)}, "is empty")
 }
 

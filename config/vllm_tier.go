@@ -93,6 +93,9 @@ func (t *translator) ownTier(found []foundTier) {
 	} else {
 		t.decodeTier(tier, &entry)
 	}
+	if tier.entry["config"] == "" {
+		t.refuse(tier.at+".config", "is empty; name a file, or leave it out")
+	}
 	if entry.SilenceSeconds <= 0 {
 		t.refuse(tier.at+".silence_timeout", "%v is not a positive number of seconds", entry.SilenceSeconds)
 	}

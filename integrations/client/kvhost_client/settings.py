@@ -29,6 +29,9 @@ class Settings:
     def __post_init__(self) -> None:
         if not isinstance(self.silence_timeout, int | float) or self.silence_timeout <= 0:
             raise ValueError(f"silence_timeout: {self.silence_timeout!r} is not a positive number of seconds")
+        if self.config == "":
+            # Most often a script's unset variable. Taken for none, it would drop the file's cache.secret.
+            raise ValueError("config: is empty; name a file, or leave it out")
         for section in _SECTIONS:
             values = getattr(self, section)
             if not isinstance(values, dict | None):

@@ -3,8 +3,16 @@
 import secrets
 
 import faults
+import pytest
 from faults import on_disk
 from test_client import blanks, contents, started, values
+
+from kvhost_client.settings import Settings
+
+
+def test_an_empty_config_is_not_taken_for_none():
+    with pytest.raises(ValueError, match="config: is empty"):
+        Settings.parse({"config": ""}, "settings")
 
 
 def test_settings_are_on_no_command_line():
