@@ -44,8 +44,11 @@
 //
 // # How long a request may wait
 //
-// Only step 3 makes a request wait for the connector, and step 1 charges all of that to its
-// one account. Package race says what the account allows, and argues the bound from it.
+// A request waits for its own lookup or load only in step 3, and step 1 charges all of that to
+// its one account. Package race says what the account allows, and argues the bound from it.
+//
+// Two waits are on no account: for the blocks or the place of a deferred request that came
+// earlier, which that one's credit bounds; and for blocks that a copy has pinned.
 //
 // # The states of a request
 //
@@ -89,6 +92,6 @@
 //   - Every wait has an event or a deadline that ends it, and no request waits while it could run.
 //   - A request's output is the one that it would have had alone, with no cache.
 //
-// Its traffic test holds the time of each first token to the bound, against the same arrivals
-// with no connector.
+// Its traffic test compares first tokens with those of the same arrivals and no connector. It
+// holds each to the bound only where blocks and places are plenty; checkBound has the details.
 package core

@@ -1,7 +1,8 @@
 // Package race decides every wait for the connector: for a lookup, a turn to load, a load,
 // another request's load or a hand-off. The scheduler and the tier both ask [Decide].
 //
-// Let C be the time to a request's first token with no connector.
+// Let C be the time to a request's first token with no connector. "A step" is the fixed cost
+// of one, and a full step is one that spends the whole token budget.
 //
 // # The bound
 //
@@ -10,11 +11,19 @@
 // in which the request could have run, but waits for the connector, is charged to it. With
 // no credit left the request is overdue, and computes like any miss. So
 //
-//	waited ≤ C/10 + a step + saved,  and the first token takes  C - saved + waited ≤ 1.1 C + a step.
+//	waited ≤ C/10 + a step + saved
 //
 // An overdue request may end steps early, to meet its load. Each such step is charged too,
-// down to an overdraft of 0.03 C. A forecast can shorten a wait, but never lengthens one.
-// So the bound holds for a store that has only just become slow, and rests on C alone.
+// down to an overdraft of 0.03 C. So the first token takes
+//
+//	C - saved + waited ≤ 1.13 C + a step
+//
+// A forecast can shorten a wait, but never lengthens one. So the bound holds for a store that
+// has only just become slow, and rests on the engine's measured speed alone.
+//
+// Three accounts open with more. The decoder of a hand-off also has [HandOffTimeout]. Until the
+// engine is measured, the credit is a fixed 200 ms. Under load_policy: always there is no bound
+// in C: a request has the job timeout, and as much again for each load that it waits for.
 //
 // # The gain
 //
@@ -31,8 +40,12 @@
 // request's place and blocks. C is then the request's own prefill, and those of the waiting
 // requests that go before it; a longer one that it would pass is no part of that. Two things
 // add to the bound. A step is never interrupted, so a wait may end while another request's
-// step runs. And where the engine did idle, within some request's credit, those behind it start
-// that much later. So the share of C counts from when the engine last had no prefill to do.
+// full step runs. And where the engine did idle, within some request's credit, those behind it start
+// that much later. So the share of C counts from when the engine last had no prefill to do, and
+// a decoder's timeout counts for those behind it too.
+//
+// That is a bound on waiting. Hits also change who passes whom under short_first, and what a
+// full pool evicts, so there a single request can be later than it says.
 package race
 
 import (

@@ -10,6 +10,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/core/scheduler"
 	"github.com/kvhost/kvhost/host/internal/engine/synthetic"
 	"github.com/kvhost/kvhost/sdk"
+	"github.com/kvhost/kvhost/sdk/client"
 )
 
 // These tests hold the promise about time on an engine that has several requests. Each
@@ -101,6 +102,65 @@ func TestARequestThatFollowsALoadHasItsOwnCredit(t *testing.T) {
 	if got[1] > cold[1]*115/100+fullStep(c) {
 		t.Errorf("its first token took %v; with no connector it takes %v", got[1], cold[1])
 	}
+}
+
+func TestAFollowerEarnsFromEachChunkOnce(t *testing.T) {
+	c := pacedConfig()
+	r := newRig(t, c, false, 1, 60_000)
+	host := r.host(c, link{perToken: tokenTime / 10, queues: true})
+	for range 4 {
+		host.addAs(scheduler.Decoder, r.prompts[0], 1, kv.Scope{})
+	}
+	must(t, host.runWhile(func() bool { return host.requests[0].Phase() != "loading" }))
+	follower := host.add(r.prompts[0], 1, kv.Scope{})
+	half := int64(30_000 / c.Cache.BlockTokens * sdk.Tokens(host.layout.Groups[0].BlockBytes))
+	must(t, host.runWhile(func() bool { return host.tracker.Counts.LoadedBytes[0] < half }))
+	// The rest hangs. As each decoder's client leaves, the next one loads it.
+	host.link = slowLinks["hung loads"]
+	for _, leader := range host.requests[:3] {
+		host.scheduler.Abort(leader)
+		host.scheduler.Prefetch() // The follower finds its new leader,
+		host.scheduler.Prefetch() // and looks at what that has.
+	}
+	must(t, host.drain())
+	r.withinBound("the follower", host.firstToken[follower])
+}
+
+func TestShortRequestsLeaveALongOneItsPlace(t *testing.T) {
+	c, long := pacedConfig(), distinctPrompt(0, longTokens)
+	c.Scheduler.MaxNumSeqs = 2
+	arrivals := []arrival{{prompt: long, output: 1}}
+	for name := 1; name <= 40; name++ {
+		arrivals = append(arrivals, arrival{at: time.Duration(name) * time.Millisecond, prompt: distinctPrompt(name, 2), output: 20})
+	}
+	got, cold := compare(t, c, slowLinks["hung loads"], [][]kv.Token{long}, arrivals)
+	if got[0] > cold[0]*115/100+2*fullStep(c) {
+		t.Errorf("its first token took %v; with no connector it takes %v", got[0], cold[0])
+	}
+}
+
+func TestAReplyDoesNotWaitForACopyThatFreesNothing(t *testing.T) {
+	c, stored := smallConfig(), distinctPrompt(0, 25)
+	c.Cache.Blocks = 11
+	store, _, err := warm(c, false, stored)
+	must(t, err)
+	w := newWorld(c, false, store)
+	replying, loading := w.add(distinctPrompt(1, 9), 20, kv.Scope{}), w.add(stored, 1, kv.Scope{})
+	// The load hangs, and the copy for the first one's store never ends.
+	for range 30 {
+		w.complete(w.schedule())
+		w.session.Pump()
+		for _, call := range slices.Clone(w.calls()) {
+			if call.Op == client.OpLookup {
+				w.process.reply(call, honestly)
+			}
+		}
+		w.session.Pump()
+	}
+	if replying.State != scheduler.Finished || loading.Offered == 0 || !w.tracker.Copying() {
+		t.Errorf("the reply is %v after %d tokens; the other was offered %d", replying.State, len(replying.Output()), loading.Offered)
+	}
+	must(t, w.run())
 }
 
 func TestASlowLoadEvictsNothingForChunksThatItCannotReach(t *testing.T) {

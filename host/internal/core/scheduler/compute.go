@@ -16,16 +16,19 @@ func (s *Scheduler) compute(r *Request, budget, stop sdk.Tokens) bool {
 	}
 	end := s.stepEnd(r, budget)
 	to := s.nextSkip(r, end)
-	if r.computed < stop && stop < to {
+	endsEarly := r.computed < stop && stop < to
+	if endsEarly {
 		to = stop
-		r.charge(s.speed.Step())
 	}
 	s.overtake(r, to)
 	for !s.allocate(r, to) {
 		s.plan.blocked = true
-		if !s.reclaim(r) {
+		if s.awaitsCopy(r, to) || !s.reclaim(r) {
 			return false
 		}
+	}
+	if endsEarly {
+		r.charge(s.speed.Step())
 	}
 	// A step that ends early for a load stays short. If later requests filled it, that would
 	// hold this one up by more than the step that it is charged.
@@ -43,12 +46,21 @@ func (s *Scheduler) compute(r *Request, budget, stop sdk.Tokens) bool {
 	return true
 }
 
+// awaitsCopy reports whether the blocks that a request lacks are only pinned by a copy, which
+// gives them back in a moment. Other copies are no reason to wait: a long load always has one.
+func (s *Scheduler) awaitsCopy(r *Request, to sdk.Tokens) bool {
+	for group := range r.tables {
+		if s.cache.Needed(group, &r.tables[group], to) > s.cache.Available(group) {
+			return false
+		}
+	}
+	return s.tracker.Copying()
+}
+
 // reclaim frees some blocks for a request, the cheapest first, and reports whether it should
 // try again.
 func (s *Scheduler) reclaim(r *Request) bool {
 	switch {
-	case s.tracker.Copying(): // A copy gives its blocks back in a moment.
-		return false
 	case r.remote.load != nil: // The pool has no room for both sides of the race.
 		s.abandonLoad(r)
 		r.remote.failedLoads = loadAttempts

@@ -52,7 +52,7 @@ func (s *Scheduler) startLoad(r *Request, h hit) {
 		Load: s.tracker.StartLoad(transferChunks(h.chunks), options), planned: h.chunks, tables: h.tables,
 		from: from, to: h.Position, started: s.tracker.Now(),
 	}
-	s.await(r, loading, h.Position)
+	s.await(r, loading, k.load, h.Position)
 }
 
 // trimToReach leaves out the head of a hit if its source is too slow to get that far, and

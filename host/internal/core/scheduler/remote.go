@@ -128,17 +128,22 @@ func (s *Scheduler) follow(r, leader *Request) {
 		shared = 0 // Without the state at its end, it is no saving yet.
 	}
 	r.remote.leader = l
-	s.await(r, following, min(shared, l.to))
+	s.await(r, following, l, min(shared, l.to))
 }
 
-// await begins the wait for a load that ends at a position.
-func (s *Scheduler) await(r *Request, next phase, to sdk.Tokens) {
-	r.remote.phase = next
-	r.remote.creditedFrom = to
-	r.remote.to = to
-	if !s.races {
-		r.remote.account.Grace += s.tracker.JobTimeout() // Each load has that to itself.
+// await begins the wait for the part of a load that ends at a position.
+func (s *Scheduler) await(r *Request, next phase, l *load, to sdk.Tokens) {
+	k := &r.remote
+	if s.races {
+		// What the last load delivered is a part of this one too, and must not earn twice.
+		k.account.Saved -= s.speed.Time(max(k.creditedFrom, r.computed), min(k.to, to))
+	} else {
+		k.account.Grace += s.tracker.JobTimeout() // Each load has that to itself.
 	}
+	k.phase = next
+	k.creditedFrom = to
+	k.to = to
+	s.creditArrivals(r, l)
 }
 
 // newAccount returns the account that a request has until its turn first comes.

@@ -118,8 +118,13 @@ func (s *Scheduler) offer(r *Request, budget sdk.Tokens) {
 
 // seat finds a request that is outside the batch a place in it, and admits it if need be.
 func (s *Scheduler) seat(r *Request) bool {
-	if len(s.running)+s.plan.keptPlaces >= s.limits.MaxNumSeqs {
+	taken := len(s.running) + s.plan.keptPlaces
+	if taken >= s.limits.MaxNumSeqs {
 		s.plan.blocked = true
+		return false
+	}
+	// The last place is the long prefill's, or a stream of short requests would starve it.
+	if long := s.plan.long; long != nil && long.State != Running && taken+1 == s.limits.MaxNumSeqs {
 		return false
 	}
 	if r.State == Admitted {
