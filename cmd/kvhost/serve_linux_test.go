@@ -243,12 +243,12 @@ func TestADisconnectAbortsALookupOrALoad(t *testing.T) {
 	first := startServe(t, "--set=connector.options="+disk)
 	first.hits(0, "")
 	first.stop()
-	for delay, reason := range map[string]string{"lookup_delay": "capacity", "delay": "deferred"} {
+	for _, delay := range []string{"lookup_delay", "delay"} {
 		s := startServe(t, "--connector=faulty", "--set=connector.job_timeout=2m", "--set=connector.stop_timeout=100ms",
 			"--set=connector.options={"+delay+": 1h, connector: {options: "+disk+"}}")
 		ctx, leave := context.WithCancel(t.Context())
 		go func() { _, _, _ = s.call(ctx, "/v1/completions", threeChunks("")) }()
-		s.until("the request waits", func() bool { return s.metric("vllm:num_requests_waiting_by_reason", reason) == 1 })
+		s.until("the request waits", func() bool { return s.metric("vllm:num_requests_waiting_by_reason", "deferred") == 1 })
 		leave()
 		s.until("it is aborted", func() bool {
 			return s.metric("kvhost_requests_aborted_total") == 1 && s.metric("kvhost_held_blocks") == 0

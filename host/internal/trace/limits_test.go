@@ -65,7 +65,7 @@ func TestTimesThatStartAgainAreRefusedByName(t *testing.T) {
 	if _, err := read(text); err == nil || !strings.Contains(err.Error(), "line 4: arrives 30m0s before line 2; sort the file") {
 		t.Errorf("got %v", err)
 	}
-	if records, err := drain(readerOf(strings.NewReader(text), Options{IgnoresTimes: true})); err != nil || len(records) != 4 {
+	if records, err := drain(readerOf(strings.NewReader(text), Options{IgnoresTimes: true})); err != nil || len(records) != 4 || records[3].Line != 4 {
 		t.Errorf("where times do not matter: got %v, %v", records, err)
 	}
 }

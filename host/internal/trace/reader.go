@@ -128,7 +128,7 @@ func (r *reader) hasDue() bool {
 		return false
 	}
 	first := r.pending.first().Timestamp
-	return first < r.clock || first == r.clock && (r.pending.Len() > mostAtOneTime || !r.values.hasMore())
+	return first < r.clock || first == r.clock && (r.options.IgnoresTimes || r.pending.Len() > mostAtOneTime || !r.values.hasMore())
 }
 
 const (
