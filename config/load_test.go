@@ -321,13 +321,13 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	manual, err := os.ReadFile("../docs/configuration.md")
+	manual, err := os.ReadFile("../docs/reference/configuration.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, k := range keys {
 		if !bytes.Contains(manual, []byte("`"+k.String()+"`")) {
-			t.Errorf("docs/configuration.md lacks %s", k)
+			t.Errorf("docs/reference/configuration.md lacks %s", k)
 		}
 		if !regexp.MustCompile(`(?m)^` + k.section + `:.*(\n .*)*\n  (# )?` + k.name + ":").Match(example) {
 			t.Errorf("examples/default.yaml lacks %s", k)

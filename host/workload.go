@@ -11,7 +11,7 @@ import (
 
 // Workload says which requests to run, and when.
 type Workload struct {
-	// Trace is in any format that docs/replay.md lists. Errors call it TraceName.
+	// Trace is in any format that docs/reference/replay.md lists. Errors call it TraceName.
 	// Without it or TraceDir, the workload is the built-in chat.
 	Trace     io.Reader
 	TraceName string

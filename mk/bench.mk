@@ -11,7 +11,7 @@ bench-speed: build $(TRACE) vllm-install
 
 # It redraws the manual's plot.
 bench-time: llama small-model $(AGENT_TRACE)
-	python3 bench/first_token.py bin/kvhost synthetic docs/first-token.svg
+	python3 bench/first_token.py bin/kvhost synthetic docs/reference/first-token.svg
 	python3 bench/first_token.py bin/kvhost busy "$(AGENT_TRACE)"
 	python3 bench/first_token.py bin/kvhost llama "$(SMALL_MODEL)"
 	python3 bench/plan.py bin/kvhost live
@@ -20,7 +20,7 @@ bench-scaling bench-retention: build $(TRACE)
 	python3 bench/figures.py bin/kvhost "$(TRACE)" $(@:bench-%=%)
 
 $(TRACE):
-	@echo "$@ is missing. Set TRACE to Mooncake's conversation trace; see docs/performance.md." >&2; exit 1
+	@echo "$@ is missing. Set TRACE to Mooncake's conversation trace; see docs/reference/performance.md." >&2; exit 1
 
 $(AGENT_TRACE):
-	@echo "$@ is missing. Set AGENT_TRACE to a trace of coding agents; see docs/performance.md." >&2; exit 1
+	@echo "$@ is missing. Set AGENT_TRACE to a trace of coding agents; see docs/reference/performance.md." >&2; exit 1

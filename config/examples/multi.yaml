@@ -1,5 +1,5 @@
 # This machine's memory first, then a Mooncake Store that other hosts share.
-# It needs a running Mooncake master; see docs/mooncake.md.
+# It needs a running Mooncake master; see docs/reference/mooncake.md.
 connector:
   name: multi
   options:

@@ -8,7 +8,7 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// Report is the result of a replay. docs/replay.md explains each field.
+// Report is the result of a replay. docs/reference/replay.md explains each field.
 type Report struct {
 	Requests    int64 `json:"requests"`
 	Finished    int64 `json:"finished"`

@@ -1,5 +1,5 @@
 // Package trace supplies the requests of a replay: from files in the formats that
-// docs/replay.md lists, or from a generated chat workload. It also records them.
+// docs/reference/replay.md lists, or from a generated chat workload. It also records them.
 package trace
 
 import "time"
