@@ -21,7 +21,7 @@ go-tool = go version -m $(TOOLS)/$(1) 2>/dev/null | grep -Eq '^\s+mod\s+\S+\s+$(
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: build test race lint lint-go lint-python generate
+.PHONY: build test race lint lint-go lint-python generate generate-go generate-reference
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/kvhost ./cmd/kvhost
@@ -56,7 +56,12 @@ $(LINT_VENV)/installed:
 	$(LINT_VENV)/bin/pip install --quiet ruff==$(RUFF_VERSION) mypy==$(MYPY_VERSION)
 	touch $@
 
-generate:
+generate: generate-go generate-reference
+
+generate-reference:
+	go test ./cmd/kvhost -count=1 -run TestReference -rewrite
+
+generate-go:
 	@$(call go-tool,buf,github.com/bufbuild/buf/cmd/buf,$(BUF_VERSION))
 	@$(call go-tool,protoc-gen-go-grpc,google.golang.org/grpc/cmd/protoc-gen-go-grpc,$(PROTOC_GEN_GO_GRPC_VERSION))
 	GOBIN=$(TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go

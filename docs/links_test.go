@@ -41,7 +41,7 @@ func read(t *testing.T, patterns ...string) map[string]string {
 
 func manual(t *testing.T) map[string]string {
 	t.Helper()
-	return read(t, "../README.md", "../CONTRIBUTING.md", "../docs/*.md", "../docs/reference/*.md")
+	return read(t, "../README.md", "../CHANGELOG.md", "../CONTRIBUTING.md", "../docs/*.md", "../docs/reference/*.md")
 }
 
 // anchors names a page's headings as GitHub does.

@@ -19,7 +19,7 @@ $(BASELINE_PROGRAM): | $(BASELINE_TREE)
 
 compat-generated:
 	set -e; before=$$(mktemp -d); trap 'rm -r $$before' EXIT; cp -r sdk/internal/pb $$before; \
-	$(MAKE) generate; \
+	$(MAKE) generate-go; \
 	diff -r $$before/pb sdk/internal/pb || { echo "The generated code was stale; commit it as it is now." >&2; exit 1; }
 
 compat-proto: $(BASELINE_TREE)

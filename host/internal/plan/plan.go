@@ -1,6 +1,12 @@
 // Package plan sweeps cache sizes and eviction policies over a trace. Each point is
 // a scaled-down replay of the trace, through the real scheduler and the real
-// offloading connector.
+// offloading connector, which runs inside this process.
+//
+// Hits depend on which parts of prompts are equal, not on how large they are. A trace
+// gives one id for every 512 tokens, say, and tells nothing about what is inside them. So
+// a replay can stand in two tokens for those 512, and a few bytes for their 128 MiB of KV.
+// The local pool and the cache shrink to match: a cache of 256 GiB becomes one of 2,048
+// tiny chunks, and evicts as the real one would.
 package plan
 
 import (

@@ -5,7 +5,7 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-// Report is the result of a plan. docs/plan.md explains each field.
+// Report is the result of a plan. docs/reference/plan.md explains each field.
 type Report struct {
 	Trace           string `json:"trace"`
 	Requests        int    `json:"requests"`

@@ -19,7 +19,7 @@ from harness import RELEASED, disk, kvhost
 from server import CHUNK_TOKENS, Server, left_in_shm, prompt
 
 ROOT = Path(__file__).parents[3]
-MANUAL = (ROOT / "docs/vllm.md").read_text()
+MANUAL = (ROOT / "docs/vllm.md").read_text() + (ROOT / "docs/reference/vllm.md").read_text()
 PROMPT = prompt(0, chunks=2)
 ROW_BYTES = CHUNK_TOKENS * 23040
 

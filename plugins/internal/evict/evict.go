@@ -4,6 +4,19 @@
 // equally recent however late they are stored, and its tail goes before its head,
 // because a chunk is of no use without those before it.
 //
+// Time is counted in requests, which a connector learns of from hints: when a request
+// arrives, the host lists its chunks, even those that hit in its own prefix cache. If A
+// arrives with chunks A1 to A3, and then B with B1 and B2, lru evicts in the order A3, A2,
+// A1, B2, B1, even if A's long prefill made its stores arrive after B's. If the host sends
+// no hints, each lookup is taken as one.
+//
+// adaptive sorts chunks into classes: by whether the key was seen before, how often it or
+// its conversation has been used, how long the conversation pauses between turns, and how
+// many chunks of its request were new. For each class it measures how often, and after how
+// many requests, keys are asked for again. Old measurements fade. It remembers up to eight
+// keys for each chunk held (at least 8,192, at most 1,048,576). It cannot see the host's
+// queue, and infers it from the order of stores.
+//
 // Nothing here reads a clock, draws a random number or ranges over a map: the
 // same calls always choose the same victims.
 package evict

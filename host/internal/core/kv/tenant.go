@@ -10,7 +10,7 @@ import (
 
 // TenantOf returns the label of a cache salt, or zero for no salt. It does not depend
 // on the model, so one purge erases a tenant from all that share a namespace. Stores
-// keep labels, and docs/security.md gives the formula: it can never change.
+// keep labels, and docs/reference/purge.md gives the formula: it can never change.
 func TenantOf(cache config.Cache, salt string) sdk.Tenant {
 	if salt == "" {
 		return sdk.Tenant{}

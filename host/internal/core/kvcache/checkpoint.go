@@ -9,6 +9,8 @@ import (
 // its prefill, and its reply may end anywhere. To resume there, a sliding window needs only
 // what the request still holds when it stops. A recurrent state has moved on by then, so
 // the request leaves checkpoints in the prefix cache as it goes, each replacing the last.
+// The state's block goes into the cache after the step that computed it, and the request
+// goes on in a copy. Only cached blocks are stored, so one that was never computed cannot be.
 //
 // The prefix cache has one state for a prefix, so requests share checkpoints. A state is
 // uncached once all that claimed it have moved on; a request that has ended never does.

@@ -1,9 +1,10 @@
 // Package synthetic is an engine that runs no model, and the project's oracle.
 //
-// It writes real bytes into the pools, a function of the group and the whole
+// It writes real bytes into the pools, a function of the model, the group and the whole
 // prefix. Each output token depends on a running sum over exactly the bytes that
 // each group attends to. The sums are rebuilt from the pools whenever a request
-// resumes, so one wrong byte from any cache changes the output.
+// resumes, so one wrong byte from any cache changes the output. Blocks are checked when
+// they are taken from a cache and again on release, and freed blocks are poisoned.
 package synthetic
 
 import (
