@@ -19,7 +19,7 @@ dist: build
 		CGO_ENABLED=0 GOOS=linux GOARCH=$$architecture \
 			go build -trimpath -ldflags "-s -w -X main.release=$(VERSION)" -o "$$tree/kvhost" ./cmd/kvhost; \
 		CGO_ENABLED=0 GOOS=linux GOARCH=$$architecture go build -trimpath -ldflags "-s -w" -o "$$tree" ./cmd/kvhost-connector-nixl; \
-		cp --parents README.md CHANGELOG.md docs/*.md docs/reference/* config/examples/*.yaml packaging/kvhost.service packaging/kubernetes.yaml packaging/monitoring/* $(DIST_SOURCES) "$$tree"; \
+		cp --parents README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/reference/* config/examples/*.yaml packaging/kvhost.service packaging/kubernetes.yaml packaging/monitoring/* $(DIST_SOURCES) "$$tree"; \
 		for shell in bash zsh fish; do bin/kvhost completion $$shell >"$$tree/completions/kvhost.$$shell"; done; \
 		tar --create --use-compress-program 'gzip --no-name' --file "dist/$$name.tar.gz" --directory "$$stage" \
 			--sort name --owner 0 --group 0 --numeric-owner --mode u=rwX,go=rX --mtime @$(SOURCE_DATE_EPOCH) "$$name"; \
