@@ -91,6 +91,25 @@ func stopsAfter200(op pb.Op, outcome pb.Outcome) func(*reference) {
 	}
 }
 
+// remembersEvicted keeps a set of the keys that it has written, which every removal clears but an eviction.
+func remembersEvicted(r *reference) {
+	written := map[string]bool{}
+	r.beforeEach(remove, func(it *item) { delete(written, it.key) })
+	r.before(reset, func(*job) { clear(written) })
+	r.before(dropTenant, func(*job) { clear(written) })
+	keep := r.handlers[store]
+	r.handlers[store] = func(j *job) {
+		evicted := slices.DeleteFunc(slices.Clone(j.items), func(it item) bool { return !written[it.key] || r.values[it.key] != nil })
+		keep(j)
+		for _, it := range j.items {
+			written[it.key] = true
+		}
+		for _, it := range evicted {
+			r.drop(it.key)
+		}
+	}
+}
+
 // stalls reports whether only a deadline gets past the bug.
 func (b bug) stalls() bool {
 	return b.name == hangingBug || b.name == pendingBug || b.name == frozenBug
@@ -225,6 +244,8 @@ var bugs = []bug{
 			}
 		})
 	}},
+	{"skips the store of a key that it has evicted", "history/pressure", "C11", remembersEvicted},
+	{"skips the store of a key that a soak has evicted", "resources/soak", "C29", remembersEvicted},
 	{"applies the mask to the keys", "history/simple", "C16", func(r *reference) {
 		r.after(store, func(j *job) {
 			for _, run := range j.Runs {

@@ -34,6 +34,8 @@ var cases = []testCase{
 	{"tenants/figures", "C31", tenantFigures},
 	{"cancel/loads", "C9", cancelLoads},
 	{"cancel/stores", "C9", cancelStores},
+	{"cancel/large", "C19", cancelLarge},
+	{"kill/stores", "C24", killStores},
 	{"jobs/large", "C13", largeCalls},
 	{"cancel/grace", "C9", cancelGrace},
 	{"resources/leaks", "C29", resourceLeaks},

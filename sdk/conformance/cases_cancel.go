@@ -2,15 +2,17 @@ package conformance
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/kvhost/kvhost/sdk"
 	"github.com/kvhost/kvhost/sdk/internal/launch"
 	"github.com/kvhost/kvhost/sdk/internal/pb"
+	"github.com/kvhost/kvhost/sdk/internal/seal"
 )
 
-// The cases about cancellation.
+// The cases that interrupt calls, by a cancellation or a kill.
 
 // cancel cancels calls and waits for them to end. It returns how long that took.
 func (t *trial) cancel(calls ...*call) time.Duration {
@@ -27,7 +29,7 @@ func (t *trial) cancel(calls ...*call) time.Duration {
 	return time.Since(began)
 }
 
-// expectTrueResults checks calls that may have been cancelled at any point.
+// expectTrueResults checks calls that may have been cancelled at any point, and makes up for the stores.
 func (t *trial) expectTrueResults(calls ...*call) {
 	t.flush()
 	var claimed, others []*chunk
@@ -49,6 +51,7 @@ func (t *trial) expectTrueResults(calls ...*call) {
 	}
 	if len(others) > 0 {
 		t.expectWholeOrAbsent(others...)
+		t.expectStorable(others)
 	}
 }
 
@@ -57,36 +60,55 @@ const (
 	inFlightBytes  = 1 << 20
 )
 
-// cancelInFlight catches calls in the middle of their work. The suite cannot see
-// into a connector, so it times a call, and then cancels others like it at points
-// spread over that time. A call that ends sooner corrects the estimate. A transfer
-// that goes on after its reply shows once twice that time has passed: a load has
-// written over the filler, or a store has kept the filler as its value.
-func (t *trial) cancelInFlight(next func() *call, check func(*call)) {
-	// A write that comes before the suite has read the reply goes unseen. On a busy
-	// machine that is common, so each point is tried several times.
-	const points, usualRounds = 8, 4 * 8
+// aim catches calls of one kind in the middle of their work. The suite cannot see into a
+// connector, so it times a call, and then interrupts others like it at points spread over
+// that time. A call that ends sooner corrects the estimate.
+type aim struct {
+	usual time.Duration
+	shots int
+}
+
+// partWay sends a call and returns part of the way through it, or the first time at its end.
+func (t *trial) partWay(a *aim, c *call) (began time.Time) {
+	t.send(t.batch(c))
+	began = time.Now()
+	c.onEnd = func() {
+		if took := c.ended.Sub(began); a.usual == 0 || c.complete() && took < a.usual {
+			a.usual = took
+		}
+	}
+	if a.usual == 0 {
+		t.await(c)
+		return began
+	}
+	// Steps of the golden ratio spread any number of points evenly.
+	a.shots++
+	_, fraction := math.Modf(float64(a.shots) * math.Phi)
+	t.awaitFor(time.Duration(fraction*float64(a.usual)), c)
+	return began
+}
+
+// cancelInFlight looks for a transfer that goes on after its reply. That shows once twice the
+// usual time has passed: a load has written over the filler, or a store has kept it as its value.
+func (t *trial) cancelInFlight(a *aim, c *call) {
+	began := t.partWay(a, c)
+	if c.reply == nil {
+		t.step = fmt.Sprintf("after call %d was cancelled %v into its work", c.id, time.Since(began).Round(time.Microsecond))
+		t.cancel(c)
+		t.pause(time.Until(began.Add(2*a.usual + 10*time.Millisecond)))
+	}
+	t.audit()
+}
+
+// cancelMany tries many times, since a write that comes before the suite has read the
+// reply goes unseen, and on a busy machine that is common.
+func (t *trial) cancelMany(next func() *call, check func(*call)) {
+	const fewestRounds, usualRounds = 9, 32
 	t.session() // Its start is not timed.
-	usual := t.Timeout
-	goOn := t.budget(usualRounds)
-	for round := 0; round <= points || goOn(round); round++ {
+	var a aim
+	for round, goOn := 0, t.budget(usualRounds); round < fewestRounds || goOn(round); round++ {
 		c := next()
-		t.send(t.batch(c))
-		began := time.Now()
-		if round == 0 {
-			t.await(c)
-		} else {
-			t.awaitFor(usual*time.Duration(2*(round%points)+1)/(2*points), c)
-			t.step = fmt.Sprintf("after call %d was cancelled %v into its work", c.id, time.Since(began).Round(time.Microsecond))
-			t.cancel(c)
-		}
-		if round == 0 || c.complete() {
-			usual = min(usual, c.ended.Sub(began))
-		}
-		if c.cancelled {
-			t.pause(time.Until(began.Add(2*usual + 10*time.Millisecond)))
-		}
-		t.audit()
+		t.cancelInFlight(&a, c)
 		check(c)
 	}
 	t.pause(afterglow)
@@ -100,7 +122,7 @@ func (c *call) complete() bool {
 func cancelLoads(t *trial) {
 	chunks := t.equalChunks(inFlightChunks, inFlightBytes)
 	t.keep(chunks...)
-	t.cancelInFlight(func() *call { return newCall(opLoad, chunks...) }, t.expectRightBytes)
+	t.cancelMany(func() *call { return newCall(opLoad, chunks...) }, t.expectRightBytes)
 	t.audit()
 	t.expectPresent(chunks...)
 }
@@ -108,7 +130,7 @@ func cancelLoads(t *trial) {
 func cancelStores(t *trial) {
 	next := func() *call { return newCall(opStore, t.equalChunks(inFlightChunks, inFlightBytes)...) }
 	var stores []*call
-	t.cancelInFlight(next, func(c *call) {
+	t.cancelMany(next, func(c *call) {
 		t.expectTrueResults(c)
 		t.cleanUp()
 		// The seals are enough from here on.
@@ -123,6 +145,59 @@ func cancelStores(t *trial) {
 		if c.cancelled {
 			t.expectWholeOrAbsent(c.chunks...)
 		}
+	}
+}
+
+// cancelLarge cancels transfers of one chunk, so long that the rest of one outlasts a reply's way
+// to the suite. There need be no room for it, so only bytes are judged.
+func cancelLarge(t *trial) {
+	const usualRounds, loadsPerRound = 8, 4
+	t.traits()
+	fits := t.tryValue(realisticValue) == "" || t.tryValue(fittingValue) == ""
+	if !fits {
+		t.discard()
+	}
+	t.skipUnless(fits, fmt.Sprintf("it did not keep a value of %v", sdk.Size(fittingValue)))
+
+	large := t.newChunks(t.maxValue - seal.Bytes)
+	var stores, loads aim
+	for round, goOn := 0, t.budget(usualRounds); goOn(round); round++ {
+		t.cancelInFlight(&stores, newCall(opStore, large...))
+		t.tryFlush()
+		load := t.load(large...)
+		t.expectRightBytes(load)
+		if !load.complete() {
+			t.do(newCall(opStore, large...))
+			t.tryFlush()
+		}
+		for range loadsPerRound {
+			load = newCall(opLoad, large...)
+			t.cancelInFlight(&loads, load)
+			t.expectRightBytes(load)
+		}
+		t.cleanUp()
+	}
+	t.stored[large[0]] = true // A store that was cancelled may have landed since.
+}
+
+// killStores kills the process in the middle of a store or of its background work. The
+// next must find each value whole or absent, and be able to store it.
+func killStores(t *trial) {
+	const usualRounds, chunksPerRound, payload = 8, 8, 512 << 10
+	t.needOwnProcess()
+	t.skipUnless(t.traits().Persistent, "it did not declare persistent")
+	var stores aim
+	for round, goOn := 0, t.budget(usualRounds); goOn(round); round++ {
+		chunks := t.equalChunks(chunksPerRound, payload)
+		began := t.partWay(&stores, newCall(opStore, chunks...))
+		into := time.Since(began)
+		t.kill()
+		t.step = fmt.Sprintf("after a process was killed %v into a store of that key", into.Round(time.Microsecond))
+		t.generation = uint64(round + 1)
+		t.session().special = true
+		t.expectWholeOrAbsent(chunks...)
+		t.expectStorable(chunks)
+		t.cleanUp()
 	}
 }
 

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -63,9 +64,15 @@ func (t *trial) everyPath(n, payload int) {
 // recover waits until calls work again, since failures may have opened a circuit breaker.
 func (t *trial) recover(after string) {
 	probe := t.smallChunks(1)
+	t.untilNoTrouble(after, func() []*call {
+		return []*call{newCall(opStore, probe...), newCall(opLookup, probe...), newCall(opLoad, probe...)}
+	})
+}
+
+func (t *trial) untilNoTrouble(after string, next func() []*call) {
 	deadline := time.Now().Add(t.Timeout)
 	for wait := time.Millisecond; ; wait = min(2*wait, time.Second/4) {
-		calls := []*call{newCall(opStore, probe...), newCall(opLookup, probe...), newCall(opLoad, probe...)}
+		calls := next()
 		t.do(calls...)
 		i := slices.IndexFunc(calls, func(c *call) bool { return c.trouble() != "" })
 		if i < 0 {
@@ -90,49 +97,106 @@ func (c *call) trouble() string {
 	return ""
 }
 
-// resourceLeaks repeats rounds of calls. A pool grows and then levels off, so only a
-// count that reaches twenty new highs, with no rest of three rounds, is a leak. A resource
-// inside the process, such as a pool's permits, shows when calls begin to fail or hang.
+// largeTransfers makes stores and loads long enough to have a middle, and hands each to run.
+// It leaves the store as it was.
+func (t *trial) largeTransfers(run func(*call)) {
+	const times = 3
+	for range times {
+		t.cleanUp()
+		run(newCall(opStore, t.equalChunks(inFlightChunks, inFlightBytes)...))
+	}
+	t.cleanUp()
+	chunks := t.equalChunks(inFlightChunks, inFlightBytes)
+	t.do(newCall(opStore, chunks...))
+	t.tryFlush()
+	for range times {
+		run(newCall(opLoad, chunks...))
+	}
+	t.recover("after large transfers")
+	t.cleanUp()
+	t.flush()
+}
+
+// tally follows one count from round to round. A pool grows and then levels off, so only
+// a count that reaches twenty new highs without a rest is a leak.
+type tally struct {
+	name string
+	of   func(usage) int
+	// steady is set for a count that no runtime raises by itself. The longer it has
+	// risen, the longer a rest has to be, since a leak may need luck in its timing.
+	steady bool
+	// highs counts the new highs since it was last level, rounds the rounds, and rest those since the last high.
+	highest, highs, rounds, rest int
+}
+
+const leakingHighs, levelRounds = 20, 3
+
+func (c *tally) add(now usage) {
+	c.rounds++
+	if c.rest++; c.of(now) > c.highest {
+		c.highest, c.rest = c.of(now), 0
+		c.highs++
+	}
+	if c.rest >= levelRounds && (!c.steady || c.rest >= levelRounds+c.highs/2) {
+		c.highs, c.rounds = 0, 0
+	}
+}
+
+// resourceLeaks repeats rounds of small calls, and of large ones that are cancelled part of the way.
+// A resource inside the process, such as a pool's permits, shows when calls begin to fail or hang.
 func resourceLeaks(t *trial) {
-	const perRound, rounds, leakingHighs, levelRounds = 16, 20, 20, 3
+	const perRound, rounds = 16, 20
 	t.needOwnProcess()
 	t.session().special = true
-	counts := []struct {
-		name string
-		of   func(usage) int
-		// highs counts the new highs since it was last level, and highRound is the latest.
-		highest, highs, highRound int
-	}{
-		{name: "child processes", of: func(u usage) int { return u.processes - 1 }},
-		{name: "open files and sockets", of: func(u usage) int { return u.files }},
+	tallies := []*tally{
+		{name: "child processes", of: func(u usage) int { return u.processes - 1 }, steady: true},
+		{name: "open files and sockets", of: func(u usage) int { return u.files }, steady: true},
 		{name: "threads", of: func(u usage) int { return u.threads }},
 	}
 	first := t.usage()
-	goOn := t.budget(rounds)
-	for round, suspect := 1, true; suspect || goOn(round-1); round++ {
+	for _, count := range tallies {
+		count.highest = count.of(first)
+	}
+	aims := map[pb.Op]*aim{opStore: {}, opLoad: {}}
+	rising := func(count *tally) bool { return count.highs > 0 }
+	withLarge, goOn := true, t.budget(rounds)
+	for round := 1; goOn(round-1) || slices.ContainsFunc(tallies, rising); round++ {
 		t.step = fmt.Sprintf("after %d calls of each kind: hits, misses, cancellations and loads that fail", (round-1)*perRound)
 		t.everyPath(perRound, smallPayload)
+		if withLarge {
+			t.largeTransfers(func(c *call) {
+				t.partWay(aims[c.op], c)
+				t.cancel(c)
+			})
+		}
 		now := t.usage()
-		suspect = false
-		for i := range counts {
-			count := &counts[i]
-			if count.of(now) > max(count.highest, count.of(first)) {
-				count.highest = count.of(now)
-				count.highRound = round
-				count.highs++
-			}
-			if round-count.highRound >= levelRounds {
-				count.highs = 0
+		for _, count := range tallies {
+			if count.add(now); count.highs < leakingHighs {
 				continue
 			}
-			suspect = true
-			if count.highs == leakingHighs {
-				t.step = ""
-				t.fail(fmt.Sprintf("%d calls of each kind, which left the store empty", round*perRound),
-					"the number of "+count.name+" to level off", fmt.Sprintf("a steady rise from %d to %d", count.of(first), count.of(now)))
+			if withLarge && t.risesWithBytes(count) {
+				t.result.Note = "the number of " + count.name + " rises with the bytes that are moved, so only small calls were judged"
+				withLarge, count.highs, count.rounds = false, 1, 0
+				continue
 			}
+			t.step = ""
+			t.fail(fmt.Sprintf("%d rounds of hits, misses, cancellations and failures, which left the store empty", round),
+				"the number of "+count.name+" to level off", fmt.Sprintf("a steady rise from %d to %d", count.of(first), count.of(now)))
 		}
 	}
+}
+
+// risesWithBytes is the control: the same large transfers with no cancellation. A log
+// that keeps its segments open rightly has more of them until it is full.
+func (t *trial) risesWithBytes(count *tally) bool {
+	before := count.of(t.usage())
+	for range count.rounds {
+		t.largeTransfers(func(c *call) { t.do(c) })
+		if count.of(t.usage()) >= before+leakingHighs/4 {
+			return true
+		}
+	}
+	return false
 }
 
 const (
@@ -223,16 +287,38 @@ func (t *trial) fillUp(values int) (most, last int) {
 	return most, count()
 }
 
+// storeEvictedAgain empties a store that has been filled, and stores some of what it has evicted.
+func (t *trial) storeEvictedAgain() {
+	var evicted []*chunk
+	for part := range slices.Chunk(slices.Collect(maps.Keys(t.stored)), keysPerCall) {
+		for i, outcome := range t.lookup(part...).reply.Outcomes {
+			if outcome == miss && len(evicted) < soakPerRound {
+				evicted = append(evicted, part[i])
+				delete(t.stored, part[i])
+			}
+		}
+	}
+	t.cleanUp()
+	if len(evicted) > 0 {
+		t.flush()
+		t.step = "after the key was evicted or declined, the store was emptied, and the key was stored again"
+		t.expectStorable(t.rivals(evicted, soakPayload))
+		t.step = ""
+		t.cleanUp()
+	}
+}
+
 // expectRoom compares the most that the store holds now with what it kept when it was new,
 // which favours a store that evicts in batches. It may give room back in the background.
 func (t *trial) expectRoom(values, fresh int, earlier string) {
 	const tries = 3
 	for try := 1; ; try++ {
 		most, _ := t.fillUp(values)
-		t.cleanUp()
 		if most >= fresh*3/4 {
+			t.storeEvictedAgain()
 			return
 		}
+		t.cleanUp()
 		if try == tries {
 			t.fail(fmt.Sprintf("%s, which left the store empty, and then %d values of %v", earlier, values, sdk.Size(soakValue)),
 				fmt.Sprintf("room for about the %d that it held when it was new", fresh), fmt.Sprintf("room for %d", most))
@@ -250,7 +336,7 @@ func (w watch) overLimit(t *trial) bool { return t.usage().memory > 5*w.first+25
 // climbs repeats work for as long as memory keeps rising, and reports whether it
 // rose for long enough, and past the limit.
 func (w watch) climbs(t *trial, work func()) bool {
-	const levelRounds, leakingHighs, step = 3, 20, 256 << 10
+	const step = 256 << 10
 	highest, highs := t.usage().memory, 0
 	for level, began := 0, time.Now(); level < levelRounds && time.Since(began) < 4*t.Timeout; {
 		work()

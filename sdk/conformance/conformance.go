@@ -70,7 +70,7 @@ type Config struct {
 // DefaultSearch keeps a whole run under a minute on a local store.
 const DefaultSearch = 25 * time.Second
 
-// largestChunk bounds memory: the suite holds about five copies of a value.
+// largestChunk bounds memory: the suite holds about six copies of a value.
 const largestChunk sdk.Size = 2 << 30
 
 // ErrNoCases marks a filter that matches no case.
@@ -178,6 +178,7 @@ func (s *suite) run(c testCase) (Result, error) {
 		return Result{}, err
 	}
 	if t.result.Status == Failed {
+		t.result.Rule = t.result.Failure.Rule
 		if t.hung || t.waitedInVain {
 			s.timeouts++
 		}

@@ -56,6 +56,9 @@ func expectCaught(t *testing.T, config conformance.Config, testCase, rule string
 	}
 	t.Logf("after %d histories, with seed %d\n%v", result.Histories, report.Seed, result.Failure)
 	f := result.Failure
+	if result.Rule != f.Rule {
+		t.Errorf("the result names %s, and its failure %s", result.Rule, f.Rule)
+	}
 	if f.Sent == "" || f.Expected == "" || f.Got == "" || f.Rule != rule && f.Seed == 0 && !stalled(config, f) {
 		t.Errorf("want a full account that blames %s", rule)
 	}

@@ -43,7 +43,8 @@ func damage(want, got []byte) finding {
 	case len(rest) > 1 && isFiller(rest):
 		return finding{
 			fmt.Sprintf("only the first %d bytes: the rest is the suite's filler", first),
-			"one read, or one part, is taken for the whole value", "read until the slot is full, as io.ReadFull does, and fail a value that is short",
+			"one read, or one part, is taken for the whole value, or the store was still reading its slot when it replied",
+			"read until the slot is full, as io.ReadFull does, and fail a value that is short; end a store's copy before its reply",
 		}
 	case unwritten == differing && differing > 1:
 		return finding{seen: fmt.Sprintf("the suite's filler in place of %d bytes, from offset %d on", differing, first)}

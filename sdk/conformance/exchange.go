@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -267,14 +266,12 @@ func (t *trial) accept(message *pb.ConnectorMessage) {
 
 // reclaimSlots paints a call's slots over at once, as a host would reuse them.
 func (t *trial) reclaimSlots(c *call) {
-	for i, slot := range c.slots {
-		memory := t.current.window.at(slot)
+	for i, held := range t.current.window.reclaim(c.slots) {
 		if c.op == opLoad {
-			c.values = append(c.values, bytes.Clone(memory))
-		} else if wrong, differs := c.chunks[i].mismatch(memory); differs {
+			c.values = append(c.values, held)
+		} else if wrong, differs := c.chunks[i].mismatch(held); differs {
 			t.breach("C18", c.about(i), "the slot as the host filled it", wrong.seen)
 		}
-		paint(memory)
 	}
 }
 

@@ -35,6 +35,13 @@ func (t *trial) flush() {
 	}
 }
 
+// tryFlush flushes whether or not that works.
+func (t *trial) tryFlush() {
+	if t.traits().CanFlush {
+		t.do(newCall(opFlush))
+	}
+}
+
 // keep stores chunks in one call, so that they can be expected back.
 func (t *trial) keep(chunks ...*chunk) { t.keepAll(newCall(opStore, chunks...)) }
 

@@ -59,6 +59,8 @@ const (
 	doStop
 	// doCheck flushes, and reads every key through every process.
 	doCheck
+	// doStoreAgain makes room, and stores the keys that were lost or whose store was cut short.
+	doStoreAgain
 	verbs
 )
 
@@ -169,6 +171,9 @@ func drawHistory(seed uint64, drawMix mixer, can abilities) history {
 	}
 	a.offered -= spare
 	a.drawEnding()
+	if !a.twoNamespaces { // Room can be made only in a namespace that has a process.
+		a.history.actions = append(a.history.actions, a.drawAction(doStoreAgain))
+	}
 	return a.history
 }
 

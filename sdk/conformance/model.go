@@ -78,7 +78,8 @@ type model struct {
 	// offered is the room that all stores so far take in a log, which reuses none, and
 	// needed what they take if each key counts once.
 	offered, needed int
-	// cleared is when the last process ended whose memory may have been a part of the store.
+	// cleared is when the store was last emptied: on purpose, or by the end of a process
+	// whose memory may have been a part of it.
 	cleared tick
 }
 
@@ -91,6 +92,14 @@ func (m *model) tick() tick {
 }
 
 func (m *model) mayEvict() bool { return m.offered > room }
+
+// emptied gives the store all of its room back.
+func (m *model) emptied(keys []*keyState) {
+	m.offered, m.needed, m.cleared = 0, 0, m.tick()
+	for _, k := range keys {
+		k.offered = false
+	}
+}
 
 func (m *model) send(r *record) {
 	r.sent, r.over, r.settled = m.tick(), never, never

@@ -150,6 +150,8 @@ func (p *play) act(a action) {
 		p.restart(a)
 	case doCheck:
 		p.check()
+	case doStoreAgain:
+		p.storeAgain(a)
 	}
 }
 
@@ -332,6 +334,15 @@ func (p *play) finish() {
 // check reads every key through every process, with nothing else going on. Only now
 // must a lookup agree with a load, and what is pending or elsewhere must come.
 func (p *play) check() {
+	p.flushAll()
+	for _, by := range p.seats {
+		if by.role.Loads() {
+			p.checkThrough(by)
+		}
+	}
+}
+
+func (p *play) flushAll() {
 	p.drain()
 	for _, by := range p.seats {
 		if p.model.traits.CanFlush {
@@ -342,11 +353,6 @@ func (p *play) check() {
 		}
 	}
 	p.drain()
-	for _, by := range p.seats {
-		if by.role.Loads() {
-			p.checkThrough(by)
-		}
-	}
 }
 
 func (p *play) checkThrough(by *process) {
@@ -386,21 +392,26 @@ func (p *play) checkThrough(by *process) {
 	}
 }
 
-// read looks up or loads keys, in as few calls as it can.
+// read looks up or loads keys.
 func (p *play) read(by *process, op pb.Op, keys []*keyState) map[*keyState]mention {
+	return p.inFewCalls(by, op, 0, keys)
+}
+
+// inFewCalls makes as few calls as it can, and waits for them. Only a store has a value.
+func (p *play) inFewCalls(by *process, op pb.Op, value int, keys []*keyState) map[*keyState]mention {
 	const mostBytes = 2 << 20
 	answers := map[*keyState]mention{}
 	for len(keys) > 0 {
 		var part, rest []*keyState
 		bytes := 0
 		for _, k := range keys {
-			if len(part) == keysPerCall || op == opLoad && (k.tenant != keys[0].tenant || bytes > mostBytes) {
+			if len(part) == keysPerCall || op != opLookup && (k.tenant != keys[0].tenant || bytes > mostBytes) {
 				rest = append(rest, k)
 			} else {
 				part, bytes = append(part, k), bytes+k.payload
 			}
 		}
-		r := p.call(by, &record{call: &call{op: op}, keys: part})
+		r := p.call(by, &record{call: &call{op: op}, keys: part, value: value})
 		for i, k := range part {
 			answers[k] = mention{r, i}
 		}

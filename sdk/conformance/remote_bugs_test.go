@@ -71,6 +71,23 @@ func abandons(latency time.Duration) func(*remote) {
 	}
 }
 
+// finishesItsChunk abandons only its loads or only its stores, and adds no delay that would give that away.
+func finishesItsChunk(inStores bool) func(*remote) {
+	return func(r *remote) {
+		var storing atomic.Bool
+		r.onStore = func([]sdk.Chunk) { storing.Store(true) }
+		waits := r.transfer
+		abandons(0)(r)
+		leaves := r.transfer
+		r.transfer = func(ctx context.Context, work func(context.Context) error) error {
+			if storing.Swap(false) == inStores {
+				return leaves(ctx, work)
+			}
+			return waits(ctx, work)
+		}
+	}
+}
+
 // namesFoldersBy puts the raw namespace in the store's names, and resets those that match.
 func namesFoldersBy(matches func(name, namespace string) bool) func(*remote) {
 	return func(r *remote) {
@@ -136,6 +153,32 @@ var remoteBugs = []remoteBug{
 	}},
 	{"goes on with a cancelled load", "cancel/loads", "C19", "a write at offset", abandons(100 * time.Millisecond)},
 	{"goes on with a cancelled store", "cancel/stores", "C9", "the bytes that were stored", abandons(100 * time.Millisecond)},
+	{"finishes the chunk that it was loading when cancelled", "cancel/large", "C19", "a write at offset", finishesItsChunk(false)},
+	{"finishes the chunk that it was storing when cancelled", "cancel/large", "C19", "the bytes that were stored", finishesItsChunk(true)},
+	{"takes a killed writer's file for a store under way", "kill/stores", "C24", "OUTCOME_MISS", func(r *remote) {
+		r.write = func(key sdk.Key, slot []byte) error {
+			claim := filepath.Join(r.Dir, key.String()+".claim")
+			if os.Mkdir(claim, 0o700) != nil {
+				return nil
+			}
+			return errors.Join(r.replace(key, slot), os.Remove(claim))
+		}
+	}},
+	{"leaves a file open when it is cancelled in a long write", "resources/leaks", "C29", "open files", func(r *remote) {
+		var writes atomic.Int64
+		r.write = func(key sdk.Key, slot []byte) error {
+			writes.Add(int64(len(slot) >> 20))
+			return r.replace(key, slot)
+		}
+		r.transfer = func(ctx context.Context, work func(context.Context) error) error {
+			before := writes.Load()
+			err := work(ctx)
+			if ctx.Err() != nil && writes.Load() > before {
+				r.leakFile()
+			}
+			return err
+		}
+	}},
 	{"ignores cancellation", "cancel/grace", "C9", "would have killed", func(r *remote) {
 		r.Latency = 10 * time.Millisecond
 		r.roundTrip = func(context.Context) error { return r.wait(context.Background()) }
@@ -359,6 +402,14 @@ func TestRemoteConnectorPasses(t *testing.T) {
 	config := remoteConfig("", t.TempDir())
 	config.Search = *search
 	expectSkipped(t, run(t, config), "history/pressure", "lookup/sources", "peers/named", "tenants/figures")
+}
+
+func TestFilesThatGrowWithTheBytesStoredAreNoLeak(t *testing.T) {
+	t.Parallel()
+	report := run(t, conformance.Config{Spec: remoteSpec(keepsSegments, t.TempDir(), 0), Filter: "^resources/leaks", Search: 1})
+	if result := report.Results[0]; !report.OK() || !strings.Contains(result.Note, "rises with the bytes") {
+		t.Errorf("got %+v\n%v", result, result.Failure)
+	}
 }
 
 func TestAFailingHistoryIsShrunkAndRepeatedByItsSeed(t *testing.T) {

@@ -74,6 +74,9 @@ func remotePlugin(bug string) sdk.Plugin {
 		if bug == killsItsClient {
 			r.killClientToCancel()
 		}
+		if bug == keepsSegments {
+			r.keepSegmentsOpen()
+		}
 		for _, b := range remoteBugs {
 			if b.name == bug {
 				b.plant(r)
@@ -97,6 +100,20 @@ func (r *remote) killClientToCancel() {
 			return errors.New("the client is restarting")
 		}
 		return nil
+	}
+}
+
+// keepsSegments is no bug either: a log has a file open for each part of its capacity that it has used.
+const keepsSegments = "keeps its segments open"
+
+func (r *remote) keepSegmentsOpen() {
+	const segment = 4 << 20
+	var written atomic.Int64
+	r.write = func(key sdk.Key, slot []byte) error {
+		if end := written.Add(int64(len(slot))); end%segment < int64(len(slot)) {
+			r.leakFile()
+		}
+		return r.replace(key, slot)
 	}
 }
 

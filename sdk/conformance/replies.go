@@ -40,7 +40,12 @@ func (t *trial) checkError(c *call) {
 	}
 }
 
-func describeError(e *pb.Error) string { return fmt.Sprintf("the error %v %.500q", e.Class, e.Message) }
+// longWord matches a word that would flood a report, such as a path with a long namespace in it.
+var longWord = regexp.MustCompile(`(\S{80})\S{40,}(\S{40})`)
+
+func describeError(e *pb.Error) string {
+	return fmt.Sprintf("the error %v %.500q", e.Class, longWord.ReplaceAllString(e.Message, "$1...$2"))
+}
 
 func (t *trial) checkResults(c *call) {
 	allowed, outcomes, sources := allowedOutcomes[c.op], c.reply.Outcomes, c.reply.Sources

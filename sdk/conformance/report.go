@@ -52,7 +52,7 @@ const (
 // Result is the outcome of one case.
 type Result struct {
 	Name string `json:"name"`
-	// Rule is the rule of the contract that the case is about, as in "C10".
+	// Rule is the rule of the contract that the case is about, as in "C10", or if it failed the one that was broken.
 	Rule   string `json:"rule"`
 	Status Status `json:"status"`
 	// Note says why a case was skipped, or what a passed one could not show.

@@ -23,8 +23,8 @@ type stage struct {
 	keptAny, sawEviction bool
 }
 
-// searchingCases are the nine of histories, two of cancellations and two of resources.
-const searchingCases = 13
+// searchingCases are the nine of histories, four of interruptions and two of resources.
+const searchingCases = 15
 
 // share is how long one case may search.
 func (s *suite) share() time.Duration { return s.Search / searchingCases }

@@ -95,14 +95,17 @@ func (p *play) story() string {
 	events := slices.Clone(p.events)
 	var earlier *record
 	told := map[string]int{}
+	untold := 0
 	for _, r := range p.records {
 		if len(p.records) > mostLines && p.culprit != nil && len(r.chunks) > 0 && !slices.Contains(r.keys, p.culprit) {
+			untold++
 			continue
 		}
 		// The suite asks again and again while it waits.
 		if r.op == opLookup || r.op == opLoad {
 			asked := fmt.Sprint(r.by.number, r.op, p.keyNames(r.keys), p.ending(r))
 			if told[asked]++; told[asked] > 2 {
+				untold++
 				continue
 			}
 		} else {
@@ -122,6 +125,9 @@ func (p *play) story() string {
 	var lines []string
 	if names := p.history.namespaces; names[0] != names[1] {
 		lines = append(lines, fmt.Sprintf("the namespaces end in %s and %s", shortened(names[0]), shortened(names[1])))
+	}
+	if untold > 0 {
+		lines = append(lines, fmt.Sprintf("(%d calls are left out: those on other keys, and repeated reads)", untold))
 	}
 	if len(events) > mostLines {
 		lines = append(lines, fmt.Sprintf("(%d earlier steps)", len(events)-mostLines))

@@ -160,7 +160,7 @@ func (t *trial) reopen(role sdk.Role, namespace string) {
 	spec := t.Spec
 	spec.Role = role
 	if refusal := t.open(spec, namespace).Error; refusal != nil {
-		t.breach("C4", fmt.Sprintf("Open with the role %v and the namespace %q", role, namespace), "Opened without an error", describeError(refusal))
+		t.breach("C4", fmt.Sprintf("Open with the role %v and the namespace %s", role, shortened(namespace)), "Opened without an error", describeError(refusal))
 	}
 }
 

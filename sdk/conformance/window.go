@@ -74,6 +74,24 @@ func (w *window) allocate(c *call, length, alignment int) *pb.Slot {
 
 func (w *window) at(slot *pb.Slot) []byte { return w.Bytes()[slot.Offset:][:slot.Length] }
 
+// reclaim paints slots over, and returns what they held. The tails come first, which takes no
+// time: a transfer that is still running gets there last, and so meets the paint.
+func (w *window) reclaim(slots []*pb.Slot) [][]byte {
+	const tailBytes = 256
+	held := make([][]byte, len(slots))
+	for i, slot := range slots {
+		tail := w.at(slot)[max(0, int(slot.Length)-tailBytes):]
+		held[i] = slices.Clone(tail)
+		paint(tail)
+	}
+	for i, slot := range slots {
+		rest := w.at(slot)[:int(slot.Length)-len(held[i])]
+		held[i] = slices.Concat(rest, held[i])
+		paint(rest)
+	}
+	return held
+}
+
 func (w *window) halfUsed() bool { return w.next > len(w.Bytes())/2 }
 
 // rewind starts again from the front. No call may be open.

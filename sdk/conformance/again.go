@@ -1,0 +1,93 @@
+package conformance
+
+import (
+	"math/rand/v2"
+	"slices"
+)
+
+// A miss is excused after an eviction, a cancellation or a kill, and so would be whatever
+// those leave behind that keeps a key from ever being stored again: a claim, a tombstone,
+// a note that it has been written. So the suite takes the excuse away. It makes room, stores
+// such keys again, and demands them back.
+
+// storeAgain ends a history. It does not delete a key that is already gone, since
+// a host would not, and the delete might clear what was left behind.
+func (p *play) storeAgain(a action) {
+	by := p.seats[a.seat]
+	if !by.role.Stores() {
+		return
+	}
+	p.flushAll()
+	keys := slices.DeleteFunc(p.allKeys(by.namespace), func(k *keyState) bool { return !k.offered })
+	gone := p.goneOf(keys)
+	again := p.chooseAgain(keys, gone)
+	if len(again) == 0 {
+		return
+	}
+
+	others := slices.DeleteFunc(keys, func(k *keyState) bool { return gone[k] && slices.Contains(again, k) })
+	for _, each := range p.seats {
+		for part := range slices.Chunk(others, keysPerCall) {
+			p.call(each, &record{call: &call{op: opDelete}, keys: part})
+		}
+		p.flushAll()
+	}
+	p.model.emptied(p.keys)
+	p.tell(by, "has an empty store, with room for all that follows")
+
+	p.inFewCalls(by, opStore, len(p.history.actions)+1, again)
+	p.check()
+}
+
+// goneOf returns the keys that every process which can be asked has missed.
+func (p *play) goneOf(keys []*keyState) map[*keyState]bool {
+	gone := map[*keyState]bool{}
+	for _, by := range p.seats {
+		if !by.role.Loads() {
+			continue
+		}
+		for k, lookup := range p.read(by, opLookup, keys) {
+			soFar, asked := gone[k]
+			gone[k] = lookup.answered(miss) && (soFar || !asked)
+		}
+	}
+	return gone
+}
+
+// chooseAgain takes as many as surely fit: first those with a store that was cut short, then those that are gone.
+func (p *play) chooseAgain(keys []*keyState, gone map[*keyState]bool) (again []*keyState) {
+	var first, second []*keyState
+	for _, i := range rand.New(rand.NewPCG(p.history.seed, 1)).Perm(len(keys)) {
+		if k := keys[i]; slices.ContainsFunc(k.mentions, mention.cutShort) {
+			first = append(first, k)
+		} else if gone[k] {
+			second = append(second, k)
+		}
+	}
+	left := room / 2
+	for _, k := range slices.Concat(first, second) {
+		if len(again) < keysPerCall && k.room() <= left {
+			again, left = append(again, k), left-k.room()
+		}
+	}
+	slices.SortFunc(again, func(a, b *keyState) int { return a.index - b.index })
+	return again
+}
+
+// cutShort reports whether this is a store that may have stopped half way.
+func (n mention) cutShort() bool { return n.op == opStore && (n.interrupted || !n.answered(stored)) }
+
+// expectStorable does the same for a scripted case, which has made room. A store may hold a
+// key for a writer that has gone, so the connector may refuse for a while, if it says so.
+func (t *trial) expectStorable(chunks []*chunk) {
+	var store *call
+	t.untilNoTrouble("with room for it", func() []*call {
+		store = newCall(opStore, chunks...)
+		return []*call{store}
+	})
+	kept := t.kept(store)
+	t.flush()
+	if len(kept) > 0 {
+		t.expectPresent(kept...)
+	}
+}
