@@ -1,8 +1,10 @@
 package conformance
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
+	"time"
 )
 
 // A miss is excused after an eviction, a cancellation or a kill, and so would be whatever
@@ -77,8 +79,8 @@ func (p *play) chooseAgain(keys []*keyState, gone map[*keyState]bool) (again []*
 // cutShort reports whether this is a store that may have stopped half way.
 func (n mention) cutShort() bool { return n.op == opStore && (n.interrupted || !n.answered(stored)) }
 
-// expectStorable does the same for a scripted case, which has made room. A store may hold a
-// key for a writer that has gone, so the connector may refuse for a while, if it says so.
+// expectStorable does the same for a scripted case, which has made room. The connector
+// may need a while to recover from an interruption, if it says so.
 func (t *trial) expectStorable(chunks []*chunk) {
 	var store *call
 	t.untilNoTrouble("with room for it", func() []*call {
@@ -90,4 +92,27 @@ func (t *trial) expectStorable(chunks []*chunk) {
 	if len(kept) > 0 {
 		t.expectPresent(kept...)
 	}
+}
+
+// awaitRelease stores chunks until a shared store has given up on the killed writer of
+// their keys, as Mooncake does after 30 seconds. It judges nothing.
+func (t *trial) awaitRelease(chunks []*chunk) {
+	began := time.Now()
+	for wait := 10 * time.Millisecond; time.Since(began) < 2*t.Timeout; wait = min(2*wait, time.Second) {
+		store := newCall(opStore, chunks...)
+		t.do(store)
+		t.tryFlush()
+		held := store.trouble() != ""
+		if !held && store.reply.Error == nil {
+			for i, outcome := range t.lookup(chunks...).reply.Outcomes {
+				held = held || outcome == miss && store.reply.Outcomes[i] == stored
+			}
+		}
+		if !held {
+			return
+		}
+		t.pause(wait)
+		t.result.Note = fmt.Sprintf("a killed writer kept its keys from being stored for about %v", time.Since(began).Round(10*time.Millisecond))
+	}
+	t.step += fmt.Sprintf(", and the key was stored again and again for %v", 2*t.Timeout)
 }

@@ -196,6 +196,9 @@ func killStores(t *trial) {
 		t.generation = uint64(round + 1)
 		t.session().special = true
 		t.expectWholeOrAbsent(chunks...)
+		if t.traits().Shared {
+			t.awaitRelease(chunks)
+		}
 		t.expectStorable(chunks)
 		t.cleanUp()
 	}

@@ -51,6 +51,9 @@ type record struct {
 	sent, over, settled tick
 	// interrupted is set if its process ended before it had settled.
 	interrupted bool
+	// holdsKeys marks a store that was open at a kill. A shared store cannot tell its writer
+	// from a slow one, and may keep others from its keys for a while (C24).
+	holdsKeys bool
 	// spoiled marks a load whose first slot has the wrong length.
 	spoiled bool
 }
@@ -144,6 +147,7 @@ func (m *model) bury(p *process, clean bool) {
 	}
 	for _, r := range m.unsettled {
 		r.interrupted = r.interrupted || r.by == p
+		r.holdsKeys = r.interrupted && r.op == opStore && r.reply == nil && m.traits.Shared
 	}
 	if !m.traits.Persistent {
 		m.cleared = p.died
@@ -181,6 +185,8 @@ func (n mention) mayRemoveUntil(p *process) tick {
 		return n.doneFor(p)
 	case n.op != opStore, n.answered(stored) && !n.interrupted:
 		return 0
+	case n.holdsKeys: // The case about kills waits for that to end.
+		return never
 	case n.interrupted: // It leaves the value whole or absent (C24).
 		return n.by.died
 	case n.cancelled, n.reply != nil && !n.answered(declined): // So does this (C9).
@@ -275,7 +281,7 @@ func (m *model) mayFail(k *keyState, r *record) bool {
 		return true
 	}
 	return slices.ContainsFunc(k.mentions, func(other mention) bool {
-		opposes := other.removes() && !r.removes() || other.op == opStore && r.removes()
+		opposes := other.removes() && !r.removes() || other.op == opStore && r.removes() || other.holdsKeys && r.op == opStore
 		return opposes && other.doneFor(r.by) > r.sent
 	})
 }

@@ -127,6 +127,7 @@ const (
 	storedBeforeBug = "skips a key that it has stored before"
 	zeroPagesBug    = "skips pages of zeros in a load"
 	permitBug       = "keeps a permit when a chunk fails"
+	claimBug        = "takes a killed writer's file for a store under way"
 	secretBug       = "logs its options"
 )
 
@@ -155,7 +156,7 @@ var remoteBugs = []remoteBug{
 	{"goes on with a cancelled store", "cancel/stores", "C9", "the bytes that were stored", abandons(100 * time.Millisecond)},
 	{"finishes the chunk that it was loading when cancelled", "cancel/large", "C19", "a write at offset", finishesItsChunk(false)},
 	{"finishes the chunk that it was storing when cancelled", "cancel/large", "C19", "the bytes that were stored", finishesItsChunk(true)},
-	{"takes a killed writer's file for a store under way", "kill/stores", "C24", "OUTCOME_MISS", func(r *remote) {
+	{claimBug, "kill/stores", "C24", "OUTCOME_MISS", func(r *remote) {
 		r.write = func(key sdk.Key, slot []byte) error {
 			claim := filepath.Join(r.Dir, key.String()+".claim")
 			if os.Mkdir(claim, 0o700) != nil {
@@ -386,7 +387,7 @@ func TestEachRemoteBugFailsItsCase(t *testing.T) {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
 			config := remoteConfig(b.name, t.TempDir())
-			if b.rule == "C28" || b.name == permitBug {
+			if b.rule == "C28" || b.name == permitBug || b.name == claimBug {
 				config.Timeout = 2 * time.Second
 			}
 			failure := expectCaught(t, config, b.testCase, b.rule)
