@@ -176,8 +176,11 @@ func resourceLeaks(t *trial) {
 			}
 			if withLarge && t.risesWithBytes(count) {
 				t.result.Note = "the number of " + count.name + " rises with the bytes that are moved, so only small calls were judged"
-				withLarge, count.highs, count.rounds = false, 1, 0
-				continue
+				withLarge = false
+				for _, each := range tallies {
+					each.highs = min(each.highs, 1) // All start again, and stay under suspicion.
+				}
+				break
 			}
 			t.step = ""
 			t.fail(fmt.Sprintf("%d rounds of hits, misses, cancellations and failures, which left the store empty", round),
