@@ -63,7 +63,7 @@ author() (
 	cd mystore
 	grep -qF "=> $2" go.mod || fail "the new module does not take its SDK from $2"
 	go mod tidy -diff
-	go test -run TestConformance/load
+	go test -run TestConformance/roundtrip
 	go build -o kvhost-connector-mystore
 	kvhost replay --config kvhost.yaml --json --set connector.lookup_timeout=30s >report.json
 	grep -q '"external_hit_tokens": [1-9]' report.json || fail "the new connector hit nothing"

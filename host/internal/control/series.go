@@ -93,7 +93,7 @@ func (h *Host) connectorID() string { return label(h.session.Spec().ID) }
 func (h *Host) connectorSamples(s connector.Snapshot) (out Samples) {
 	out.Gauge("kvhost_connector_up", helpUp, oneIf(s.Up))
 	out.Gauge("kvhost_connector_resting", "Whether a circuit breaker keeps calls from the connector.", oneIf(s.BreakerOpen))
-	for _, c := range s.Counters.Table() {
+	for _, c := range s.Table() {
 		switch {
 		case c.Op != "":
 			out.Counter("kvhost_connector_"+c.Metric, "Lookups, loads and stores that failed.", c.Value, "op", c.Op)
@@ -169,7 +169,7 @@ func (h *Host) EngineSamples(prefix string) Samples {
 	out.Gauge(prefix+"up", helpUp, oneIf(s.Up))
 	out.Gauge(prefix+"healthy", "Whether every store works too.", oneIf(s.Up && len(s.Health) > 0 && !worst(s.Health).Down))
 	out.Gauge(prefix+"prefill_tokens_per_second", helpPrefill, speed.PrefillRate)
-	for _, c := range s.Counters.Table() {
+	for _, c := range s.Table() {
 		out.Counter(prefix+c.InEngines, c.Help, c.Value)
 	}
 	for _, e := range s.Sources {

@@ -128,7 +128,7 @@ func connectorStatus(id string, s connector.Snapshot) *ConnectorStatus {
 	}
 	if len(s.Health) > 0 {
 		c.Health = healthOf(worst(s.Health))
-		c.Health.Source = ""
+		c.Source = ""
 		for _, store := range s.Health[1:] {
 			c.Stores = append(c.Stores, healthOf(store))
 		}

@@ -129,7 +129,7 @@ func (c *ConnectorStatus) describe(out *screen, hostRestarts int64) {
 		out.line("Last error:\t%s: %s", ago(c.LastErrorAt), c.LastError)
 	}
 	var faults []string
-	for _, counter := range c.Counters.Table() {
+	for _, counter := range c.Table() {
 		if counter.Fault && counter.Value > 0 {
 			faults = append(faults, counter.Name+" "+humanize.Comma(counter.Value))
 		}

@@ -1,10 +1,11 @@
 package scheduler
 
 import (
+	"slices"
+
 	"github.com/kvhost/kvhost/host/internal/core/kv"
 	"github.com/kvhost/kvhost/host/internal/core/transfer"
 	"github.com/kvhost/kvhost/sdk"
-	"slices"
 )
 
 // Two common requests resume where an earlier one stopped: the retry of a prefill whose

@@ -1,10 +1,11 @@
 package transfer
 
 import (
-	"github.com/kvhost/kvhost/host/internal/core/source"
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/kvhost/kvhost/host/internal/core/source"
 )
 
 // source returns what is measured under a name that a lookup gave.

@@ -121,7 +121,7 @@ func (c *change) reserve(ctx context.Context, shard int, bytes, limit int64, rem
 		fits := ahead+growth <= room
 		small := growth <= 0 || ahead+growth <= max(min(c.slack, room/roomShare), 0)
 		// Across a network, one more eviction is quicker than a settlement for the last room.
-		worthSettling := fits && !small && !(remote && room < lastRoomSlacks*c.slack)
+		worthSettling := fits && !small && (!remote || room >= lastRoomSlacks*c.slack)
 		if !locked && (time.Now().After(c.freshUntil) || worthSettling) {
 			return false
 		}
