@@ -231,7 +231,7 @@ func TestHugeOutputBlocksNothing(t *testing.T) {
 	if _, err := b.startScripted().Lookup(t.Context(), b.chunks(1, shouts)); err != nil {
 		t.Fatal(err)
 	}
-	proctest.Eventually(t, "the next line is logged", func() bool { return b.logged(`[WARN]  scripted.disk: "still\nhere": free=7`) })
+	proctest.Eventually(t, "the next line is logged", func() bool { return b.logged(`[WARN]  scripted.disk: still\nhere: free=7`) })
 	if b.logged(string(bytes.Repeat([]byte("x"), 20_000))) {
 		t.Error("a huge line was logged whole")
 	}
