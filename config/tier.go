@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/kvhost/kvhost/sdk"
@@ -39,6 +40,16 @@ func summary(spec sdk.Spec) string {
 		return name
 	}
 	return fmt.Sprintf("%s (%s)", name, strings.Join(parts, "; "))
+}
+
+// OnlyOffloads reports whether the connector surely has no store but offloading's memory and disks.
+func (c Connector) OnlyOffloads() bool { return onlyOffloads(c.Spec) }
+
+func onlyOffloads(spec sdk.Spec) bool {
+	if under := children(spec); len(under) > 0 {
+		return !slices.ContainsFunc(under, func(c child) bool { return !onlyOffloads(c.Spec) })
+	}
+	return isBuiltIn(spec, "offloading")
 }
 
 func isBuiltIn(spec sdk.Spec, name string) bool {
@@ -121,6 +132,7 @@ func onDiskByDefault(given map[string]any, dir string) (map[string]any, error) {
 	}
 	if disk["size"] == nil {
 		disk["size"] = shareOfVolume(volumeSize(absolute(dir, fmt.Sprint(disk["path"])))).String()
+		disk["size_may_not_fit"] = true // Nobody chose it, and the tier keeps to the room that there is.
 	}
 	return options, nil
 }

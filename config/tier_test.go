@@ -12,7 +12,7 @@ func TestAsTier(t *testing.T) {
 	cache := t.TempDir()
 	t.Setenv("XDG_CACHE_HOME", cache)
 	size := shareOfVolume(volumeSize(cache)).String()
-	byDefault := tree{"memory": 0, "disk": tree{"path": cache + "/kvhost/kv", "direct": true, "size": size}}
+	byDefault := tree{"memory": 0, "disk": tree{"path": cache + "/kvhost/kv", "direct": true, "size": size, "size_may_not_fit": true}}
 	chosen := tree{"path": "/kv", "direct": false, "size": "1GiB"}
 	under := func(children ...any) tree { return tree{"connectors": children} }
 	for _, c := range []struct {

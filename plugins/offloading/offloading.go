@@ -35,9 +35,10 @@ type options struct {
 }
 
 type diskOptions struct {
-	Path   sdk.Path `json:"path" doc:"directory of the disk tier; without it there is none"`
-	Size   sdk.Size `json:"size" doc:"most that one namespace keeps in the directory, over all hosts"`
-	Direct bool     `json:"direct" doc:"read and write large chunks past the page cache, where the file system can"`
+	Path          sdk.Path `json:"path" doc:"directory of the disk tier; without it there is none"`
+	Size          sdk.Size `json:"size" doc:"most that one namespace keeps in the directory, over all hosts"`
+	Direct        bool     `json:"direct" doc:"read and write large chunks past the page cache, where the file system can"`
+	SizeMayNotFit bool     `json:"size_may_not_fit" doc:"do not warn if the volume has less room than size"`
 }
 
 var defaults = options{Memory: 1 << 30, Eviction: "adaptive", StoreThreshold: 1, TenantShare: 1, Disk: diskOptions{Size: 10 << 30}}
@@ -85,7 +86,7 @@ func openOn(files vfs.FS, env sdk.Env, o options) (sdk.Connector, error) {
 	}
 	var err error
 	c.disk, err = disk.Open(disk.Config{
-		Path: string(o.Disk.Path), Namespace: env.Namespace, Bytes: int64(o.Disk.Size), Direct: o.Disk.Direct,
+		Path: string(o.Disk.Path), Namespace: env.Namespace, Bytes: int64(o.Disk.Size), Direct: o.Disk.Direct, MayNotFit: o.Disk.SizeMayNotFit,
 		Eviction: o.Eviction, Logger: env.Logger, Notify: env.Notify,
 		TTL: o.TTL, Shares: shares, ReadOnly: !env.Role.Stores(), FS: files,
 	})

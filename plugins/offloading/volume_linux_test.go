@@ -76,6 +76,16 @@ func TestAVolumeSmallerThanTheSizeEvictsAndKeepsSomeRoom(t *testing.T) {
 	})
 }
 
+func TestASizeThatMayNotFitIsNotWarnedOf(t *testing.T) {
+	for _, mayNotFit := range []bool{false, true} {
+		var log strings.Builder
+		env := testEnv()
+		env.Logger = hclog.New(&hclog.LoggerOptions{Output: &log})
+		startIn(t, env, settings{"memory": 0, "disk": settings{"path": t.TempDir(), "size": 1 << 50, "size_may_not_fit": mayNotFit}})
+		want(t, "the start warns: "+log.String(), strings.Contains(log.String(), "less room"), !mayNotFit)
+	}
+}
+
 func TestAVolumeThatIsFullOfOtherFilesCostsOnlyStores(t *testing.T) {
 	onVolume(t, "size=1m", func(dir string) {
 		h := start(t, diskOnly(dir, 100))

@@ -34,6 +34,8 @@ type Config struct {
 	// Bytes bounds the namespace's files, whichever host wrote them.
 	Bytes    int64
 	Eviction string
+	// MayNotFit is set if a volume with less room than Bytes is no mistake.
+	MayNotFit bool
 	// Direct keeps large values out of the page cache.
 	Direct bool
 	// TTL, if not zero, is how long a file is kept after its last use.
@@ -132,7 +134,10 @@ func Open(config Config) (*Tier, error) {
 		}
 	}
 	if !config.ReadOnly {
-		t.warnOfSmallVolume() // By now the head start has read what is used.
+		// By now the head start has read what is used.
+		if room := t.room(t.ledger.total()); room < t.capacity && !config.MayNotFit {
+			t.warnOfSmallVolume(room)
+		}
 	}
 	if isFull(err) && t.ledger.total() > 0 {
 		return t, nil // A store will evict.

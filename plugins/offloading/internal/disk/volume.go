@@ -34,12 +34,10 @@ func (t *Tier) room(used int64) int64 {
 }
 
 // warnOfSmallVolume tells an operator that the tier will not reach its size.
-func (t *Tier) warnOfSmallVolume() {
-	if room := t.room(t.ledger.total()); room < t.capacity {
-		const mebibyte = 1 << 20
-		t.logger.Warn("the volume has less room than disk.size, so chunks will be evicted sooner; lower disk.size, or free some",
-			"path", t.root, "size", sdk.Size(t.capacity).String(), "room", sdk.Size(room/mebibyte*mebibyte).String())
-	}
+func (t *Tier) warnOfSmallVolume(room int64) {
+	const mebibyte = 1 << 20
+	t.logger.Warn("the volume has less room than disk.size, so chunks will be evicted sooner; lower disk.size, or free some",
+		"path", t.root, "size", sdk.Size(t.capacity).String(), "room", sdk.Size(room/mebibyte*mebibyte).String())
 }
 
 // limit returns what may be counted once the draft is. For the volume's sake a store
