@@ -275,6 +275,10 @@ func TestAReloadDoesNotTradeAStoreThatWorksForOneThatDoesNot(t *testing.T) {
 	if s.pluginPID() != before {
 		t.Error("the connector was replaced")
 	}
+	for range 2 {
+		operate(t, "reload --stop-first", 1, `"far" works now, and not with the new settings`)
+	}
+	s.until("the old one is back", func() bool { return s.metric("kvhost_connector_healthy", `tier="far"`) == 1 })
 	operate(t, "reload --force", 0)
 	operate(t, "status", 0, `far +DOWN`)
 }

@@ -45,7 +45,7 @@ func TestScripts(t *testing.T) {
 		Dir:                 "testdata/script",
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
-			env.Vars = append(env.Vars, patient, noRaceSleep, "EXAMPLES="+examples)
+			env.Vars = append(env.Vars, patient, noRaceSleep, "EXAMPLES="+examples, "XDG_RUNTIME_DIR="+filepath.Join(env.WorkDir, ".run"))
 			return os.WriteFile(filepath.Join(env.WorkDir, "revisits.jsonl"), []byte(strings.Join(revisits(40), "\n")), 0o600)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exitsCommand, "samedigest": sameDigestCommand},

@@ -84,9 +84,9 @@ func TestPurgeFindsTheEnginesDefaultStore(t *testing.T) {
 	s := startServe(t, disk)
 	s.hits(0, "")
 	s.stop()
-	quiet := []string{"--log-level=error"} // The volume may be too full for the default size.
-	purge(t, refusingURL(t), quiet, 0, `\APurged .*cache/kvhost/kv\.\n  "disk" held 12 KiB, and now holds 0 B\.\n\z`)
-	purge(t, refusingURL(t), quiet, 0, `\AFound no chunks to purge.*\n\z`)
+	const noHost = `Found no running host of this user in \S+/run/kvhost\. .*\n`
+	purge(t, refusingURL(t), nil, 0, `\A`+noHost+`Purged .*cache/kvhost/kv\.\n  "disk" held 12 KiB, and now holds 0 B\.\n\z`)
+	purge(t, refusingURL(t), nil, 0, `\A`+noHost+`Found no chunks to purge.*\n\z`)
 	startServe(t, disk).hits(0, "")
 }
 
@@ -222,4 +222,37 @@ func TestPurgingATenantWithoutTheHostsSecretFails(t *testing.T) {
 	purge(t, refusingURL(t), []string{disk, "--salt=alice"}, 1, "had a cache.secret")
 	purge(t, refusingURL(t), []string{disk, "--salt=alice", "--namespace=other"}, 0)
 	purge(t, refusingURL(t), []string{disk, "--salt=alice", oneSecret}, 0, "now holds 0 B")
+}
+
+func TestPurgingADiskSparesTheOtherStoresOfAHostOnIt(t *testing.T) {
+	t.Parallel()
+	near, far := t.TempDir(), t.TempDir()
+	both := []string{
+		"--connector=multi",
+		"--set=connector.options.connectors=[{name: offloading, id: near, options: " + onlyDisk(near) + "}, {name: offloading, id: far, options: " + onlyDisk(far) + "}]",
+	}
+	s := startServe(t, both...)
+	s.hits(0, "")
+	s.until("both have the chunks", func() bool { return len(storedValues(t, near))+len(storedValues(t, far)) == 6 })
+	purge(t, s.url, []string{"--set=connector.options=" + onlyDisk(near)}, 1, "Purged .* in "+near, "other stores too; use --pid "+s.pid())
+	if inNear, inFar := len(storedValues(t, near)), len(storedValues(t, far)); inNear != 0 || inFar != 3 {
+		t.Errorf("the disk that was named has %d chunks, and the other %d", inNear, inFar)
+	}
+	purge(t, s.url, both, 0, "Purged .* in host "+s.pid())
+}
+
+func TestPurgeTellsAHostsOtherStoresByItsSettings(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	mount, share := newMount(t)
+	if err := os.Mkdir(share, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	withDisk := func(options string) []string {
+		return []string{"--connector=multi", "--set=connector.options.connectors=[{name: offloading, options: " + options + "}, {id: far, " + mount + "}]"}
+	}
+	// An engine makes these of the settings in the last line.
+	s := startServe(t, withDisk("{memory: 0, disk: {direct: true, size: 8MiB, path: "+dir+"}}")...)
+	purge(t, s.url, []string{"--set=connector.options=" + onlyDisk(dir)}, 1, "other stores too")
+	purge(t, s.url, withDisk("{disk: {size: 8MiB, path: "+dir+"}}"), 1, "Emptied the whole prefix cache of host "+s.pid(), `child "far" was not`)
 }

@@ -72,6 +72,7 @@ const idleProbeInterval = 5 * time.Second
 
 // probe looks up a key that nothing has, if a store is down or idle. Otherwise an idle host
 // would never learn that it is back, or gone. Only an answer in time counts, as for a request.
+// A producer is not probed: the contract sends it no lookups, and its key may allow only writes.
 func (s *Session) probe(plugin *Plugin) {
 	o, spec := &s.observer, plugin.Spec()
 	down := slices.ContainsFunc(s.health(), func(h sdk.Health) bool { return h.Down })

@@ -52,10 +52,9 @@ func (s *Session) Launch(ctx context.Context, target *Target) (*Plugin, error) {
 	return target.StartSized(ctx)
 }
 
-// Replace stops the connector, and keeps another in its place. If that has not been
-// launched yet it is now, and should it fail, the old one is started again. Any one
-// goroutine may call it, during a Pause.
-func (s *Session) Replace(ctx context.Context, target Target, launched *Plugin) (err error) {
+// Replace stops the connector, and keeps the one that next returns in its place. Should next
+// fail, the old one is started again. Any one goroutine may call it, during a Pause.
+func (s *Session) Replace(ctx context.Context, target *Target, next func() (*Plugin, error)) error {
 	defer s.Do(func() {
 		spec := s.Spec()
 		s.tracker.Replaced(spec.LookupTimeout, spec.JobTimeout)
@@ -64,13 +63,16 @@ func (s *Session) Replace(ctx context.Context, target Target, launched *Plugin) 
 	if err := old.keeper.Stop(); err != nil {
 		old.logger.Warn("the connector did not stop cleanly", "error", err)
 	}
-	if launched == nil {
-		if launched, err = s.Launch(ctx, &target); err != nil {
-			s.keep(old.target, nil, errors.New("it was stopped for a reload that failed"))
-			return err
-		}
+	launched, err := next()
+	if err != nil {
+		s.keep(old.target, nil, errors.New("it was stopped for a reload that failed"))
+		// Until it is back, another reload could not tell which stores work.
+		ctx, cancel := context.WithTimeout(ctx, old.target.Spec.StartTimeout)
+		defer cancel()
+		_, _ = s.Await(ctx)
+		return err
 	}
-	s.keep(target, launched, nil)
+	s.keep(*target, launched, nil)
 	return nil
 }
 

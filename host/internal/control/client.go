@@ -25,6 +25,9 @@ const (
 	mostReplyBytes = 16 << 20
 )
 
+// HowToReach is the advice for a host that was not found.
+const HowToReach = "run this as the host's user and with its XDG_RUNTIME_DIR, or name a server with --server"
+
 // ErrSilent is the error of a host that is frozen.
 var ErrSilent = fmt.Errorf("it did not answer within %v", answerTimeout)
 
@@ -37,13 +40,17 @@ type Client struct {
 }
 
 // Local returns this user's running hosts, in the order of their pids.
-func Local() ([]Client, error) {
-	names, err := liveSockets()
-	var hosts []Client
-	for _, name := range names {
-		pid, _ := strconv.Atoi(socketName.FindStringSubmatch(name)[1])
-		dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return dialSocket(ctx, name) }
-		hosts = append(hosts, Client{PID: pid, url: "http://kvhost", dial: dial})
+func Local() (hosts []Client, err error) {
+	for i, dir := range Directories() {
+		names, failure := liveSockets(dir)
+		if i == 0 { // Anyone can take a name in /tmp, and that must not stop a command that has a place of its own.
+			err = failure
+		}
+		for _, name := range names {
+			pid, _ := strconv.Atoi(socketName.FindStringSubmatch(name)[1])
+			dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return dialSocket(ctx, dir, name) }
+			hosts = append(hosts, Client{PID: pid, url: "http://kvhost", dial: dial})
+		}
 	}
 	slices.SortFunc(hosts, func(a, b Client) int { return cmp.Compare(a.PID, b.PID) })
 	return hosts, err
@@ -73,7 +80,7 @@ func (c Choice) Hosts(keys config.Server) (hosts []Client, err error) {
 		}
 	}
 	if !c.Named() && len(local) == 0 {
-		return nil, fmt.Errorf("no host is running, by %s; run this as the host's user and with its XDG_RUNTIME_DIR, or name a server with --server", Directory())
+		return nil, fmt.Errorf("no host is running, by %s; %s", strings.Join(Directories(), " and "), HowToReach)
 	} else if !c.Named() {
 		return local, nil
 	}

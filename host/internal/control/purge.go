@@ -18,6 +18,7 @@ import (
 const (
 	CodeOtherNamespace = "other_namespace"
 	CodeOtherConnector = "other_connector"
+	CodeOtherStores    = "other_stores"
 )
 
 // CodePurgeFailed is that of a purge that was taken on, and left a part.
@@ -31,10 +32,11 @@ type PurgeRequest struct {
 	Salt string `json:"cache_salt,omitempty"`
 	// Namespace, if not empty, must be the host's own.
 	Namespace string `json:"namespace,omitempty"`
-	// StoreDigest, if not empty, must be that of the host's connector, unless that keeps
-	// chunks in one of Directories.
-	StoreDigest string   `json:"store_digest,omitempty"`
-	Directories []string `json:"directories,omitempty"`
+	// StoreDigest, if not empty, limits the purge to a host whose connector has this digest
+	// or EngineDigest, or has no store outside Directories.
+	StoreDigest  string   `json:"store_digest,omitempty"`
+	EngineDigest string   `json:"engine_digest,omitempty"`
+	Directories  []string `json:"directories,omitempty"`
 }
 
 // PurgeReply says what a host did. It has a Connector if the host took the purge on.
@@ -69,12 +71,8 @@ func (h *Host) Purge(ctx context.Context, request PurgeRequest) (PurgeReply, err
 	if request.StoreDigest != "" {
 		reply.StoreDigest = connector.StoreDigest(h.config.Connector)
 	}
-	sharesDirectory := slices.ContainsFunc(reply.Directories, func(dir string) bool { return slices.Contains(request.Directories, dir) })
-	switch {
-	case request.Namespace != "" && request.Namespace != reply.Namespace:
-		return reply, refuse(http.StatusConflict, CodeOtherNamespace, "it serves namespace %q", reply.Namespace)
-	case request.StoreDigest != reply.StoreDigest && !sharesDirectory:
-		return reply, refuse(http.StatusConflict, CodeOtherConnector, "its connector has other settings")
+	if err := h.checkMeant(request, reply); err != nil {
+		return reply, err
 	}
 
 	logger := h.options.Logger
@@ -105,6 +103,23 @@ func (h *Host) Purge(ctx context.Context, request PurgeRequest) (PurgeReply, err
 		reply.Error = refuse(http.StatusServiceUnavailable, CodePurgeFailed, "%v", err)
 	}
 	return reply, nil
+}
+
+// checkMeant refuses a purge that would empty a store that it did not name, since a connector
+// is purged as a whole.
+func (h *Host) checkMeant(request PurgeRequest, own PurgeReply) error {
+	unnamed := slices.DeleteFunc(slices.Clone(own.Directories), func(dir string) bool { return slices.Contains(request.Directories, dir) })
+	switch {
+	case request.Namespace != "" && request.Namespace != own.Namespace:
+		return refuse(http.StatusConflict, CodeOtherNamespace, "it serves namespace %q", own.Namespace)
+	case own.StoreDigest == request.StoreDigest || own.StoreDigest == request.EngineDigest:
+		return nil
+	case len(unnamed) == len(own.Directories):
+		return refuse(http.StatusConflict, CodeOtherConnector, "its connector has other settings")
+	case len(unnamed) > 0 || !h.config.Connector.OnlyOffloads():
+		return refuse(http.StatusConflict, CodeOtherStores, "it shares the disk, but its settings differ and it has other stores too")
+	}
+	return nil
 }
 
 func (h *Host) purgeConnector(ctx context.Context, tenant sdk.Tenant) (connector.Purged, error) {
@@ -151,7 +166,8 @@ func readPurge(w http.ResponseWriter, r *http.Request) (request PurgeRequest, er
 		return request, refuse(http.StatusBadRequest, "invalid_json", "the body must be one JSON object of at most 1 MiB")
 	}
 	into := map[string]any{
-		"cache_salt": &request.Salt, "namespace": &request.Namespace, "store_digest": &request.StoreDigest, "directories": &request.Directories,
+		"cache_salt": &request.Salt, "namespace": &request.Namespace,
+		"store_digest": &request.StoreDigest, "engine_digest": &request.EngineDigest, "directories": &request.Directories,
 	}
 	for name, value := range fields {
 		if into[name] == nil {

@@ -82,16 +82,28 @@ func (h *Host) applyConfig(o ReloadOptions) (replaced bool, err error) {
 // Requests run without either from the old one's last job until it has flushed, so the new
 // one finds all that it wrote.
 func (h *Host) replaceConnector(target connector.Target, o ReloadOptions) (err error) {
+	before := h.session.Snapshot(0).Health
+	next := func() (*connector.Plugin, error) {
+		plugin, err := h.session.Launch(h.running, &target)
+		switch {
+		case err != nil && !o.StopFirst:
+			return nil, fmt.Errorf("the new connector did not start beside the old one: %w", err)
+		case err != nil:
+			return nil, err
+		}
+		if err := h.checkStoresStay(before, plugin); err != nil && !o.Force {
+			return nil, errors.Join(err, plugin.Close())
+		}
+		return plugin, nil
+	}
 	var launched *connector.Plugin
 	if !o.StopFirst {
-		if launched, err = h.session.Launch(h.running, &target); err != nil {
-			return fmt.Errorf("the new connector did not start beside the old one: %w", err)
+		if launched, err = next(); err != nil {
+			return err
 		}
-		if err := h.checkStoresStay(launched); err != nil && !o.Force {
-			return errors.Join(err, launched.Close())
-		}
+		next = func() (*connector.Plugin, error) { return launched, nil }
 	}
-	err = h.paused(connector.FinishLoads, func() error { return h.session.Replace(h.running, target, launched) })
+	err = h.paused(connector.FinishLoads, func() error { return h.session.Replace(h.running, &target, next) })
 	if errors.Is(err, ErrStopping) && launched != nil {
 		_ = launched.Close() // It has had no call.
 	}
@@ -100,13 +112,12 @@ func (h *Host) replaceConnector(target connector.Target, o ReloadOptions) (err e
 
 // checkStoresStay keeps a mistyped key or address from replacing one that works. A connector
 // such as multi opens although a store is down.
-func (h *Host) checkStoresStay(launched *connector.Plugin) error {
+func (h *Host) checkStoresStay(before []sdk.Health, launched *connector.Plugin) error {
 	ctx, cancel := context.WithTimeout(h.running, launched.Spec().StartTimeout)
 	defer cancel()
 	_, _ = launched.Stats(ctx) // Its health comes with them.
-	now := h.session.Snapshot(0).Health
 	for _, next := range launched.Health() {
-		if next.Down && slices.ContainsFunc(now, func(store sdk.Health) bool { return store.Source == next.Source && !store.Down }) {
+		if next.Down && slices.ContainsFunc(before, func(store sdk.Health) bool { return store.Source == next.Source && !store.Down }) {
 			return fmt.Errorf("%q works now, and not with the new settings: %w; mend them, or use --force", cmp.Or(next.Source, launched.Spec().ID), next.LastError)
 		}
 	}

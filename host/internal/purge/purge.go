@@ -100,8 +100,17 @@ func (j *Job) coversOtherStores() bool {
 	if configured.Name == "offloading" || slices.Contains(j.digests, connector.StoreDigest(configured)) {
 		return true
 	}
-	inEngine, err := configured.AsTier()
-	return err == nil && slices.Contains(j.digests, connector.StoreDigest(inEngine))
+	inEngine := j.engineDigest()
+	return inEngine != "" && slices.Contains(j.digests, inEngine)
+}
+
+// engineDigest is that of what an engine makes of the configured connector, or "" if none can use it.
+func (j *Job) engineDigest() string {
+	inEngine, err := j.Config.Connector.AsTier()
+	if err != nil {
+		return ""
+	}
+	return connector.StoreDigest(inEngine)
 }
 
 // store returns the configured connector. Where that names no directory and no memory, it is
@@ -128,6 +137,9 @@ func (j *Job) runningHosts(ctx context.Context, directories []string) error {
 	}
 	local := request
 	local.Directories = directories
+	if request.StoreDigest != "" {
+		local.EngineDigest = j.engineDigest()
+	}
 	listen := localAddress(j.Config.Server.Listen)
 	for _, host := range hosts {
 		status, _ := host.Status(ctx) // If it does not answer, the purge will say so.
@@ -142,14 +154,20 @@ func (j *Job) runningHosts(ctx context.Context, directories []string) error {
 	}
 	// The default address is also vLLM's, so it is only a last resort.
 	isDefault := j.Config.Server.Listen == config.Default().Server.Listen
-	if j.Offline || listen == "" || isDefault && len(hosts) > 0 {
+	if j.Offline || isDefault && len(hosts) > 0 {
 		return err
 	}
-	failure := j.ifMeant(ctx, control.Remote("http://"+listen, j.Config.Server), request)
-	if errors.Is(failure, syscall.ECONNREFUSED) {
-		return err
+	if listen != "" {
+		failure := j.ifMeant(ctx, control.Remote("http://"+listen, j.Config.Server), request)
+		if !errors.Is(failure, syscall.ECONNREFUSED) {
+			return errors.Join(err, failure)
+		}
 	}
-	return errors.Join(err, failure)
+	if len(hosts) == 0 && err == nil {
+		j.report.say("Found no running host of this user in %s. If one runs elsewhere, its memory is not emptied: %s.",
+			strings.Join(control.Directories(), " or "), control.HowToReach)
+	}
+	return err
 }
 
 // localAddress returns where a server with this listen address is found, or "" if its port is random.
@@ -176,7 +194,7 @@ func (j *Job) ifMeant(ctx context.Context, host control.Client, request control.
 	case refused && (refusal.Code == control.CodeOtherNamespace || refusal.Code == control.CodeOtherConnector && surelyOther):
 		j.report.say("Left %v alone: %v.", host, refusal)
 		return nil
-	case refused && refusal.Code == control.CodeOtherConnector:
+	case refused && (refusal.Code == control.CodeOtherConnector || refusal.Code == control.CodeOtherStores):
 		return fmt.Errorf("%w; use %s to purge it all the same, or --offline to leave it alone", err, host.Flag())
 	}
 	return fmt.Errorf("%w; use --offline to leave it alone", err)

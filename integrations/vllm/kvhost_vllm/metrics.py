@@ -28,6 +28,7 @@ _FRESH_SECONDS = 0.25
 # A scrape waits this long for kvhost, and then shows its last answer until that is too old.
 _WAIT_SECONDS = 0.25
 _TOO_OLD_SECONDS = 5.0
+_LOGINS = Path("/run/user")
 _DOWN = f"""
 {_PREFIX}up 0
 {_PREFIX}healthy 0
@@ -101,7 +102,13 @@ class Collector:
 def _sockets(server: str) -> Iterator[tuple[str, str]]:
     """Yield the rank and the address of each of a server's kvhosts. host/internal/control decides where they are."""
     runtime = os.environ.get("XDG_RUNTIME_DIR")
-    path = Path(runtime, "kvhost") if runtime else Path(os.environ.get("TMPDIR") or "/tmp", f"kvhost-{os.getuid()}")
+    if runtime:
+        yield from _sockets_in(Path(runtime, "kvhost"), server)
+    if not runtime or Path(runtime) == _LOGINS / str(os.getuid()):  # After a logout, kvhost moves here.
+        yield from _sockets_in(Path(os.environ.get("TMPDIR") or "/tmp", f"kvhost-{os.getuid()}"), server)
+
+
+def _sockets_in(path: Path, server: str) -> Iterator[tuple[str, str]]:
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         stack.callback(os.close, directory)

@@ -43,13 +43,19 @@ func (a access) check(w http.ResponseWriter, r *http.Request, keys config.Server
 		return refuse(http.StatusUnauthorized, "invalid_api_key", "send the server's API key as Authorization: Bearer KEY")
 	case a == owners && (isClient || !isLocal(r, keys.Listen)):
 		return refuse(http.StatusForbidden, "invalid_admin_key", "emptying the store needs an admin key, and this server has none; set server.admin_key")
-	case a >= admins && !isClient && sameOrigin.Check(r) != nil:
+	case a >= admins && !isClient && isOthersPage(r, keys.Listen):
 		return refuse(http.StatusForbidden, "cross_origin", "%s does not answer web pages of other origins", r.URL.Path)
 	}
 	return nil
 }
 
 var sameOrigin http.CrossOriginProtection
+
+// isOthersPage reports whether a browser sent a request for a page that is not surely this
+// server's. Browsers put an Origin on every POST. Other programs may use any name.
+func isOthersPage(r *http.Request, listen string) bool {
+	return sameOrigin.Check(r) != nil || r.Header.Get("Origin") != "" && !namesThisServer(r, listen)
+}
 
 // isLocal reports whether a request was made on this machine, for this server.
 func isLocal(r *http.Request, listen string) bool {
@@ -64,7 +70,12 @@ func isLocal(r *http.Request, listen string) bool {
 	if !from.IsLoopback() && (to == nil || !from.Equal(to.IP)) {
 		return false
 	}
-	// A web page can point its own name at 127.0.0.1, and is then of the same origin.
+	return namesThisServer(r, listen)
+}
+
+// namesThisServer is false for a web page that has pointed its own name at the server, and
+// so is of the same origin.
+func namesThisServer(r *http.Request, listen string) bool {
 	name := hostOf(r.Host)
 	return net.ParseIP(name) != nil || strings.EqualFold(name, "localhost") || name != "" && strings.EqualFold(name, hostOf(listen))
 }

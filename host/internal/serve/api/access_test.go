@@ -80,3 +80,29 @@ func TestWhoMayEmptyTheStore(t *testing.T) {
 		})
 	}
 }
+
+func TestWhoMayChangeAServerWithoutKeys(t *testing.T) {
+	h := start(t, func(*config.Config) {})
+	h.expect(h.get("/health"), http.StatusOK, "")
+	for name, c := range map[string]struct {
+		host, origin string
+		may          bool
+	}{
+		"a program that uses the machine's name": {"gpu.example:8000", "", true},
+		"a page of the server's own address":     {"127.0.0.1:8000", "http://127.0.0.1:8000", true},
+		"a page of another origin":               {"127.0.0.1:8000", "http://pages.example", false},
+		"a page whose name leads to the server":  {"pages.example:8000", "http://pages.example:8000", false},
+	} {
+		for _, path := range []string{"/admin/reload", "/reset_prefix_cache"} {
+			request := httptest.NewRequest(http.MethodPost, "http://"+c.host+path, nil)
+			if c.origin != "" {
+				request.Header.Set("Origin", c.origin)
+			}
+			reply := httptest.NewRecorder()
+			h.routes.ServeHTTP(reply, request)
+			if (reply.Code != http.StatusForbidden) != c.may {
+				t.Errorf("%s, %s: got %d %s", name, path, reply.Code, reply.Body)
+			}
+		}
+	}
+}
