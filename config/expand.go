@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/kvhost/kvhost/config/internal/tree"
 )
 
 var (
@@ -29,7 +31,7 @@ var (
 // yields is not expanded again. A string with a bad one is left unset.
 func (l *loader) expand(values map[string]any, dir string) (map[string]any, error) {
 	var problems []error
-	expanded := mapStrings("", values, func(key, text string) any {
+	expanded := tree.MapStrings("", values, func(key, text string) any {
 		text, err := l.expandText(key, text, dir)
 		if err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", key, err))
@@ -83,7 +85,7 @@ func (l *loader) resolve(match []string, dir string) (string, error) {
 	case !closed:
 		return "", fmt.Errorf("${%s: has no closing }; write $${%[1]s: for the text itself", kind)
 	case kind == "file":
-		text, err := readText(l.referredFile(name, dir))
+		text, err := ReadTextFile(l.referredFile(name, dir), maxFileBytes)
 		if err != nil {
 			return "", fmt.Errorf("%s: %w", whole, err)
 		}

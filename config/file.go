@@ -4,14 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const maxFileBytes = 1 << 20
@@ -41,7 +37,7 @@ func (l *loader) fileLayers(path string) []layer {
 }
 
 func readDocument(path string) (map[string]any, error) {
-	text, err := readText(path)
+	text, err := ReadTextFile(path, maxFileBytes)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, pathErr.Err // The caller names the file.
 	}
@@ -63,20 +59,6 @@ func asDocument(tree any, err error) (map[string]any, error) {
 		err = errors.New("must be a map of keys to values")
 	}
 	return values, err
-}
-
-// readText returns a small file as UTF-8, whichever byte order mark it has.
-func readText(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
-	if len(text) > maxFileBytes {
-		return nil, errors.New("is larger than the limit of 1MiB")
-	}
-	return text, err
 }
 
 func absolute(dir, path string) string {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/kvhost/kvhost/config/internal/tree"
 )
 
 // key is one setting, such as cache.blocks.
@@ -135,7 +137,7 @@ func (l *loader) textLayers(source string, path []string, text string) []layer {
 		l.fail(source, fmt.Errorf("%s: %w", strings.Join(path, "."), err))
 		return nil
 	}
-	return []layer{l.newLayer(source, l.workDir, nest(value, path...))}
+	return []layer{l.newLayer(source, l.workDir, tree.Nest(value, path...))}
 }
 
 // parseValue reads text as the type that the setting at path has.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kvhost/kvhost/config/internal/tree"
+	"github.com/kvhost/kvhost/config/internal/vllm"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -49,11 +51,12 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 	blockTokens := merge(slices.Concat(weak, strong)).settings.Cache.BlockTokens
 	layers := slices.Concat(weak, l.vllmLayers(sources.KVTransferConfig, blockTokens), strong)
 	merged := merge(layers)
-	if l.tierFile != "" && sources.File == "" {
-		sources.File = l.tierFile
+	switch tier := l.vllm.Tier; {
+	case tier == nil || tier.File == "":
+	case sources.File == "":
+		sources.File = tier.File
 		return Load(sources)
-	}
-	if l.tierFile != "" && l.tierFile != absolute(workDir, sources.File) {
+	case tier.File != absolute(workDir, sources.File):
 		l.warn(vllmFlag, "the tier's config is ignored: --config replaces it")
 	}
 	leftToModel := func(key string) bool {
@@ -85,9 +88,9 @@ func Load(sources Sources) (config Config, warnings []string, err error) {
 		}
 	}
 	if len(l.problems) == 0 {
-		l.checkTranslation(config.Connector)
+		l.vllm.Check(config.Connector.Spec, vllmReporter{&l})
 	}
-	if l.inVLLM && len(l.problems) == 0 {
+	if l.vllm.Tier != nil && len(l.problems) == 0 {
 		config.Connector, err = config.Connector.AsTier()
 		l.fail(vllmFlag, err)
 	}
@@ -107,12 +110,7 @@ type loader struct {
 	references      map[string]string
 	secretVariables []string
 
-	// inVLLM says that --kv-transfer-config has kvhost as a tier, whose entry may name a tierFile.
-	inVLLM   bool
-	tierFile string
-	// These are keys of it: a directory that vLLM does not bound, and the connectors that only hand off.
-	unboundedAt     string
-	directTransfers []string
+	vllm vllm.Translation
 }
 
 // layer is what one source says, in the shape of a file.
@@ -133,7 +131,7 @@ func (l *loader) newLayer(source, dir string, values map[string]any) layer {
 
 // fail records err, or each error that it joins, against a source.
 func (l *loader) fail(source string, err error) {
-	for _, problem := range split(err) {
+	for _, problem := range tree.Problems(err) {
 		l.problems = append(l.problems, fmt.Errorf("%s: %w", source, problem))
 	}
 }
@@ -146,15 +144,4 @@ func (l *loader) reported(source, key string) bool {
 	return slices.ContainsFunc(l.problems, func(problem error) bool {
 		return strings.HasPrefix(problem.Error(), source+": "+key+":")
 	})
-}
-
-// split undoes [errors.Join].
-func split(err error) []error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		return joined.Unwrap()
-	}
-	if err == nil {
-		return nil
-	}
-	return []error{err}
 }

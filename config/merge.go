@@ -1,13 +1,13 @@
 package config
 
 import (
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/viper"
 
+	"github.com/kvhost/kvhost/config/internal/tree"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -57,7 +57,7 @@ func merge(layers []layer) merged {
 	for _, k := range keys {
 		if winner, ok := m.winner(k.String()); ok {
 			// Each layer's problems were reported when it was made.
-			_ = sdk.DecodeOptions(nest(winner.value, k.section, k.name), &m.settings, winner.from.dir)
+			_ = sdk.DecodeOptions(tree.Nest(winner.value, k.section, k.name), &m.settings, winner.from.dir)
 		}
 	}
 	return m
@@ -73,7 +73,7 @@ func (m merged) withEarlierEntries(k key, next setting) setting {
 			}
 			next.from = previous.from
 		}
-		next.value = overlay(previous.value, next.value, k.name == "options")
+		next.value = tree.Overlay(previous.value, next.value, k.name == "options")
 	}
 	return next
 }
@@ -137,28 +137,9 @@ func (l layer) connectorReplacedBy(stronger []layer) bool {
 	return false
 }
 
-// overlay lays strong over weak, through nested maps. A null removes its key.
-func overlay(weak, strong any, anyCase bool) any {
-	below, weakIsMap := weak.(map[string]any)
-	above, strongIsMap := strong.(map[string]any)
-	if !weakIsMap || !strongIsMap {
-		return strong
-	}
-	result := maps.Clone(below)
-	for name, value := range above {
-		if anyCase {
-			name = spelling(below, name)
-		}
-		if result[name] = overlay(below[name], value, anyCase); value == nil {
-			delete(result, name)
-		}
-	}
-	return result
-}
-
 // anchorPaths makes absolute the strings that are plainly relative paths.
 func anchorPaths(value any, dir string) any {
-	return mapStrings("", value, func(_, text string) any {
+	return tree.MapStrings("", value, func(_, text string) any {
 		if strings.HasPrefix(text, "./") || strings.HasPrefix(text, "../") {
 			return filepath.Join(dir, text)
 		}

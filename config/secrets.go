@@ -9,6 +9,8 @@ import (
 	"unicode"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/kvhost/kvhost/config/internal/tree"
 )
 
 const (
@@ -54,8 +56,8 @@ func (l *loader) checkLostValues(layers []layer, serving bool) {
 	for _, key := range vitalKeys {
 		section, name, _ := strings.Cut(key, ".")
 		for _, from := range layers {
-			entries, _ := from.values[spelling(from.values, section)].(map[string]any)
-			if value, named := entries[spelling(entries, name)]; named && value == nil && !l.reported(from.source, key) {
+			entries, _ := from.values[tree.Spelling(from.values, section)].(map[string]any)
+			if value, named := entries[tree.Spelling(entries, name)]; named && value == nil && !l.reported(from.source, key) {
 				l.fail(from.source, fmt.Errorf("%s: %w", key, errEmpty))
 			}
 		}

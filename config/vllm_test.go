@@ -9,14 +9,14 @@ import (
 	"github.com/kvhost/kvhost/sdk"
 )
 
-func vllm(connector, extra string) string {
+func transferConfig(connector, extra string) string {
 	return `{"kv_connector": "` + connector + `", "kv_role": "kv_both", "kv_connector_extra_config": {` + extra + `}}`
 }
 
 func TestVLLMOffloading(t *testing.T) {
 	workDir := t.TempDir()
 	t.Chdir(workDir)
-	c := mustLoad(t, Sources{Flags: set("cache.block_tokens=32", "connector.options.disk.size=1GiB"), KVTransferConfig: vllm("OffloadingConnector", `
+	c := mustLoad(t, Sources{Flags: set("cache.block_tokens=32", "connector.options.disk.size=1GiB"), KVTransferConfig: transferConfig("OffloadingConnector", `
 		"cpu_bytes_to_use": 1.5G, "blocks_per_chunk": 3, "eviction_policy": "ARC", "store_threshold": 2, "offload_prompt_only": false,
 		"spec_name": "TieringOffloadingSpec", "secondary_tiers": [{"type": "fs", "root_dir": "2g"}]`)})
 	equal(t, "options", sent(c), `{"disk":{"path":"`+workDir+`/2g","size":"1GiB"},"eviction":"arc","memory":"1536MiB","store_threshold":2}`)
@@ -24,7 +24,7 @@ func TestVLLMOffloading(t *testing.T) {
 	equal(t, "prompt only", c.Cache.OffloadPromptOnly, false)
 	equal(t, "policy", c.Scheduler.LoadFailurePolicy, Recompute)
 
-	c = mustLoad(t, Sources{KVTransferConfig: vllm("OffloadingConnector", `"num_cpu_blocks": 2k`)})
+	c = mustLoad(t, Sources{KVTransferConfig: transferConfig("OffloadingConnector", `"num_cpu_blocks": 2k`)})
 	equal(t, "options", sent(c), `{"memory_chunks":2000}`)
 	equal(t, "chunk", c.Cache.ChunkTokens, 16)
 }
@@ -34,17 +34,17 @@ func TestVLLMAccessModesAndNotRolesLimitOffloading(t *testing.T) {
 	equal(t, "role", c.Connector.Role, sdk.Both)
 	linesHave(t, warnings, "kv_role is ignored")
 
-	c = mustLoad(t, Sources{KVTransferConfig: vllm("OffloadingConnector", `"access_mode": "read"`)})
+	c = mustLoad(t, Sources{KVTransferConfig: transferConfig("OffloadingConnector", `"access_mode": "read"`)})
 	equal(t, "role", c.Connector.Role, sdk.Consumer)
 
-	c, _, _ = Load(Sources{KVTransferConfig: vllm("OffloadingConnector",
+	c, _, _ = Load(Sources{KVTransferConfig: transferConfig("OffloadingConnector",
 		`"spec_name": "TieringOffloadingSpec", "secondary_tiers": [{"type": "fs", "root_dir": "/kv", "access_mode": "write"}]`)})
 	equal(t, "options", sent(c), `{"connectors":[{"name":"offloading","options":{}},`+
 		`{"id":"fs","name":"offloading","options":{"disk":{"path":"/kv"},"memory":0},"role":"producer"}]}`)
 }
 
 func TestVLLMFilesAloneAreBoundedWithAWarning(t *testing.T) {
-	files := Sources{KVTransferConfig: vllm("OffloadingConnector", `"spec_name": "FSOffloadingSpec", "root_dir": "/kv"`)}
+	files := Sources{KVTransferConfig: transferConfig("OffloadingConnector", `"spec_name": "FSOffloadingSpec", "root_dir": "/kv"`)}
 	c, warnings, _ := Load(files)
 	equal(t, "options", sent(c), `{"disk":{"path":"/kv"},"memory":0}`)
 	linesHave(t, warnings, "root_dir: vLLM puts no bound on this directory")
@@ -55,8 +55,8 @@ func TestVLLMFilesAloneAreBoundedWithAWarning(t *testing.T) {
 }
 
 func TestVLLMHandOffWorksWithTheSettingThatItsRefusalNames(t *testing.T) {
-	split := Sources{KVTransferConfig: vllm("MultiConnector",
-		`"connectors": [`+vllm("NixlConnector", "")+","+vllm("OffloadingConnector", `"cpu_bytes_to_use": 1G`)+"]")}
+	split := Sources{KVTransferConfig: transferConfig("MultiConnector",
+		`"connectors": [`+transferConfig("NixlConnector", "")+","+transferConfig("OffloadingConnector", `"cpu_bytes_to_use": 1G`)+"]")}
 	refused(t, split, "add --set connector.options.disk.path=DIRECTORY")
 
 	split.Flags = set("connector.options.disk.path=/shared")
@@ -66,7 +66,7 @@ func TestVLLMHandOffWorksWithTheSettingThatItsRefusalNames(t *testing.T) {
 }
 
 func TestVLLMObjectTier(t *testing.T) {
-	c := mustLoad(t, Sources{KVTransferConfig: vllm("OffloadingConnector", `"spec_name": "TieringOffloadingSpec", "secondary_tiers": [
+	c := mustLoad(t, Sources{KVTransferConfig: transferConfig("OffloadingConnector", `"spec_name": "TieringOffloadingSpec", "secondary_tiers": [
 		{"type": "obj", "prefix": "kv", "access_mode": "read", "store_config":
 			{"bucket": "cache", "endpoint_override": "127.0.0.1:9000", "access_key": "me", "secret_key": "s", "region": ""}}]`)})
 	equal(t, "name", c.Connector.Name, "multi")
@@ -75,7 +75,7 @@ func TestVLLMObjectTier(t *testing.T) {
 }
 
 func TestVLLMMooncake(t *testing.T) {
-	c := mustLoad(t, Sources{KVTransferConfig: vllm("MooncakeStoreConnector",
+	c := mustLoad(t, Sources{KVTransferConfig: transferConfig("MooncakeStoreConnector",
 		`"cache_prefix": "team", "save_decode_cache": true, "enable_lookup": false, "lookup_timeout_s": 1.5, "preferred_segment": "a"`)})
 	equal(t, "options", sent(c), `{"preferred_segment":"a"}`)
 	equal(t, "namespace", c.Cache.Namespace, "team")
@@ -87,7 +87,7 @@ func TestVLLMMooncake(t *testing.T) {
 func TestVLLMMulti(t *testing.T) {
 	c, warnings, err := Load(Sources{KVTransferConfig: `{
 		"kv_connector": "MultiConnector", "kv_role": "kv_producer", "kv_load_failure_policy": "fail", "engine_id": "a",
-		"kv_connector_extra_config": {"connectors": [` + vllm("OffloadingConnector", `"cpu_bytes_to_use": 1e9, "block_size": 64`) + `,
+		"kv_connector_extra_config": {"connectors": [` + transferConfig("OffloadingConnector", `"cpu_bytes_to_use": 1e9, "block_size": 64`) + `,
 			{"kv_connector": "MooncakeStoreConnector", "kv_role": "kv_consumer", "kv_load_failure_policy": "recompute"}]}}`})
 	if err != nil {
 		t.Fatal(err)
@@ -122,11 +122,11 @@ func TestVLLMWithOurTier(t *testing.T) {
 		t.Fatal(err)
 	}
 	const entry = `, "config": "tier.yaml", "model": {"revision": 3}, "connector": {"job_timeout": "7s"}, "locality": "LOCAL"`
-	offloading := vllm("OffloadingConnector", `"spec_name": "TieringOffloadingSpec", "cpu_bytes_to_use": 8G, "secondary_tiers": [{"type": "obj"},`+
+	offloading := transferConfig("OffloadingConnector", `"spec_name": "TieringOffloadingSpec", "cpu_bytes_to_use": 8G, "secondary_tiers": [{"type": "obj"},`+
 		ownTier(entry)+"]")
 	connector := ownConnector(`"cpu_bytes_to_use": 8G` + entry)
 	besideNIXL := func(own string) string {
-		return vllm("MultiConnector", `"connectors": [`+vllm("NixlConnector", "")+","+own+"]")
+		return transferConfig("MultiConnector", `"connectors": [`+transferConfig("NixlConnector", "")+","+own+"]")
 	}
 	for _, given := range []string{offloading, besideNIXL(offloading), connector, besideNIXL(connector)} {
 		c := mustLoad(t, Sources{KVTransferConfig: given, Environ: []string{"KVHOST_MODEL_NAME=variable", "KVHOST_MODEL_REVISION=variable"}})
@@ -139,7 +139,7 @@ func TestVLLMWithOurTier(t *testing.T) {
 }
 
 func TestVLLMRefusals(t *testing.T) {
-	offloading := func(extra string) string { return vllm("OffloadingConnector", extra) }
+	offloading := func(extra string) string { return transferConfig("OffloadingConnector", extra) }
 	tiers := func(list string) string {
 		return offloading(`"spec_name": "TieringOffloadingSpec", "secondary_tiers": [` + list + `]`)
 	}
@@ -147,12 +147,12 @@ func TestVLLMRefusals(t *testing.T) {
 		{"line 1: not valid JSON", `{"kv_connector": }`},
 		{"give a JSON object, or a file", "OffloadingConnector"},
 		{"kv_connector: is missing", `{"kv_role": "kv_both"}`},
-		{"add --set connector.options.disk.path=DIRECTORY", vllm("NixlConnector", "")},
-		{"kvhost has no FlexKVConnectorV1; use OffloadingConnector", vllm("FlexKVConnectorV1", "")},
+		{"add --set connector.options.disk.path=DIRECTORY", transferConfig("NixlConnector", "")},
+		{"kvhost has no FlexKVConnectorV1; use OffloadingConnector", transferConfig("FlexKVConnectorV1", "")},
 		{"give vLLM KVHostLMCacheConnector", `{"kv_connector": "LMCacheMPConnector", "kv_connector_module_path": "lmcache.integration"}`},
 		{"config.root_dir: is missing", offloading(`"spec_name": "FSOffloadingSpec"`)},
-		{"runs behind LMCache", vllm("LMCacheConnectorV1", "")},
-		{"runs behind LMCache", vllm("KVHostLMCacheConnector", "")},
+		{"runs behind LMCache", transferConfig("LMCacheConnectorV1", "")},
+		{"runs behind LMCache", transferConfig("KVHostLMCacheConnector", "")},
 		{`did you mean "cpu_bytes_to_use"?`, offloading(`"cpu_bytes_to_us": 1`)},
 		{"cannot be combined", offloading(`"block_size": 16, "blocks_per_chunk": 1`)},
 		{"blocks_per_chunk: 0 is out of range", offloading(`"blocks_per_chunk": 0`)},
@@ -179,8 +179,8 @@ func TestVLLMRefusals(t *testing.T) {
 		{"kv_connector_extra_config.conector", ownConnector(`"conector": {}`)},
 		{"kv_connector_extra_config.cpu_bytes_to_use", ownConnector(`"cpu_bytes_to_use": "much"`)},
 		{"combined with block_size", ownConnector(`"block_size": 16, "blocks_per_chunk": 1`)},
-		{"list at least one", vllm("MultiConnector", "")},
-		{"make them agree", vllm("MultiConnector", `"connectors": [`+offloading(`"block_size": 16`)+","+offloading(`"block_size": 32`)+"]")},
+		{"list at least one", transferConfig("MultiConnector", "")},
+		{"make them agree", transferConfig("MultiConnector", `"connectors": [`+offloading(`"block_size": 16`)+","+offloading(`"block_size": 32`)+"]")},
 	} {
 		t.Run(c.want, func(t *testing.T) { refused(t, Sources{KVTransferConfig: c.config}, c.want) })
 	}

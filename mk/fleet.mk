@@ -33,14 +33,14 @@ $(GUIDELLM_VENV)/installed:
 	touch "$@"
 
 test-fleet: $(ROUTER_VENV)/installed $(SGLANG_ROUTER_VENV)/installed $(DYNAMO_VENV)/installed $(GUIDELLM_VENV)/installed
-test-fleet: build mooncake-install build-nixl nixl-install
-	FLEET_KVHOST="$(CURDIR)/bin/kvhost" FLEET_ROUTER="$(ROUTER_VENV)/bin/vllm-router" \
+test-fleet: mooncake-install build-nixl nixl-install
+	FLEET_ROUTER="$(ROUTER_VENV)/bin/vllm-router" \
 		FLEET_SGLANG_ROUTER="$(SGLANG_ROUTER_VENV)/bin/sglang-router" \
 		FLEET_DYNAMO="$(DYNAMO_VENV)/bin/python" FLEET_GUIDELLM="$(GUIDELLM_VENV)/bin/guidellm" \
 		FLEET_TOKENIZER="$(VLLM_MODEL)" HF_HUB_CACHE="$(VLLM_HUB)" HF_HUB_OFFLINE=1 \
 		FLEET_NIXL_CONNECTOR="$(CURDIR)/bin/kvhost-connector-nixl" FLEET_NIXL_LIBRARY="$(NIXL_DIR)" \
 		MOONCAKE_VENV="$(MOONCAKE_VENV)" MOONCAKE_CONFIG_PATH= http_proxy= HTTP_PROXY= \
-		go test -tags fleet -count=1 -v -exec "$(CURDIR)/mk/without-network" $(FLEET_FLAGS) ./cmd/kvhost/fleettest
+		go test -tags fleet -count=1 -v -exec "$(CURDIR)/mk/without-network" -run Fleet $(FLEET_FLAGS) ./e2e
 
 bench: bench-fleet
 

@@ -49,7 +49,7 @@ test-llama: llama baseline-llama $(SMALL_MODEL) $(GGUF_VENV)/installed openai-in
 	KVHOST_TEST_MODELS="$(MODELS)" KVHOST_TEST_ENGINE="$(CURDIR)/bin/kvhost-llama" \
 		KVHOST_TEST_BASELINE="$(BASELINE_TREE)/bin" KVHOST_TEST_LIBRARIES="$(LLAMA_PREFIX)/lib" \
 		MOONCAKE_VENV="$(MOONCAKE_VENV)" OPENAI_PYTHON="$(OPENAI_VENV)/bin/python" \
-		go test -tags llama -count=1 -timeout 20m -v -exec "$(CURDIR)/mk/without-network" -run Llama $(GOTEST_FLAGS) ./cmd/kvhost
+		go test -tags llama -count=1 -timeout 20m -v -exec "$(CURDIR)/mk/without-network" -run Llama $(GOTEST_FLAGS) ./e2e
 
 # ARGS="--rounds 2 --only short concurrent" makes it shorter.
 bench-llama: llama $(SMALL_MODEL)

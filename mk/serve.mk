@@ -8,7 +8,7 @@ SOAK ?= 10s
 
 test-serve: openai-install $(PROMTOOL)
 	OPENAI_PYTHON="$(OPENAI_VENV)/bin/python" PROMTOOL="$(PROMTOOL)" \
-		go test -tags serve -count=1 -timeout 0 -v -run 'OpenAI|Promtool|Soak' ./cmd/kvhost -soak $(SOAK)
+		go test -tags serve -count=1 -timeout 0 -v -run 'OpenAI|Promtool|Soak' ./e2e -soak $(SOAK)
 
 openai-install: $(OPENAI_VENV)/installed
 

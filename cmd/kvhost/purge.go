@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host"
 )
 
@@ -64,7 +65,6 @@ Given a connector's settings, it purges only that store, and the hosts on it.`,
 
 // readSalt leaves out what an editor adds, since any other salt would name another tenant.
 func readSalt(path string, in io.Reader) (string, error) {
-	const mostBytes = 64 << 10
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
@@ -73,9 +73,9 @@ func readSalt(path string, in io.Reader) (string, error) {
 		defer file.Close()
 		in = file
 	}
-	text, err := io.ReadAll(io.LimitReader(in, mostBytes+1))
-	salt := strings.Trim(strings.TrimPrefix(string(text), "\ufeff"), "\r\n")
-	if len(text) > mostBytes || strings.ContainsAny(salt, "\r\n") {
+	text, err := config.ReadText(in, 64<<10)
+	salt := strings.Trim(string(text), "\r\n")
+	if strings.ContainsAny(salt, "\r\n") {
 		return "", errors.New("it must hold one salt, on one line")
 	}
 	return salt, err

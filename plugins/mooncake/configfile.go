@@ -13,6 +13,9 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -47,7 +50,7 @@ func readConfigFile(path string) (configFile, []string, error) {
 		return configFile{}, nil, err
 	}
 	defer source.Close()
-	text, err := io.ReadAll(io.LimitReader(source, maxConfigFileBytes+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), maxConfigFileBytes+1))
 	if err != nil {
 		return configFile{}, nil, err
 	}
@@ -101,7 +104,6 @@ func parseObject(text []byte) (map[string]any, error) {
 	if len(text) > maxConfigFileBytes {
 		return nil, fmt.Errorf("is larger than %v, so it is not a Mooncake config file", sdk.Size(maxConfigFileBytes))
 	}
-	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
 	var entries map[string]any
 	err := json.Unmarshal(text, &entries)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {

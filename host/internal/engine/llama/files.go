@@ -8,8 +8,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/engine/llama/chat"
-	"github.com/kvhost/kvhost/sdk"
 )
 
 func checkGGUF(path string) error {
@@ -31,26 +31,21 @@ func readTemplate(path string) (string, error) {
 	if path == "" {
 		return "", nil
 	}
-	file, err := os.Open(path)
+	text, err := config.ReadTextFile(path, mostBytes)
 	if err != nil {
 		return "", err
 	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, mostBytes+1))
-	if err != nil {
-		return "", err
-	}
-	source := strings.TrimPrefix(string(text), "\ufeff")
-	var config struct {
+	source := string(text)
+	var tokenizer struct {
 		Template json.RawMessage `json:"chat_template"`
 	}
-	if json.Unmarshal([]byte(source), &config) == nil {
-		if source = defaultTemplate(config.Template); source == "" {
+	if json.Unmarshal(text, &tokenizer) == nil {
+		if source = defaultTemplate(tokenizer.Template); source == "" {
 			return "", fmt.Errorf("%s is JSON and has no chat_template; give the model's chat_template.jinja", path)
 		}
 	}
-	if len(text) > mostBytes || !utf8.Valid(text) || strings.ContainsRune(source, 0) || !strings.Contains(source, "messages") {
-		return "", fmt.Errorf("%s is not a chat template; give a file of Jinja, in UTF-8 and of at most %v, that reads messages", path, sdk.Size(mostBytes))
+	if !utf8.Valid(text) || strings.ContainsRune(source, 0) || !strings.Contains(source, "messages") {
+		return "", fmt.Errorf("%s is not a chat template; give a file of Jinja, in UTF-8, that reads messages", path)
 	}
 	// As in Jinja, all line ends are alike, and the last is dropped.
 	source = strings.TrimSuffix(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source), "\n")

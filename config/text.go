@@ -1,0 +1,31 @@
+package config
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/kvhost/kvhost/sdk"
+)
+
+// ReadText returns a user's text as UTF-8, whichever byte order mark it has. It refuses more than limit.
+func ReadText(from io.Reader, limit sdk.Size) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop)), int64(limit)+1))
+	if len(text) > int(limit) {
+		return nil, fmt.Errorf("is larger than the limit of %v", limit)
+	}
+	return text, err
+}
+
+// ReadTextFile is [ReadText] for a file.
+func ReadTextFile(path string, limit sdk.Size) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return ReadText(file, limit)
+}
