@@ -276,7 +276,7 @@ func TestAPoolAboveTheDataLimitGetsAMessage(t *testing.T) {
 	for _, command := range []string{"serve", "replay", "check"} {
 		// The second is below the limit, and leaves no room.
 		for _, blocks := range []string{"32768", "16000"} {
-			cmd := exec.CommandContext(t.Context(), "sh", "-c", `ulimit -d 1048576; exec kvhost "$@"`, "sh",
+			cmd := exec.CommandContext(t.Context(), "sh", "-c", `ulimit -d 1048576; exec "$@"`, "sh", kvhost(t),
 				command, "--connector=none", "--set=server.listen=127.0.0.1:0", largeBlocks, "--set=cache.blocks="+blocks)
 			out, _ := cmd.CombinedOutput()
 			if cmd.ProcessState.ExitCode() != 2 || !strings.Contains(string(out), "ulimit -d is 1024 MiB") {

@@ -90,7 +90,7 @@ func TestAlertsAndTheDashboardUseRealSeries(t *testing.T) {
 	}
 	for _, query := range queries {
 		selectors := selector.FindAllStringSubmatch(query, -1)
-		if len(selectors) == 0 && !strings.HasPrefix(query, "up{") {
+		if len(selectors) == 0 && !strings.Contains(query, "up{") {
 			t.Errorf("%s: it names none of our metrics", query)
 		}
 		for _, m := range selectors {

@@ -129,23 +129,25 @@ func TestPlannedTimesAgreeWithFullReplays(t *testing.T) {
 	}
 }
 
-func TestAdaptiveThroughTheWholeHost(t *testing.T) {
-	for _, c := range []struct {
-		trace, limit, size string
-		// lead is the least by which it must be above the better of the others.
-		lead float64
-	}{
-		{"agents.jsonl.gz", "1200", "512Ki", 0.03},
-		{"mooncake-conversation.jsonl", "1000", "4Mi", -0.01},
-	} {
-		trace, err := os.ReadFile("../../shared/traces/" + c.trace)
-		if err != nil {
-			t.Skip("the published traces are not in ../shared/traces")
-		}
-		var plan host.PlanReport
-		runForJSON(t, string(trace), &plan, "plan", "--concurrency", "16", "--limit", c.limit, "--sizes", c.size, "--max-model-len", "262144")
-		if hits := plan.Sizes[0].Policies; hits["adaptive"].Ratio < max(hits["lru"].Ratio, hits["arc"].Ratio)+c.lead {
-			t.Errorf("%s: got %+v", c.trace, hits)
-		}
+// adaptiveLeads expects adaptive's hits to be above the better of the other policies by at least lead.
+func adaptiveLeads(t *testing.T, lead float64, trace string, args ...string) {
+	t.Helper()
+	var plan host.PlanReport
+	runForJSON(t, trace, &plan, append([]string{"plan", "--concurrency", "16", "--max-model-len", "262144"}, args...)...)
+	if hits := plan.Sizes[0].Policies; hits["lru"].Ratio == 0 || hits["adaptive"].Ratio < max(hits["lru"].Ratio, hits["arc"].Ratio)+lead {
+		t.Errorf("%v: got %+v", args, hits)
 	}
+}
+
+func TestAdaptiveThroughTheWholeHost(t *testing.T) {
+	adaptiveLeads(t, 0, conversations(512, 2048), "--sizes", "128Ki", "--set=cache.blocks=4096")
+}
+
+func TestAdaptiveOnPublishedTraces(t *testing.T) {
+	const dir = "../../shared/traces/"
+	if _, err := os.Stat(dir); err != nil {
+		t.Skip("the published traces are not in ../shared/traces")
+	}
+	adaptiveLeads(t, 0.03, readFile(t, dir+"agents.jsonl.gz"), "--limit", "1200", "--sizes", "512Ki")
+	adaptiveLeads(t, -0.01, readFile(t, dir+"mooncake-conversation.jsonl"), "--limit", "1000", "--sizes", "4Mi")
 }

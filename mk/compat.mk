@@ -2,7 +2,6 @@
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 BASELINE := $(shell cat .ci/baseline)
 BASELINE_TREE := $(CACHE)/baseline-$(BASELINE)
-BASELINE_PROGRAM := $(BASELINE_TREE)/bin/kvhost
 
 .PHONY: test-compat compat-proto compat-generated compat-api compat-programs
 
@@ -13,9 +12,6 @@ $(BASELINE_TREE):
 	git archive --output $@.part/tree.tar $(BASELINE)
 	tar -xf $@.part/tree.tar -C $@.part && rm $@.part/tree.tar
 	mv $@.part $@
-
-$(BASELINE_PROGRAM): | $(BASELINE_TREE)
-	$(MAKE) -C $(BASELINE_TREE) build
 
 compat-generated:
 	set -e; before=$$(mktemp -d); trap 'rm -r $$before' EXIT; cp -r sdk/internal/pb $$before; \
@@ -37,5 +33,5 @@ compat-api: $(BASELINE_TREE)
 		[ -z "$$breaks" ] || { printf '%s breaks its API:\n%s\n' $$package "$$breaks" >&2; exit 1; }; \
 	done
 
-compat-programs: build $(BASELINE_PROGRAM)
-	BASELINE_TREE="$(BASELINE_TREE)" BASELINE_PROGRAM="$(BASELINE_PROGRAM)" $(test-from-outside) -run Baseline
+compat-programs: build $(BASELINE_TREE)
+	BASELINE_TREE="$(BASELINE_TREE)" $(test-from-outside) -run Baseline

@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/kvhost/kvhost/host/internal/trace"
 )
 
 // lastLinesWait lets the receipt of a request that was answered just before the end arrive.
@@ -21,7 +23,7 @@ const lastLinesWait = 300 * time.Millisecond
 // Recorded says what a recording holds.
 type Recorded struct {
 	Requests int
-	Measured Measured
+	Measured trace.Measured
 }
 
 // span is where a line lies in a recording's file.
@@ -81,7 +83,7 @@ func copyLines(file io.Writer, stream io.Reader) (spans []span, err error) {
 }
 
 // finish replaces the file by a sorted copy, whose last line has the measurements.
-func finish(file *os.File, spans []span, measured Measured) error {
+func finish(file *os.File, spans []span, measured trace.Measured) error {
 	slices.SortStableFunc(spans, func(a, b span) int { return cmp.Compare(a.timestamp, b.timestamp) })
 	sorted, err := os.CreateTemp(filepath.Dir(file.Name()), ".kvhost-record-")
 	if err != nil {
@@ -94,7 +96,7 @@ func finish(file *os.File, spans []span, measured Measured) error {
 		if i < len(spans)-1 {
 			_, err = io.Copy(out, text)
 		} else {
-			last := traceLine{Measured: &measured}
+			last := trace.Line{Measured: &measured}
 			err = errors.Join(json.NewDecoder(text).Decode(&last), json.NewEncoder(out).Encode(last))
 		}
 		if err != nil {

@@ -1,49 +1,18 @@
 package control
 
 import (
-	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/binary"
 	"encoding/json"
-	"hash"
 	"net/http"
 	"sync"
 	"time"
 
+	"github.com/kvhost/kvhost/host/internal/trace"
 	"github.com/kvhost/kvhost/sdk"
 )
 
-const (
-	// mostUnsent is how many requests may wait for a recording's reader.
-	mostUnsent = 1 << 14
-	// idBits is all that survives a tool that reads JSON's numbers as floats.
-	idBits = 53
-)
-
-// traceLine is one request in Mooncake's format.
-type traceLine struct {
-	Timestamp    int64      `json:"timestamp"`
-	InputLength  sdk.Tokens `json:"input_length"`
-	OutputLength sdk.Tokens `json:"output_length"`
-	BlockSize    sdk.Tokens `json:"block_size"`
-	HashIDs      []uint64   `json:"hash_ids"`
-	// Measured is on a recording's last line.
-	Measured *Measured `json:"measured,omitempty"`
-}
-
-// Measured is what `kvhost plan` would otherwise have to guess. It lacks what is not known.
-type Measured struct {
-	Engine          string     `json:"engine,omitempty"`
-	Model           string     `json:"model,omitempty"`
-	PrefillRate     float64    `json:"prefill_tokens_per_second,omitempty"`
-	Step            float64    `json:"step_seconds,omitempty"`
-	LinkBandwidth   int64      `json:"link_bytes_per_second,omitempty"`
-	LinkLatency     float64    `json:"link_latency_seconds,omitempty"`
-	KVBytesPerToken int        `json:"kv_bytes_per_token,omitempty"`
-	ChunkTokens     sdk.Tokens `json:"chunk_tokens,omitempty"`
-	LocalTokens     sdk.Tokens `json:"local_tokens,omitempty"`
-}
+// mostUnsent is how many requests may wait for a recording's reader.
+const mostUnsent = 1 << 14
 
 // recordings hands each request to whoever is recording. No request waits for them.
 type recordings struct {
@@ -86,9 +55,7 @@ func (r *recordings) add(request Request) {
 func (h *Host) serveRecord(w http.ResponseWriter, r *http.Request) error {
 	queue := h.recordings.open()
 	defer h.recordings.close(queue)
-	// Ids are hashes under a key that is never written down, so that nobody can test a
-	// guess at a prompt against them.
-	mac := hmac.New(sha256.New, []byte(rand.Text()))
+	ids := trace.NewIDs()
 	stream := http.NewResponseController(w)
 	_ = stream.SetReadDeadline(time.Time{})
 	w.Header().Set("Content-Type", "application/jsonl")
@@ -99,12 +66,12 @@ func (h *Host) serveRecord(w http.ResponseWriter, r *http.Request) error {
 			if !open {
 				return nil
 			}
-			_ = lines.Encode(lineOf(request, mac)) // The next flush fails too.
+			_ = lines.Encode(lineOf(request, ids)) // The next flush fails too.
 		case <-r.Context().Done():
 			return nil
 		case <-h.running.Done():
 			for range len(queue) {
-				_ = lines.Encode(lineOf(<-queue, mac))
+				_ = lines.Encode(lineOf(<-queue, ids))
 			}
 			return nil
 		}
@@ -112,8 +79,8 @@ func (h *Host) serveRecord(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func lineOf(r Request, mac hash.Hash) traceLine {
-	line := traceLine{Timestamp: r.Arrived.UnixMilli(), InputLength: r.PromptTokens, OutputLength: r.OutputTokens, BlockSize: r.ChunkTokens}
+func lineOf(r Request, ids trace.IDs) trace.Line {
+	line := trace.Line{Timestamp: r.Arrived.UnixMilli(), InputLength: int(r.PromptTokens), OutputLength: int(r.OutputTokens), BlockSize: int(r.ChunkTokens)}
 	for start := sdk.Tokens(0); start < r.PromptTokens; start += r.ChunkTokens {
 		var key sdk.Key
 		if i := len(line.HashIDs); i < len(r.Keys) {
@@ -121,9 +88,7 @@ func lineOf(r Request, mac hash.Hash) traceLine {
 		} else {
 			_, _ = rand.Read(key[:]) // What does not fill a chunk has no key, and is like nothing else.
 		}
-		mac.Reset()
-		mac.Write(key[:])
-		line.HashIDs = append(line.HashIDs, binary.LittleEndian.Uint64(mac.Sum(nil))>>(64-idBits))
+		line.HashIDs = append(line.HashIDs, ids.Of(key))
 	}
 	return line
 }

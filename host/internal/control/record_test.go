@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/kvhost/kvhost/host/internal/trace"
 )
 
 func TestARecordingEndsUpInTheOrderOfArrivalWithoutATornLine(t *testing.T) {
@@ -17,7 +19,7 @@ func TestARecordingEndsUpInTheOrderOfArrivalWithoutATornLine(t *testing.T) {
 	}
 	defer file.Close()
 	spans, _ := copyLines(file, strings.NewReader(line("30")+"}\n"+line("10")+"}\n"+line("20")+"}\n"+line("5")))
-	if err := finish(file, spans, Measured{PrefillRate: 7}); err != nil {
+	if err := finish(file, spans, trace.Measured{PrefillTokensPerSecond: 7}); err != nil {
 		t.Fatal(err)
 	}
 	got, _ := os.ReadFile(file.Name())

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kvhost/kvhost/host/internal/connector"
+	"github.com/kvhost/kvhost/host/internal/trace"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -27,8 +28,8 @@ type Status struct {
 	// Connector is nil if there is none.
 	Connector *ConnectorStatus `json:"connector"`
 	// Usage is since the start.
-	Usage    Usage    `json:"usage"`
-	Measured Measured `json:"measured"`
+	Usage    Usage          `json:"usage"`
+	Measured trace.Measured `json:"measured"`
 	// Tenants are the largest of each tier. A label can confirm a guessed salt, so only admins see them.
 	Tenants []TenantStatus `json:"tenants,omitempty"`
 }
@@ -89,9 +90,9 @@ func (h *Host) Status() Status {
 		PID: os.Getpid(), Engine: engine.Name, Model: engine.Model, Namespace: h.options.Config.Cache.Namespace, Listen: engine.Listen,
 		Uptime: int64(time.Since(h.started).Seconds()), Restarts: engine.Restarts, Off: h.whyOff(), LastReloadError: h.reloadFailure.Load(),
 		Usage: h.receipts.sinceStart(),
-		Measured: Measured{
-			Engine: engine.Name, Model: engine.Model, PrefillRate: speed.PrefillRate, Step: speed.Step.Seconds(),
-			KVBytesPerToken: engine.KVBytesPerToken, ChunkTokens: engine.ChunkTokens, LocalTokens: engine.LocalTokens,
+		Measured: trace.Measured{
+			Engine: engine.Name, Model: engine.Model, PrefillTokensPerSecond: speed.PrefillRate, StepSeconds: speed.Step.Seconds(),
+			KVBytesPerToken: engine.KVBytesPerToken, ChunkTokens: int(engine.ChunkTokens), LocalTokens: int(engine.LocalTokens),
 		},
 	}
 	if !h.options.Config.Connector.Enabled() {
@@ -103,8 +104,8 @@ func (h *Host) Status() Status {
 		link := slices.MaxFunc(sources, func(a, b SourceStatus) int {
 			return cmp.Compare(snapshot.LoadedBySource[a.Source], snapshot.LoadedBySource[b.Source])
 		})
-		s.Measured.LinkBandwidth = link.BytesPerSecond
-		s.Measured.LinkLatency = link.Latency
+		s.Measured.LinkBytesPerSecond = link.BytesPerSecond
+		s.Measured.LinkLatencySeconds = link.Latency
 	}
 	for _, stat := range snapshot.TenantStats {
 		if stat.Name == "tenant_bytes" {

@@ -108,7 +108,7 @@ func (s Status) Text() string {
 			humanize.Comma(u.Prompt), percent(u.Local, u.Prompt), percent(sum(u.Loaded), u.Prompt), percent(sum(u.Missed), u.Prompt))
 		out.line("Time:\t%s", u.timing())
 	}
-	if rate := s.Measured.PrefillRate; rate > 0 {
+	if rate := s.Measured.PrefillTokensPerSecond; rate > 0 {
 		out.line("Prefill:\t%s tokens/s", humanize.Comma(int64(rate)))
 	}
 	if s.Connector != nil {

@@ -44,7 +44,7 @@ func (o *Options) adoptMeasured() (assumptions []string) {
 		c.Replay.StepMicros = m.StepSeconds * 1e6
 	}
 	if adopts("the bandwidth", o.Speeds.Bench == nil && o.Speeds.Bandwidth == 0 && m.LinkBytesPerSecond >= leastBandwidth) {
-		o.Speeds.Bandwidth = m.LinkBytesPerSecond
+		o.Speeds.Bandwidth = float64(m.LinkBytesPerSecond)
 	}
 	if adopts("the latency", o.Speeds.Bench == nil && o.Speeds.Latency == 0 && m.LinkLatencySeconds > 0) {
 		o.Speeds.Latency = time.Duration(m.LinkLatencySeconds * float64(time.Second))

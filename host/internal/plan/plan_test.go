@@ -13,7 +13,7 @@ import (
 	"github.com/kvhost/kvhost/host/internal/trace"
 )
 
-// The tests that hold a plan against full replays need the real connector, and are in cmd/kvhost.
+// The tests that hold a plan against full replays need the real connector, and are in e2e.
 
 // searchHits tries every way of keeping at most capacity of the blocks seen so far.
 func searchHits(blocks []uint64, capacity int) int64 {

@@ -37,6 +37,18 @@ def test_trace_hits_rise(model: Path, alone: Outcome, connector: Json) -> None:
     assert outcome.hit_rate > 5 * alone.hit_rate > 0
 
 
+def test_documents_hit_after_vllm_has_evicted_them(model: Path, tmp_path: Path) -> None:
+    def second_pass(tiers: list[Json]) -> Outcome:
+        with Engine(model, tiers, Shape(gpu_blocks=64, cpu_rows=64)) as engine:
+            engine.run_in_lockstep(workloads.documents())
+            return engine.run_in_lockstep(workloads.documents())
+
+    assert second_pass([]).hit_tokens == 0
+    warm = second_pass([kvhost(disk(tmp_path))])
+    assert warm.wrong_blocks == 0
+    assert warm.hit_rate > 0.9
+
+
 def serve_documents(model: Path, tier: Json) -> Outcome:
     with Engine(model, [tier]) as engine:
         return engine.run_in_lockstep(workloads.documents())

@@ -72,7 +72,7 @@ func TestWhoMayEmptyTheStore(t *testing.T) {
 					request.Header.Set(header, value)
 				}
 				reply := httptest.NewRecorder()
-				h.routes.ServeHTTP(reply, request)
+				h.ServeHTTP(reply, request)
 				if want := map[bool]int{true: http.StatusOK, false: http.StatusForbidden}[c.may]; reply.Code != want {
 					t.Errorf("%s: got %d %s, want %d", path, reply.Code, reply.Body, want)
 				}
@@ -99,7 +99,7 @@ func TestWhoMayChangeAServerWithoutKeys(t *testing.T) {
 				request.Header.Set("Origin", c.origin)
 			}
 			reply := httptest.NewRecorder()
-			h.routes.ServeHTTP(reply, request)
+			h.ServeHTTP(reply, request)
 			if (reply.Code != http.StatusForbidden) != c.may {
 				t.Errorf("%s, %s: got %d %s", name, path, reply.Code, reply.Body)
 			}

@@ -50,7 +50,7 @@ type Server struct {
 	// keys has those that the latest reload has read.
 	keys      atomic.Pointer[config.Server]
 	accessLog hclog.Logger
-	routes    http.Handler
+	routes    map[string]route
 	// serving ends when the server begins to stop.
 	serving     context.Context
 	stopServing context.CancelFunc
@@ -89,7 +89,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 		return nil, err
 	}
 	s.control = s.newControl(o)
-	s.routes = s.handler()
+	s.routes = s.newRoutes()
 	return s, nil
 }
 
@@ -98,7 +98,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	open := &connections{idleSince: map[net.Conn]time.Time{}}
 	web := &http.Server{
-		Handler: s.logged(s.routes), ReadTimeout: clientTimeout, IdleTimeout: 2 * clientTimeout, ConnState: open.track,
+		Handler: s.logged(s), ReadTimeout: clientTimeout, IdleTimeout: 2 * clientTimeout, ConnState: open.track,
 		ErrorLog: s.logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
 	var cutOff context.CancelFunc
@@ -141,8 +141,7 @@ type route struct {
 	handle handler
 }
 
-// handler routes by itself, since every refusal must have OpenAI's shape.
-func (s *Server) handler() http.Handler {
+func (s *Server) newRoutes() map[string]route {
 	routes := map[string]route{
 		"/v1/completions":      {http.MethodPost, clients, s.queued(s.completions(newTextAPI))},
 		"/v1/chat/completions": {http.MethodPost, clients, s.queued(s.completions(newChatAPI))},
@@ -156,36 +155,39 @@ func (s *Server) handler() http.Handler {
 		"/metrics":             {http.MethodGet, anyone, s.metricsHandler()},
 	}
 	maps.Copy(routes, s.adminRoutes())
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if id := r.Header.Get("X-Request-Id"); id != "" {
-			w.Header().Set("X-Request-Id", id)
+	return routes
+}
+
+// ServeHTTP routes by itself, since every refusal must have OpenAI's shape.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if id := r.Header.Get("X-Request-Id"); id != "" {
+		w.Header().Set("X-Request-Id", id)
+	}
+	if s.serving.Err() != nil {
+		w.Header().Set("Connection", "close")
+	}
+	path := r.URL.Path
+	if strings.HasPrefix(path, modelPrefix) {
+		path = modelPrefix
+	}
+	route, found := s.routes[path]
+	err := route.access.check(w, r, *s.keys.Load())
+	switch {
+	case err != nil:
+	case !found:
+		err = refuse(http.StatusNotFound, "unknown_url", "there is no route %q", r.URL.Path)
+	case r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet):
+		w.Header().Set("Allow", route.method)
+		err = refuse(http.StatusMethodNotAllowed, "method_not_allowed", "use %s for %s", route.method, r.URL.Path)
+	default:
+		err = route.handle(w, r)
+	}
+	if err != nil {
+		refusal := asAPIError(err)
+		s.metrics.errors.WithLabelValues(refusal.Code).Inc()
+		if refusal.status == http.StatusTooManyRequests {
+			w.Header().Set("Retry-After", "1")
 		}
-		if s.serving.Err() != nil {
-			w.Header().Set("Connection", "close")
-		}
-		path := r.URL.Path
-		if strings.HasPrefix(path, modelPrefix) {
-			path = modelPrefix
-		}
-		route, found := routes[path]
-		err := route.access.check(w, r, *s.keys.Load())
-		switch {
-		case err != nil:
-		case !found:
-			err = refuse(http.StatusNotFound, "unknown_url", "there is no route %q", r.URL.Path)
-		case r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet):
-			w.Header().Set("Allow", route.method)
-			err = refuse(http.StatusMethodNotAllowed, "method_not_allowed", "use %s for %s", route.method, r.URL.Path)
-		default:
-			err = route.handle(w, r)
-		}
-		if err != nil {
-			refusal := asAPIError(err)
-			s.metrics.errors.WithLabelValues(refusal.Code).Inc()
-			if refusal.status == http.StatusTooManyRequests {
-				w.Header().Set("Retry-After", "1")
-			}
-			writeJSON(w, refusal.status, errorBody{refusal})
-		}
-	})
+		writeJSON(w, refusal.status, errorBody{refusal})
+	}
 }
