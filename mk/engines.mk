@@ -12,7 +12,7 @@ lmcache-env = LMCACHE_TRACK_USAGE=false DO_NOT_TRACK=1
 # SGLang compiles its hash of pages on first use, and keeps it there.
 sglang-env = TORCH_EXTENSIONS_DIR="$(SGLANG_PACKAGES)/extensions"
 
-.PHONY: lmcache-install sglang-install test-lmcache test-sglang scaffold test-engines test-scaffold-under-sglang bench-lmcache bench-sglang
+.PHONY: lmcache-install sglang-install test-lmcache test-sglang scaffold test-engines test-scaffold-under-sglang
 
 $(LMCACHE_PACKAGES)/installed: | vllm-environment
 	$(install-beside-vllm) lmcache==$(LMCACHE_VERSION) aiofile aiofiles caio nvtx redis sortedcontainers \
@@ -49,13 +49,3 @@ test-engines: vllm-install lmcache-install scaffold test-scaffold-under-sglang
 test-scaffold-under-sglang: ENGINE_PACKAGES = :$(SGLANG_PACKAGES)
 test-scaffold-under-sglang: vllm-install sglang-install scaffold
 	$(sglang-env) $(vllm-python) -m pytest -p no:cacheprovider integrations/client/tests/*_sglang.py
-
-bench: bench-lmcache bench-sglang
-
-bench-lmcache: ENGINE_PACKAGES = :$(LMCACHE_PACKAGES)
-bench-lmcache: vllm-install lmcache-install
-	LMCACHE_LOG_LEVEL=WARNING $(lmcache-env) $(vllm-python) integrations/lmcache/tests/bench_fs.py "$(DISK)" $(ARGS)
-
-bench-sglang: ENGINE_PACKAGES = :$(SGLANG_PACKAGES)
-bench-sglang: vllm-install sglang-install
-	$(sglang-env) $(vllm-python) integrations/sglang/tests/bench_file.py "$(DISK)" $(ARGS)

@@ -19,7 +19,6 @@ vllm-python = $(vllm-env) HF_ENDPOINT=http://127.0.0.1:17999 VLLM_LOGGING_LEVEL=
 pytest = $(vllm-python) -m pytest -p no:cacheprovider $(or $(TESTS),$(1)) $(PYTEST_FLAGS)
 
 .PHONY: wheel vllm-environment vllm-install vllm-released serve-vllm test-vllm vllm-serve-tests vllm-other-tests
-.PHONY: bench-vllm bench-vllm-time bench-vllm-faults bench-vllm-speed
 
 $(WHEEL_VENV)/installed:
 	python3 -m venv "$(WHEEL_VENV)"
@@ -75,18 +74,3 @@ vllm-serve-tests:
 
 vllm-other-tests:
 	$(call pytest,integrations/vllm/tests --ignore integrations/vllm/tests/test_serve.py)
-
-bench: bench-vllm
-
-bench-vllm: bench-vllm-time bench-vllm-faults bench-vllm-speed
-
-bench-vllm-time: vllm-install seaweedfs
-	$(vllm-python) integrations/vllm/tests/bench_time.py $(ARGS)
-
-bench-vllm-faults: ENGINE_PACKAGES = :$(LMCACHE_PACKAGES)
-bench-vllm-faults: vllm-install lmcache-install
-	@command -v bindfs >/dev/null || { echo "This needs bindfs: apt-get install bindfs" >&2; exit 1; }
-	$(lmcache-env) $(vllm-python) integrations/vllm/tests/bench_faults.py $(ARGS)
-
-bench-vllm-speed: vllm-install
-	$(vllm-python) integrations/vllm/tests/bench.py "$(DISK)"

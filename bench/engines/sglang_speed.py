@@ -4,11 +4,8 @@ Both are driven by SGLang's cache controller, a batch of pages at a time. `file`
 the page cache. Every loaded byte is compared.
 """
 
-import argparse
 import functools
 import os
-import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import rig
+import side_by_side
 import torch
 from sglang.srt.mem_cache.hicache_storage import PoolName
 
@@ -64,27 +62,19 @@ def measure(engine: rig.Engine) -> tuple[float, float]:
     return storing, loading
 
 
+def side(start: Callable[..., rig.Engine], layers: int) -> side_by_side.Side:
+    def run(directory: str) -> tuple[float, float]:
+        with start(Path(directory), device=functools.partial(rig.mha, layers)) as engine:
+            return measure(engine)
+
+    return run
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("disk")
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; MB/s, median of {arguments.rounds}")
-    print("| Page | Store: `file` | kvhost | Ratio | Load: `file` | kvhost | Ratio |\n" + "|---" * 7 + "|")
+    arguments = side_by_side.parser(__doc__).parse_args()
+    side_by_side.print_head(arguments, ["Page"], "file")
     for page, layers in LAYERS.items():
-        rounds: dict[Any, list[tuple[float, float]]] = {file: [], kvhost: []}
-        for _ in range(arguments.rounds):
-            for start, speeds in rounds.items():
-                with (
-                    tempfile.TemporaryDirectory(dir=arguments.disk) as path,
-                    start(Path(path), device=functools.partial(rig.mha, layers)) as engine,
-                ):
-                    speeds.append(measure(engine))
-        cells = [page]
-        for way in (0, 1):
-            theirs, ours = (statistics.median(speed[way] for speed in speeds) for speeds in rounds.values())
-            cells += [f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.2f}"]
-        print("|", " | ".join(cells), "|", flush=True)
+        side_by_side.print_row(arguments, [page], side(file, layers), side(kvhost, layers))
 
 
 if __name__ == "__main__":

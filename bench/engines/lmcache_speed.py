@@ -4,17 +4,16 @@ Both are made by LMCache's factory and driven through its adapter interface. Eve
 The objects lie in shared memory, as under --shm-name, unless --private is given.
 """
 
-import argparse
 import mmap
 import os
 import select
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+import side_by_side
 import torch
 from faults import Json
 from lmcache.cli.commands.bench.l2_adapter_bench.data import make_memory_objects
@@ -86,32 +85,26 @@ def measure(l2: Any, chunk_bytes: int, source: Any, target: Any) -> tuple[float,
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("disk")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = side_by_side.parser(__doc__)
     parser.add_argument("--private", action="store_true")
     arguments = parser.parse_args()
     pool = memory(2 * BYTES_PER_ROUND, arguments.private)
     l1 = L1MemoryDesc(pool.data_ptr(), pool.numel(), mmap.PAGESIZE)
     source, target = pool.chunk(2)
     source.view(torch.int64).random_()
-    print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores; MB/s, median of {arguments.rounds}")
-    print("| Chunk | I/O | Store: `fs` | kvhost | Ratio | Load: `fs` | kvhost | Ratio |\n" + "|---" * 8 + "|")
+
+    def side(start: Callable[[str, bool, Any], Any], direct: bool, chunk_bytes: int) -> side_by_side.Side:
+        def run(directory: str) -> tuple[float, float]:
+            with closing(start(directory, direct, l1)) as l2:
+                return measure(l2, chunk_bytes, source, target)
+
+        return run
+
+    side_by_side.print_head(arguments, ["Chunk", "I/O"], "fs")
     for direct in (True, False):
-        for model, chunk_bytes in CHUNK_BYTES.items():
-            rounds: dict[Any, list[tuple[float, float]]] = {fs: [], kvhost: []}
-            for _ in range(arguments.rounds):
-                for start, speeds in rounds.items():
-                    with (
-                        tempfile.TemporaryDirectory(dir=arguments.disk) as path,
-                        closing(start(path, direct, l1)) as l2,
-                    ):
-                        speeds.append(measure(l2, chunk_bytes, source, target))
-            cells = [f"{chunk_bytes // MIB} MiB ({model})", "Direct" if direct else "Page cache"]
-            for way in (0, 1):
-                theirs, ours = (statistics.median(speed[way] for speed in speeds) for speeds in rounds.values())
-                cells += [f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.2f}"]
-            print("|", " | ".join(cells), "|", flush=True)
+        for model, size in CHUNK_BYTES.items():
+            cells = [f"{size // MIB} MiB ({model})", "Direct" if direct else "Page cache"]
+            side_by_side.print_row(arguments, cells, side(fs, direct, size), side(kvhost, direct, size))
 
 
 if __name__ == "__main__":
