@@ -195,11 +195,17 @@ func TestPurgeClaimsNothingThatItDidNotDo(t *testing.T) {
 	defer elsewhere.Close()
 	for _, handler := range []http.Handler{
 		http.NotFoundHandler(),
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }),
 		http.RedirectHandler(elsewhere.URL, http.StatusTemporaryRedirect),
 		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"success": true}`) }),
 	} {
-		stranger := httptest.NewServer(handler)
-		purge(t, stranger.URL, nil, 1, "an older kvhost or another program")
+		stranger := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") != "" || r.ContentLength != 0 {
+				t.Errorf("%s told another program the key or the salt", r.URL)
+			}
+			handler.ServeHTTP(w, r)
+		}))
+		purge(t, stranger.URL, []string{"--set=server.admin_key=sesame", "--salt=alice"}, 1, "an older kvhost or another program")
 		stranger.Close()
 	}
 }

@@ -31,6 +31,8 @@ const HowToReach = "run this as the host's user and with its XDG_RUNTIME_DIR, or
 // ErrSilent is the error of a host that is frozen.
 var ErrSilent = fmt.Errorf("it did not answer within %v", answerTimeout)
 
+var errWantsKey = errors.New("it wants its key; set server.admin_key, or KVHOST_SERVER_ADMIN_KEY, both there and here")
+
 // Client calls one host.
 type Client struct {
 	// PID is 0 for a server that is reached by its URL.
@@ -119,6 +121,24 @@ func (c Client) Status(ctx context.Context) (status Status, err error) {
 	return status, err
 }
 
+// Recognise fails unless the other end answers as a kvhost does. It sends no key, so that
+// another program at a guessed address is told nothing.
+func (c Client) Recognise(ctx context.Context) error {
+	c.key = ""
+	var reply struct {
+		PID   int
+		Error struct{ Code string }
+	}
+	switch err := c.ask(ctx, statusPath, &reply); {
+	case errors.Is(err, errWantsKey) && reply.Error.Code != "", err == nil && reply.PID != 0:
+		return nil
+	case err == nil || errors.Is(err, errWantsKey):
+		return errors.New("it does not know itself as a host, so it is an older kvhost or another program")
+	default:
+		return err
+	}
+}
+
 // Explain is [Host.Explain].
 func (c Client) Explain(ctx context.Context, id string) (e Explanation, err error) {
 	err = c.ask(ctx, explainPath+"?id="+url.QueryEscape(id), &e)
@@ -182,7 +202,7 @@ func decode(response *http.Response, into any) error {
 	malformed := errors.Join(json.Unmarshal(text, into), json.Unmarshal(text, &refusal)) != nil
 	switch status := response.StatusCode; {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return errors.New("it wants its key; set server.admin_key, or KVHOST_SERVER_ADMIN_KEY, both there and here")
+		return errWantsKey
 	case malformed || status == http.StatusNotFound || (status == http.StatusOK) != (refusal.Error == nil):
 		return errStranger(status)
 	case refusal.Error != nil:

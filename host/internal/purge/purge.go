@@ -158,7 +158,13 @@ func (j *Job) runningHosts(ctx context.Context, directories []string) error {
 		return err
 	}
 	if listen != "" {
-		failure := j.ifMeant(ctx, control.Remote("http://"+listen, j.Config.Server), request)
+		server := control.Remote("http://"+listen, j.Config.Server)
+		failure := server.Recognise(ctx)
+		if failure == nil {
+			failure = j.ifMeant(ctx, server, request)
+		} else {
+			failure = fmt.Errorf("%v was not purged: %w; use --offline to leave it alone", server, failure)
+		}
 		if !errors.Is(failure, syscall.ECONNREFUSED) {
 			return errors.Join(err, failure)
 		}
