@@ -29,9 +29,9 @@ build:
 test:
 	go test ./...
 
-# The simulation starts no goroutine, and would take most of the time.
+# The core starts no goroutine, and the suite's planted bugs race on purpose. They would take half of the time.
 race:
-	go test -race -timeout 30m -skip 'TestSimulation|TestTraffic' ./...
+	go test -race -timeout 30m -skip 'Each.*Bug' $$(go list ./... | grep -v /host/internal/core)
 
 lint: lint-go lint-python
 
