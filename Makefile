@@ -10,8 +10,6 @@ PROTOC_GEN_GO_GRPC_VERSION := v1.6.2
 TOOLS := $(CACHE)/bin
 LINT_VENV := $(CACHE)/lint-ruff$(RUFF_VERSION)-mypy$(MYPY_VERSION)
 
-# Examples are modules of their own, as an outsider's connector would be.
-GO_MODULES := $(dir $(shell find . -name go.mod -not -path '*/testdata/*'))
 # Tests that need outside parts hide behind these, and are linted all the same.
 BUILD_TAGS := examples,fleet,llama,mooncake,nixl,s3,serve,valkey
 PYTHON_SOURCES := $(shell find . -name '*.py' -not -path '*/.*' -not -name '*_pb2*.py')
@@ -38,10 +36,8 @@ lint: lint-go lint-python
 lint-go:
 	@$(call go-tool,golangci-lint,github.com/golangci/golangci-lint/v2/cmd/golangci-lint,$(GOLANGCI_LINT_VERSION))
 	go mod tidy -diff
-	set -e; for module in $(GO_MODULES); do \
-		(cd $$module && export $(llama-cgo) && go vet -tags $(BUILD_TAGS) ./... && $(TOOLS)/golangci-lint run --allow-serial-runners --build-tags $(BUILD_TAGS) \
-			--config $(CURDIR)/.golangci.yml ./...); \
-	done
+	CPATH="$(LLAMA_PREFIX)/include" go vet -tags $(BUILD_TAGS) ./...
+	CPATH="$(LLAMA_PREFIX)/include" $(TOOLS)/golangci-lint run --allow-serial-runners --build-tags $(BUILD_TAGS)
 
 # Each directory is a program of its own, so mypy takes them one at a time.
 lint-python: $(LINT_VENV)/installed

@@ -117,20 +117,20 @@ func (l layer) settings() *viper.Viper {
 	return v
 }
 
-func (l layer) get(section, name string) any {
-	given, _ := l.settings().Get(section + "." + name).(setting)
+func (l layer) ofConnector(name string) any {
+	given, _ := l.settings().Get("connector." + name).(setting)
 	return given.value
 }
 
 // connectorReplacedBy reports whether l selects a connector and a stronger layer
 // names another.
 func (l layer) connectorReplacedBy(stronger []layer) bool {
-	name, named := l.get("connector", "name").(string)
-	if !named && l.get("connector", "path") == nil && l.get("connector", "attach") == nil {
+	name, named := l.ofConnector("name").(string)
+	if !named && l.ofConnector("path") == nil && l.ofConnector("attach") == nil {
 		return false
 	}
 	for _, other := range slices.Backward(stronger) {
-		if final, ok := other.get("connector", "name").(string); ok {
+		if final, ok := other.ofConnector("name").(string); ok {
 			return !strings.EqualFold(final, name)
 		}
 	}

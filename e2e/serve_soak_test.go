@@ -50,7 +50,7 @@ func TestSoak(t *testing.T) {
 	s.config = filepath.Join(t.TempDir(), "kvhost.yaml")
 	s.disk = t.TempDir()
 	s.configure(t)
-	s.served = startServe(t, soakModel, "--set=cache.blocks=2048", "--set=connector.lookup_timeout=1s", "--config", s.config)
+	s.server = startServe(t, soakModel, "--set=cache.blocks=2048", "--set=connector.lookup_timeout=1s", "--config", s.config)
 
 	s.load(*soakDuration * 2 / 5)
 	s.rest()

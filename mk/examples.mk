@@ -3,14 +3,10 @@ PYTHON_EXAMPLE := $(CACHE)/example-python
 
 test-from-outside = HOST_PROGRAM="$(CURDIR)/bin/kvhost" go test -tags examples -count=1 -v ./examples
 
-.PHONY: tidy test-examples python-example
+.PHONY: test-examples python-example
 
 test-examples: build python-example
 	PYTHON_EXAMPLE_BIN="$(PYTHON_EXAMPLE)/bin" $(test-from-outside) -skip Baseline
 
 python-example:
 	examples/python/install.sh "$(PYTHON_EXAMPLE)"
-
-# An example's go.mod must follow every upgrade in ours.
-tidy:
-	set -e; for module in . $(GO_MODULES); do go mod tidy -C $$module; done

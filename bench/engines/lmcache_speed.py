@@ -13,7 +13,6 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-import side_by_side
 import torch
 from faults import Json
 from lmcache.cli.commands.bench.l2_adapter_bench.data import make_memory_objects
@@ -23,6 +22,8 @@ from lmcache.v1.distributed.l2_adapters import create_l2_adapter
 from lmcache.v1.distributed.l2_adapters.fs_l2_adapter import FSL2AdapterConfig
 from lmcache.v1.distributed.l2_adapters.plugin_l2_adapter import PluginL2AdapterConfig
 from lmcache_server import adapter
+
+import side_by_side
 
 MIB = 1 << 20
 # A chunk of 256 tokens, in bfloat16.

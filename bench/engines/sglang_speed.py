@@ -13,9 +13,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import rig
-import side_by_side
 import torch
 from sglang.srt.mem_cache.hicache_storage import PoolName
+
+import side_by_side
 
 # Models whose pages of 64 tokens have 2 and 9 MiB, by the layers of rig.mha.
 LAYERS = {"2 MiB (Llama-3.2-1B)": 8, "9 MiB (Qwen3-8B)": 36}

@@ -9,14 +9,19 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 func TestAPluginLeavesStoppingToItsHost(t *testing.T) {
 	b := newBench(t)
 	p := b.startScripted()
-	testkit.Signal(t, p.PID(), syscall.SIGTERM)
-	testkit.Signal(t, p.PID(), syscall.SIGINT)
+	if p.PID() <= 0 {
+		t.Fatal("the plugin has no process")
+	}
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT} {
+		if err := syscall.Kill(p.PID(), signal); err != nil {
+			t.Fatal(err)
+		}
+	}
 	if _, err := p.Store(t.Context(), b.chunks(1)); errors.Join(err, p.Stop()) != nil {
 		t.Errorf("the store gave %v, and the process ended with %v", err, p.Err())
 	}

@@ -83,7 +83,7 @@ func (h *Host) applyConfig(o ReloadOptions) (replaced bool, err error) {
 // one finds all that it wrote.
 func (h *Host) replaceConnector(target connector.Target, o ReloadOptions) (err error) {
 	before := h.session.Snapshot(0).Health
-	next := func() (*connector.Plugin, error) {
+	launch := func() (*connector.Plugin, error) {
 		plugin, err := h.session.Launch(h.running, &target)
 		switch {
 		case err != nil && !o.StopFirst:
@@ -98,10 +98,15 @@ func (h *Host) replaceConnector(target connector.Target, o ReloadOptions) (err e
 	}
 	var launched *connector.Plugin
 	if !o.StopFirst {
-		if launched, err = next(); err != nil {
+		if launched, err = launch(); err != nil {
 			return err
 		}
-		next = func() (*connector.Plugin, error) { return launched, nil }
+	}
+	next := func() (*connector.Plugin, error) {
+		if o.StopFirst {
+			return launch()
+		}
+		return launched, nil
 	}
 	err = h.paused(connector.FinishLoads, func() error { return h.session.Replace(h.running, &target, next) })
 	if errors.Is(err, ErrStopping) && launched != nil {

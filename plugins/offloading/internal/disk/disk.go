@@ -129,7 +129,7 @@ func Open(config Config) (*Tier, error) {
 	t.emptyTrash(trash)
 	if _, absent := t.fs.Lstat(t.dir); absent == nil {
 		select {
-		case <-t.start(t.surveyAll):
+		case <-t.start(t.surveyAll): //nolint:errcheck // The ledger has it.
 		case <-time.After(surveyHeadStart):
 		}
 	}
