@@ -11,7 +11,7 @@ from vllm.v1.request import Request
 
 from kvhost_client.child import Message
 from kvhost_client.settings import Settings
-from kvhost_vllm import rows, shm, sizes
+from kvhost_vllm import rows, sizes
 from kvhost_vllm.release import RELEASE
 from kvhost_vllm.tier import KVHostTier
 
@@ -31,12 +31,9 @@ _ENTRY_KEYS = ("enable_kv_events", "locality", "access_mode", "backpressure")
 
 class KVHostConnector(OffloadingConnector):
     def __init__(self, vllm_config: VllmConfig, role: KVConnectorRole, kv_cache_config: KVCacheConfig) -> None:
-        # Workers get here first, so what is refused now has taken no memory yet.
-        rows.require_one_layout(vllm_config, kv_cache_config)
         vllm_config = _as_offloading(vllm_config)
         choices = sizes.choose(vllm_config, kv_cache_config)
-        if role == KVConnectorRole.WORKER:
-            shm.guard(vllm_config.kv_transfer_config.engine_id)
+        rows.prepare(vllm_config, role, kv_cache_config)
         super().__init__(vllm_config, role, kv_cache_config)
         if role == KVConnectorRole.SCHEDULER:
             self.tier.hands_off = not self.tier.has_siblings

@@ -6,10 +6,19 @@ import os
 from pathlib import Path
 
 from vllm.config import VllmConfig
+from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
 from vllm.v1.kv_cache_interface import KVCacheConfig
 
 from kvhost_client.child import Message
+from kvhost_vllm import shm
 from kvhost_vllm.release import RELEASE
+
+
+def prepare(config: VllmConfig, role: KVConnectorRole, cache: KVCacheConfig) -> None:
+    """Call it before the CPU tier is made. Workers get here first, so what is refused now has taken no memory yet."""
+    require_one_layout(config, cache)
+    if role == KVConnectorRole.WORKER:
+        shm.guard(config.kv_transfer_config.engine_id)
 
 
 def require_one_layout(config: VllmConfig, cache: KVCacheConfig) -> None:

@@ -169,10 +169,13 @@ def test_nothing_outlives_a_killed_vllm(model: Path, tmp_path: Path) -> None:
     vllm = processes.Process(target=serve)
     vllm.start()
     theirs.close()
-    Path(ours.recv()).unlink()  # A killed vLLM leaves its rows in /dev/shm.
-    below = psutil.Process(vllm.pid).children(recursive=True)
-    vllm.kill()
-    vllm.join()
+    try:
+        rows = Path(ours.recv())
+        below = psutil.Process(vllm.pid).children(recursive=True)
+    finally:
+        vllm.kill()
+        vllm.join()
+    assert not rows.exists()
     assert len(below) >= 2
     deadline = time.monotonic() + PATIENCE_SECONDS
     for process in below:
