@@ -9,6 +9,7 @@ import fcntl
 import fnmatch
 import functools
 import hashlib
+import itertools
 import os
 import re
 import threading
@@ -57,6 +58,17 @@ def hub_commit(path: str) -> tuple[str, str] | None:
     return (snapshot["repository"].replace("--", "/"), snapshot["commit"]) if snapshot else None
 
 
+def may_have_been_edited(snapshot: str | Path) -> bool:
+    """Return whether a snapshot in the Hub's local cache may no longer hold its commit.
+
+    Each of its files is a link, made after the blob that it leads to. A cache without links cannot tell.
+    """
+    files = list(_walk(Path(snapshot)))
+    links = [file for file in files if file.is_symlink()]
+    written_later = (link.stat().st_ctime_ns > link.lstat().st_ctime_ns for link in links)
+    return bool(links) and (len(links) < len(files) or any(written_later))
+
+
 def may_have_been_another_commit(path: str, unix_seconds: float) -> bool:
     """Return whether a path leads to a snapshot only through a link, which may have been moved to it since then."""
     linked = hub_commit(path) is not None and not SNAPSHOT.fullmatch(path.rstrip("/"))
@@ -92,9 +104,29 @@ class Files:
             return {file: _file_digest(file, self._stamps[file]) for file in share}
 
         readers = [_run(functools.partial(hash_each, files[i::_READERS]), wait) for i in range(_READERS)]
-        digests = {file: digest for reader in readers for file, digest in reader.result().items()}
-        listing = "".join(f"{digests[file]} {file.relative_to(self._path)}\0" for file in files)
+        return self._combine({file: digest for reader in readers for file, digest in reader.result().items()})
+
+    def _combine(self, digests: dict[Path, str]) -> str:
+        listing = "".join(f"{digests[file]} {file.relative_to(self._path)}\0" for file in sorted(digests))
         return hashlib.sha256(os.fsencode(listing)).hexdigest()
+
+
+class Snapshot(Files):
+    """A snapshot that may have been edited. Its digest is empty if it proves to hold its commit after all."""
+
+    def _combine(self, digests: dict[Path, str]) -> str:
+        return "" if all(itertools.starmap(_is_blob, digests.items())) else super()._combine(digests)
+
+
+def _is_blob(file: Path, sha256: str) -> bool:
+    """The Hub names a large file's blob by its SHA-256, and a small one's as git does."""
+    if not file.is_symlink():
+        return False
+    name = file.readlink().name
+    if len(name) != hashlib.sha1().digest_size * 2:
+        return name == sha256
+    content = file.read_bytes()
+    return name == hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
 def _run(work: Callable[[], _T], wait: bool) -> Future[_T]:

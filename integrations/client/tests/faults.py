@@ -100,3 +100,12 @@ def flip_a_bit(files: list[Path]) -> None:
             (byte,) = file.read(1)
             file.seek(0)
             file.write(bytes([byte ^ 1]))
+
+
+def a_moment(beside: Path) -> float:
+    """Return a time that is after every change so far, and before any to come, by the file system's coarse clock."""
+    moment, clock = time.time(), beside.parent / "clock"
+    clock.touch()
+    while clock.stat().st_ctime <= moment:
+        clock.touch()
+    return moment

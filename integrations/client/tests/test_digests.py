@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import time
 from pathlib import Path
 
 import pytest
+from faults import a_moment
 
 from kvhost_client import digests
 from kvhost_client.digests import Files
@@ -25,15 +25,6 @@ def model(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
 
 def digest(path: Path) -> str:
     return Files(path).digest.result()
-
-
-def a_moment(beside: Path) -> float:
-    """Return a time that is after every change so far, and before any to come, by the file system's coarse clock."""
-    moment, clock = time.time(), beside.parent / "clock"
-    clock.touch()
-    while clock.stat().st_ctime <= moment:
-        clock.touch()
-    return moment
 
 
 def test_only_names_and_contents_count(model: Path, tmp_path: Path) -> None:

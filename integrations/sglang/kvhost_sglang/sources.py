@@ -42,7 +42,9 @@ class Source:
         self.is_pinned = bool(on_hub) and self.commit in (revision, Path(location).name)
         # A link to a snapshot may have been moved to it since, which the files can tell.
         linked = self._path.resolve().name != self._path.name
-        self._files = digests.Files(self._path) if linked or not on_hub else None
+        self._in_doubt = not on_hub or digests.may_have_been_edited(self._path)
+        kind = digests.Snapshot if on_hub else digests.Files
+        self._files = kind(self._path) if linked or self._in_doubt else None
         if self._files and since is not None and self._files.changed_after(since):
             raise OSError(f"{location} has changed since SGLang started")
 
@@ -59,9 +61,9 @@ class Source:
 
     def digest(self) -> str | None:
         """Return None while the files are being hashed. It raises OSError if that has failed."""
-        if self.commit or self._files is None:
+        if self._files is None or not self._in_doubt:
             return self.commit
-        return self._files.digest.result() if self._files.digest.done() else None
+        return (self._files.digest.result() or self.commit) if self._files.digest.done() else None
 
     def unchanged(self) -> bool:
         return self._files is None or self._files.unchanged()

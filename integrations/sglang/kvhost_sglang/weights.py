@@ -64,14 +64,14 @@ class Weights:
         return None if off else name
 
     def _name_after(self, history: updates.History) -> str | None:
-        if self.pinned_commit() and not history.updates and not history.unknowns:
-            return _PINNED
         if self._sources is not None and not history.unknowns:
             try:
                 digests = [source.digest() for source in (*self._sources, *history.updates)]
             except OSError as error:
                 self._keep_private(error)
             else:
+                if digests == [self.pinned_commit()]:
+                    return _PINNED
                 return None if None in digests else hashlib.sha256(repr(digests).encode()).hexdigest()
         return f"{self._engine} {len(history.updates)} {history.unknowns}"
 

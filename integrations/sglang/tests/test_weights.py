@@ -7,6 +7,7 @@ from unittest.mock import MagicMock
 import faults
 import pytest
 import rig
+import snapshots
 from faults import on_disk
 from rig import TOKENS, Engine, carries_over, prompt
 from sglang.srt.managers import io_struct
@@ -98,6 +99,17 @@ def test_a_name_does_not_stand_in_for_a_snapshots_commit(kv, tmp_path):
     named = {"kvhost": on_disk(kv) | {"model": {"name": "m"}}}
     assert carries_over(first, kv, named, named | {"model": moved})
     assert not carries_over(first, kv, named, named | {"model": second})
+
+
+def test_a_snapshot_that_was_edited_is_not_its_commit(model, kv, tmp_path):
+    snapshot, hits = snapshots.download(model, tmp_path, COMMITS[0]), []
+    for text in (None, "base", "tuned", "tuned"):
+        if text:
+            snapshots.write_through(snapshot / "model.safetensors", text)
+        with Engine(snapshot, on_disk(kv)) as engine:
+            hits.append(engine.load(prompt(1)))
+            engine.store(prompt(1))
+    assert hits == [0, TOKENS, 0, TOKENS]
 
 
 def test_weights_that_no_file_describes_hit_only_in_their_own_run(model, kv):

@@ -88,7 +88,7 @@ class LiveWeights:
         if all(files.digest.done() for files in models):
             self._files = None
             try:
-                self._digest = " ".join(files.digest.result() for files in models)
+                self._digest = " ".join(files.digest.result() for files in models).strip()
             except OSError as error:
                 self._do_without_files(error)
 
@@ -148,7 +148,7 @@ class LiveWeights:
 
 
 def _files_of(config: VllmConfig, core: EngineCore | None) -> list[digests.Files]:
-    """Start hashing each model that is no commit on the Hub. It raises OSError if files cannot tell what was loaded."""
+    """Start hashing each model but an untouched commit. It raises OSError if files cannot tell what was loaded."""
     if not weights.come_from_their_location(config) or (
         core and any(core.model_executor.collective_rpc(_loads_other_models))
     ):
@@ -158,12 +158,17 @@ def _files_of(config: VllmConfig, core: EngineCore | None) -> list[digests.Files
     for model in weights.of_engine(config):
         if digests.may_have_been_another_commit(model.location, began):
             raise OSError(f"the link {model.location} has changed since vLLM began to start")
-    paths = dict.fromkeys(model.location for model in weights.of_engine(config) if not model.on_hub().commit)
+    kinds: dict[str, type[digests.Files]] = {}
+    for model in weights.of_engine(config):
+        if not model.on_hub().commit:
+            kinds[model.location] = digests.Files
+        elif digests.may_have_been_edited(snapshot := model.snapshot(config.load_config.download_dir)):
+            kinds[snapshot] = digests.Snapshot
     found = []
-    for path in paths:
+    for path, kind in kinds.items():
         if not os.path.exists(path):
             raise OSError(f"{path} is neither a path nor a known commit on the Hub")
-        found.append(digests.Files(path))
+        found.append(kind(path))
         if found[-1].changed_after(began):
             raise OSError(f"{path} has changed since vLLM began to start")
     return found

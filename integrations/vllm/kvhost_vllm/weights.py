@@ -1,8 +1,10 @@
 """Where an engine's weights come from."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, Self
 
+import huggingface_hub.constants
 from vllm.config import ModelConfig, VllmConfig
 
 from kvhost_client import digests
@@ -36,6 +38,13 @@ class Weights:
             return self if self.commit else Weights(self.config, "", "main", "")
         repository, commit = snapshot
         return Weights(self.config, repository, self.branch or "main", commit)
+
+    def snapshot(self, download_dir: str | None) -> str:
+        """Return the directory that a commit's weights were loaded from."""
+        if digests.hub_commit(self.location):
+            return self.location
+        folder = "--".join(["models", *self.location.split("/")])
+        return os.path.join(download_dir or huggingface_hub.constants.HF_HUB_CACHE, folder, "snapshots", self.commit)
 
     def compile_factors(self) -> dict[str, Any]:
         factors: dict[str, Any] = self.config.compile_factors() | {"model": self.location, "revision": self.branch}

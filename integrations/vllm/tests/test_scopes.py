@@ -8,7 +8,9 @@ from typing import Any
 
 import harness
 import pytest
+import snapshots
 import workloads
+from faults import a_moment
 from harness import Engine, Shape, disk, kvhost, write_model
 from PIL import Image
 from vllm.config import ModelConfig, SpeculativeConfig
@@ -78,20 +80,33 @@ def test_a_draft_model_is_known_by_its_files(model: Path, tmp_path: Path) -> Non
 def test_files_that_change_while_vllm_starts_prove_nothing(model: Path, tmp_path: Path) -> None:
     copy = shutil.copytree(model, tmp_path / "model")
     assert hits(copy, tmp_path / "kv") == 0
-    assert hits(copy, tmp_path / "kv", lambda config: write_model(copy)) == 0
+    assert hits(copy, tmp_path / "kv", lambda config: a_moment(copy) and write_model(copy)) == 0
     assert hits(copy, tmp_path / "kv") == WHOLE
 
 
 def test_a_link_that_moves_to_another_commit_while_vllm_starts_proves_nothing(model: Path, tmp_path: Path) -> None:
-    snapshots, link = tmp_path / "models--org--model/snapshots", tmp_path / "current"
-    old, new = (shutil.copytree(model, snapshots / (digit * 40)) for digit in "01")
+    commits, link = tmp_path / "models--org--model/snapshots", tmp_path / "current"
+    old, new = (shutil.copytree(model, commits / (digit * 40)) for digit in "01")
     link.symlink_to(old)
 
     def move(config: Any) -> None:
+        a_moment(link)
         link.unlink()
         link.symlink_to(new)
 
     assert [hits(link, tmp_path / "kv", adjust) for adjust in (move, None, None)] == [0, 0, WHOLE]
+
+
+def test_a_snapshot_that_was_edited_is_not_its_commit(tmp_path: Path) -> None:
+    (write_model(tmp_path / "model") / "pytorch_model.bin").write_text("released")
+    snapshot = snapshots.download(tmp_path / "model", tmp_path, "a" * 40)
+    weights, found = snapshot / "pytorch_model.bin", [hits(snapshot, tmp_path / "kv")]
+    for text in ("tuned", "tuned", "released"):
+        snapshots.write_through(weights, text)
+        found.append(hits(snapshot, tmp_path / "kv"))
+    weights.unlink()
+    weights.write_text("saved over it")
+    assert [*found, hits(snapshot, tmp_path / "kv")] == [0, 0, WHOLE, WHOLE, 0]
 
 
 def test_the_cpu_tier_gives_no_kv_of_old_weights_before_it_can_be_emptied(model: Path, tmp_path: Path) -> None:
