@@ -20,6 +20,8 @@ from server import Json, Server, prompt
 PROMPTS = [prompt(seed, 2) + [7] * 7 for seed in range(4)]
 FAST_REQUESTS = 20
 SLOW_BYTES_PER_SECOND = 1.5e6
+# A CPU without 16-bit arithmetic would compute so slowly that even these stores paid.
+FLOAT32 = ["--dtype=float32"]
 
 
 def first_token(server: Server, tokens: list[int]) -> tuple[float, int]:
@@ -77,11 +79,11 @@ def main() -> None:
                 "fs": {"type": "SlowFs", "module_path": "slow_link", "root_dir": f"{name}/fs", "link": str(link.path)},
                 "kvhost": {"connector": connector},
             }
-            with Server(directory, arguments=["--kv-transfer-config", "None"]) as server:
+            with Server(directory, arguments=[*FLOAT32, "--kv-transfer-config", "None"]) as server:
                 first, *rest = (first_token(server, tokens)[0] for tokens in PROMPTS)
             later = statistics.median(rest)
             columns = {
-                cache: measure(functools.partial(Server, directory, tier), link, first, later)
+                cache: measure(functools.partial(Server, directory, tier, FLOAT32), link, first, later)
                 for cache, tier in tiers.items()
                 if only in (None, cache)
             }
