@@ -45,7 +45,8 @@
 // a decoder's timeout counts for those behind it too.
 //
 // That is a bound on waiting. Hits also change who passes whom under short_first, and what a
-// full pool evicts, so there a single request can be later than it says.
+// full pool evicts, so there a single request can be later than it says. So can one on a hybrid
+// model, if an earlier request's hit has skipped the state from which it would have resumed.
 package race
 
 import (

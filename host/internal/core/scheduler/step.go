@@ -111,9 +111,25 @@ func (s *Scheduler) offer(r *Request, budget sdk.Tokens) {
 		r.TooFewHits = true
 		s.Finish(r)
 		s.plan.deadline = s.plan.at // Others may have waited for its blocks.
+	case s.isComputedFor(r): // It skips ahead in the next step.
 	default:
 		s.compute(r, budget, decision.Stop)
 	}
+}
+
+// isComputedFor reports whether this step already computes a running request's next tokens, up
+// to a state that it can resume from. A wait lets requests with one prefix catch up with each
+// other, and a recurrent model's steps leave budget over, so each would compute all of it.
+func (s *Scheduler) isComputedFor(r *Request) bool {
+	if !s.races || r.State != Running {
+		return false
+	}
+	for i, work := range s.step.Work {
+		if work.Snapshot && work.From == r.computed && work.To < r.PromptTokens && work.To <= s.commonPrefix(r, s.scheduled[i]) {
+			return true
+		}
+	}
+	return false
 }
 
 // seat finds a request that is outside the batch a place in it, and admits it if need be.

@@ -31,6 +31,13 @@ func TestTraffic(t *testing.T) {
 	}
 }
 
+// Nine requests with one prefix catch up with two decoders that wait, on a recurrent model.
+func TestRequestsThatCatchUpComputeTheirPrefixOnce(t *testing.T) {
+	if _, err := simulateTraffic(76768); err != nil {
+		t.Error(err)
+	}
+}
+
 // traffic is one seed's engine and arrivals.
 type traffic struct {
 	config      config.Config
@@ -110,7 +117,7 @@ func simulateTraffic(seed uint64) (ratio float64, err error) {
 			return 0, fmt.Errorf("request %d is %v with %v; with no connector it produces %v", i, r.State, r.Output(), want)
 		}
 	}
-	if err := tr.checkBound(host, got, cold); err != nil {
+	if err := tr.checkBound(host, plain, got, cold); err != nil {
 		return 0, fmt.Errorf("%w\n%v, roomy: %v, %+v, %+v\nfirst tokens: %v\nno connector: %v", err, host.link, tr.roomy, tr.config.Scheduler, tr.config.Replay, got, cold)
 	}
 	err = host.runWhile(func() bool { return !host.tracker.Idle() })
@@ -128,7 +135,7 @@ func simulateTraffic(seed uint64) (ratio float64, err error) {
 // token by the time that all those beside it would have had theirs. In a tight pool the same goes
 // for evictions and preemptions, and with fixed splits a request takes more steps alone than in
 // company. There only the mean over all seeds is checked.
-func (tr *traffic) checkBound(host *timed, got, cold []time.Duration) error {
+func (tr *traffic) checkBound(host, plain *timed, got, cold []time.Duration) error {
 	inOrder := tr.config.Scheduler.Policy == config.FCFS && !host.layout.Has(sdk.Recurrent) && !host.layout.Has(sdk.SlidingWindow)
 	var began, ends time.Duration
 	for i, a := range tr.arrivals {
@@ -137,6 +144,12 @@ func (tr *traffic) checkBound(host *timed, got, cold []time.Duration) error {
 		}
 		ends = max(ends, a.at+got[i])
 		due := a.at + cold[i]
+		// A hybrid model's hit skips the positions at which computing would have kept a state.
+		hybrid, r := host.layout.Has(sdk.Recurrent) || host.layout.Has(sdk.SlidingWindow), host.requests[i]
+		var lostHit time.Duration
+		if hybrid {
+			lostHit = time.Duration(max(plain.requests[i].LocalHit-r.LocalHit-r.ExternalHit, 0)) * time.Millisecond
+		}
 		var handOffs time.Duration
 		for j, other := range tr.arrivals {
 			if other.at < began || j > i && (inOrder || other.at >= a.at+got[i]) {
@@ -149,7 +162,7 @@ func (tr *traffic) checkBound(host *timed, got, cold []time.Duration) error {
 				due = max(due, other.at+cold[j])
 			}
 		}
-		if tr.roomy && !tr.fixedSplits && a.at+got[i] > due+(due-began)*15/100+3*fullStep(tr.config)+handOffs {
+		if tr.roomy && !tr.fixedSplits && a.at+got[i] > due+(due-began)*15/100+3*fullStep(tr.config)+handOffs+lostHit {
 			return fmt.Errorf("request %d of %d tokens took %v, and %v with no connector", i, len(a.prompt), got[i], cold[i])
 		}
 	}
