@@ -81,7 +81,7 @@ func (o Operator) Explain(ctx context.Context, id string) error {
 		return o.print(explanation, gap+status.Title()+"\n"+explanation.Text())
 	})
 	if err == nil && !found {
-		return fmt.Errorf("no host has a receipt for %q: a request gets one when it ends, and a host keeps its latest %d", id, control.MostReceipts)
+		return fmt.Errorf("no host has a receipt for %q: a request gets one when it ends, and a host keeps its latest %d until it restarts", id, control.MostReceipts)
 	}
 	return err
 }

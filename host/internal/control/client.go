@@ -82,7 +82,7 @@ func (c Choice) Hosts(keys config.Server) (hosts []Client, err error) {
 		}
 	}
 	if !c.Named() && len(local) == 0 {
-		return nil, fmt.Errorf("no host is running, by %s; %s", strings.Join(Directories(), " and "), HowToReach)
+		return nil, fmt.Errorf("no host is running: there is none in %s; %s", strings.Join(Directories(), " or "), HowToReach)
 	} else if !c.Named() {
 		return local, nil
 	}

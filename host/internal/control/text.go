@@ -231,9 +231,12 @@ func (e Explanation) Text() string {
 		out.line("%s arrived %s, with %s prompt tokens:", r.ID, ago(r.Arrived), humanize.Comma(r.Prompt))
 		r.list(out)
 		out.line("It %s.", r.timing())
-		if r.Ended == TooShort && r.Prompt > sum(r.Missed) {
+		switch {
+		case r.Prompt == sum(r.Missed):
+			out.line("Nothing hit, and the reason is %s. %s", r.Ended, reasons[r.Ended].remedy)
+		case r.Ended == TooShort:
 			out.line("The hit ended with %s: every whole chunk hit.", r.Ended)
-		} else {
+		default:
 			out.line("The hit ended with %s. %s", r.Ended, reasons[r.Ended].remedy)
 		}
 		anyNew = anyNew || r.Ended == NewPrefix && len(r.Loaded) == 0

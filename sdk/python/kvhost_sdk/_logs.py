@@ -5,6 +5,8 @@ import logging
 import os
 import traceback
 
+from ._errors import Unavailable
+
 _HOST_LEVELS = {
     "trace": logging.DEBUG,
     "debug": logging.DEBUG,
@@ -34,11 +36,19 @@ _logged_places: set[tuple[object, ...]] = set()
 
 
 def log_once(message: str, error: BaseException) -> None:
-    """Logs an exception's traceback, once for each place that raises it."""
+    """Logs an exception once for each place that raises it, with its traceback unless that place is ours."""
     stack = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     place = (type(error), *stack[-1:])
-    if place not in _logged_places:
-        _logged_places.add(place)
+    if place in _logged_places:
+        return
+    _logged_places.add(place)
+    if (
+        isinstance(error, Unavailable)
+        and stack
+        and os.path.dirname(stack[-1][0].co_filename) == os.path.dirname(__file__)
+    ):
+        logger.warning("%s: %s", message, error)
+    else:
         logger.warning(message, exc_info=error)
 
 
