@@ -27,6 +27,7 @@ func (s *Scheduler) compute(r *Request, budget, stop sdk.Tokens) bool {
 			return false
 		}
 	}
+	s.forgo(r, to)
 	if endsEarly {
 		r.charge(s.speed.Step())
 	}
@@ -159,6 +160,7 @@ func (s *Scheduler) Complete(tokens []kv.Token, took time.Duration) (sampled []*
 			s.noRoom = noRoom{} // The head of the queue may share what is cached now.
 		}
 		r.computed = work.To
+		r.remote.computingTo = 0
 		s.countWork(r, work)
 		s.cache.CacheFullBlocks(r.Sequence, r.tables, &r.retention, work.From, work.To)
 		if work.Snapshot {

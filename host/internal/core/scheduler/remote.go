@@ -26,6 +26,8 @@ type remote struct {
 	account race.Account
 	// The latest load that it waited for ends at `to`, and is credited as saved from creditedFrom.
 	creditedFrom, to sdk.Tokens
+	// computingTo is where its work in the running step ends, or 0. Nothing before that is a saving.
+	computingTo sdk.Tokens
 	// ownFrom is where the part of its prompt begins that no request ahead of it shares.
 	ownFrom sdk.Tokens
 }
@@ -182,9 +184,19 @@ func (s *Scheduler) ownWork(r *Request) time.Duration {
 // creditArrivals credits a request with what a load has delivered since it last looked.
 func (s *Scheduler) creditArrivals(r *Request, l *load) {
 	k := &r.remote
-	if from := max(s.verifiedFrom(l), r.computed); s.races && from < k.creditedFrom {
+	if from := max(s.verifiedFrom(l), r.computed, k.computingTo); s.races && from < k.creditedFrom {
 		k.account.Saved += s.speed.Time(from, k.creditedFrom)
 		k.creditedFrom = from
+	}
+}
+
+// forgo takes back the credit for what a request is about to compute after all.
+func (s *Scheduler) forgo(r *Request, to sdk.Tokens) {
+	k := &r.remote
+	k.computingTo = to
+	if s.races && k.creditedFrom < min(k.to, to) {
+		k.account.Saved -= s.speed.Time(max(k.creditedFrom, r.computed), min(k.to, to))
+		k.creditedFrom = min(k.to, to)
 	}
 }
 

@@ -192,6 +192,7 @@ func (s *Scheduler) requeue(r *Request) {
 	s.free(r)
 	s.forgetLookups(r)
 	r.remote.creditedFrom = r.remote.to // It would compute all again, so the next load saves afresh.
+	r.remote.computingTo = 0
 	if len(r.Output()) > 0 {
 		s.firstRank--
 		r.rank = s.firstRank

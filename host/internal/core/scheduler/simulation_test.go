@@ -30,7 +30,7 @@ func TestSimulation(t *testing.T) {
 			err = simulateRaces(seed, seen)
 		}
 		if err != nil {
-			t.Fatalf("seed %d: %v\nreplay it with: go test ./host/internal/core/scheduler -run Simulation -seed %[1]d -seeds 1", seed, err)
+			t.Errorf("seed %d: %v\nreplay it with: go test ./host/internal/core/scheduler -run Simulation -seed %[1]d -seeds 1", seed, err)
 		}
 		s, l := w.scheduler.Counts, w.tracker.Counts
 		for name, n := range map[string]int64{
@@ -45,6 +45,15 @@ func TestSimulation(t *testing.T) {
 	for name, n := range seen {
 		if n == 0 && *seeds >= 1000 {
 			t.Errorf("no seed reached %q", name)
+		}
+	}
+}
+
+// In each, a load delivers tokens that the running step is computing, and the next wait is long.
+func TestWhatIsComputedAnywayEarnsNoCredit(t *testing.T) {
+	for _, seed := range []uint64{2749, 7085, 9547, 22566, 23205} {
+		if err := simulateRaces(seed, map[string]int64{}); err != nil {
+			t.Errorf("seed %d: %v", seed, err)
 		}
 	}
 }
