@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
-
 )
 
 func TestAPluginLeavesStoppingToItsHost(t *testing.T) {
