@@ -70,10 +70,14 @@ type aim struct {
 
 // partWay sends a call and returns part of the way through it, or the first time at its end.
 func (t *trial) partWay(a *aim, c *call) (began time.Time) {
-	t.send(t.batch(c))
+	batch := t.batch(c)
+	// Timed from before the send. After it, a pause of ours would make the call seem instant,
+	// and every later cancellation would come too soon.
+	sent := time.Now()
+	t.send(batch)
 	began = time.Now()
 	c.onEnd = func() {
-		if took := c.ended.Sub(began); a.usual == 0 || c.complete() && took < a.usual {
+		if took := c.ended.Sub(sent); a.usual == 0 || c.complete() && took < a.usual {
 			a.usual = took
 		}
 	}

@@ -46,10 +46,16 @@ const untilCaught = time.Hour
 func expectCaught(t *testing.T, config conformance.Config, testCase, rule string) *conformance.Failure {
 	t.Helper()
 	config.Filter = "^" + testCase + "$"
+	// Each run aims its cancellations afresh, so several short ones find more than a long one.
+	runs := 1
 	if !*defaultSearch {
-		config.Search = untilCaught
+		runs = 4
+		config.Search = untilCaught / 4
 	}
 	report := run(t, conformance.WithoutShrinking(config))
+	for ; report.OK() && runs > 1; runs-- {
+		report = run(t, conformance.WithoutShrinking(config))
+	}
 	result := report.Results[0]
 	if report.OK() {
 		t.Fatalf("%s did not fail with seed %d: %+v", testCase, report.Seed, result)

@@ -169,6 +169,8 @@ var remoteBugs = []remoteBug{
 		var writes atomic.Int64
 		r.write = func(key sdk.Key, slot []byte) error {
 			writes.Add(int64(len(slot) >> 20))
+			// A write that never blocks can end before a busy machine has delivered the cancellation.
+			time.Sleep(time.Duration(len(slot)>>20) * 5 * time.Millisecond)
 			return r.replace(key, slot)
 		}
 		r.transfer = func(ctx context.Context, work func(context.Context) error) error {
