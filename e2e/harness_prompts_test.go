@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -24,7 +23,7 @@ func threeChunks(fields string) string {
 func (s *server) hits(cached int, fields string) (text string) {
 	s.t.Helper()
 	var c completion
-	s.must(json.Unmarshal(s.expect(http.StatusOK, "/v1/completions", threeChunks(fields)), &c))
+	s.decode("/v1/completions", threeChunks(fields), &c)
 	if c.Usage.Details.Cached != cached {
 		s.t.Fatalf("with %q, %d tokens were cached, want %d", fields, c.Usage.Details.Cached, cached)
 	}
@@ -34,6 +33,15 @@ func (s *server) hits(cached int, fields string) (text string) {
 func (s *server) awaitStored(chunks float64) {
 	s.t.Helper()
 	s.until("the chunks are stored", func() bool { return s.metric("vllm:kv_offload_store_bytes_total") == chunks*256*8 })
+}
+
+// storeAndLoad takes one prompt through the connector, both ways.
+func (s *server) storeAndLoad() {
+	s.t.Helper()
+	s.hits(0, "")
+	s.awaitStored(3)
+	s.expect(http.StatusOK, resetLocal, "{}")
+	s.hits(768, "")
 }
 
 const (

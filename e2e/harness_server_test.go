@@ -122,7 +122,7 @@ func (s *server) expect(status int, path, body string) []byte {
 	return text
 }
 
-// decode posts a body, and decodes the answer.
+// decode makes a call that must succeed, and decodes the answer.
 func (s *server) decode(path, body string, into any) {
 	s.t.Helper()
 	s.must(json.Unmarshal(s.expect(http.StatusOK, path, body), into))
@@ -143,6 +143,6 @@ func (s *server) metric(name string, labels ...string) (sum float64) {
 // pluginPID is 0 while the connector is down.
 func (s *server) pluginPID() int {
 	var status struct{ Connector struct{ PID int } }
-	s.must(json.Unmarshal(s.expect(http.StatusOK, "/status", ""), &status))
+	s.decode("/status", "", &status)
 	return status.Connector.PID
 }

@@ -10,10 +10,7 @@ import (
 func TestTheReferenceHasEveryMetric(t *testing.T) {
 	t.Parallel()
 	s := startEventsServer(t)
-	s.hits(0, "")
-	s.awaitStored(3)
-	s.expect(http.StatusOK, resetLocal, "{}")
-	s.hits(768, "")
+	s.storeAndLoad()
 	s.expect(http.StatusNotFound, "/nowhere", "")
 	names := regexp.MustCompile(`(?m)^# TYPE (?:kvhost_|vllm:)(\w+?)(?:_total)? `).FindAllStringSubmatch(string(s.expect(http.StatusOK, "/metrics", "")), -1)
 	if len(names) == 0 {

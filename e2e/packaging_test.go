@@ -77,10 +77,7 @@ func seriesPatterns(groupedBy, name, matchers string) []string {
 func TestAlertsAndTheDashboardUseRealSeries(t *testing.T) {
 	t.Parallel()
 	s := startServe(t)
-	s.hits(0, "")
-	s.awaitStored(3)
-	s.expect(http.StatusOK, resetLocal, "{}")
-	s.hits(768, "")
+	s.storeAndLoad()
 	s.until("the tiers have reported", func() bool { return s.metric("kvhost_tier_capacity_bytes") > 0 })
 	scrape := strings.Split(string(s.expect(http.StatusOK, "/metrics", "")), "\n")
 

@@ -25,10 +25,7 @@ func TestOfficialOpenAIClient(t *testing.T) {
 
 func TestPromtoolFindsOnlyColons(t *testing.T) {
 	s := startServe(t, "--connector=multi", "--set=connector.options.connectors=[{name: offloading, options: {disk: {path: "+t.TempDir()+", size: 8MiB}}}]")
-	s.hits(0, "")
-	s.awaitStored(3)
-	s.expect(http.StatusOK, resetLocal, "{}")
-	s.hits(768, "")
+	s.storeAndLoad()
 	s.expect(http.StatusNotFound, "/nowhere", "")
 	s.until("the tiers have reported", func() bool { return s.metric("kvhost_tier_capacity_bytes", `tier="offloading/disk"`) > 0 })
 
