@@ -165,7 +165,7 @@ func TestFleetTheIndexerFollowsAPromptThroughEveryTier(t *testing.T) {
 	x.finds("after it was loaded again", prompt, inMemory)
 
 	x.finds("before the host stops", prompt, inPool)
-	testkit.Signal(t, host.cmd.Process.Pid, syscall.SIGTERM)
+	host.askToStop()
 	x.until("the indexer forgets the host", func() bool { return x.query(prompt) == match{} })
 }
 

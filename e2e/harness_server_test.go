@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -48,8 +49,9 @@ func startProgram(t *testing.T, program string, env []string, args ...string) *s
 	t.Helper()
 	s := newServer(t, exec.CommandContext(t.Context(), program, append([]string{"serve", "--listen=127.0.0.1:0"}, args...)...))
 	s.cmd.Env = slices.Concat(ownDirectories(t), []string{patient, noRaceSleep}, env)
-	// Each test ends with the signal that users send, and wants a clean exit.
-	s.cmd.Cancel, s.cmd.WaitDelay = func() error { return s.cmd.Process.Signal(syscall.SIGTERM) }, time.Minute
+	// Each test ends with the signal that users send, and wants a clean exit. A second one would kill.
+	s.cmd.Cancel = sync.OnceValue(func() error { return s.cmd.Process.Signal(syscall.SIGTERM) })
+	s.cmd.WaitDelay = time.Minute
 	s.must(s.cmd.Start())
 	t.Cleanup(s.wait)
 	s.until("it listens", func() bool {
@@ -59,8 +61,11 @@ func startProgram(t *testing.T, program string, env []string, args ...string) *s
 	return s
 }
 
+// askToStop does not wait for the exit.
+func (s *server) askToStop() { s.must(s.cmd.Cancel()) }
+
 func (s *server) stop() {
-	s.must(s.cmd.Cancel())
+	s.askToStop()
 	s.wait()
 }
 

@@ -14,7 +14,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 )
 
@@ -259,9 +258,8 @@ func TestEveryAcceptedRequestIsAnsweredAtAStop(t *testing.T) {
 		})
 	}
 	s.until("all are busy", func() bool { return answered.Load() > 1000 })
-	s.must(s.cmd.Process.Signal(syscall.SIGTERM))
+	s.askToStop()
 	clients.Wait()
-	s.wait() // The test's end would send a second signal, which kills.
 	if n := unanswered.Load(); n > 0 {
 		t.Errorf("%d requests got no answer", n)
 	}
