@@ -15,9 +15,9 @@ import (
 
 // Manager holds a block pool for each group.
 type Manager struct {
-	layout   *kv.Layout
-	pools    []*blockpool.Pool
-	releases int64
+	layout  *kv.Layout
+	pools   []*blockpool.Pool
+	changes int64
 	// checkpoints says, for each block of a recurrent group, which checkpoint it was last
 	// cached as, if any. Other groups have nil.
 	checkpoints [][]*checkpoint
@@ -99,6 +99,7 @@ func (m *Manager) Hold(tables []kv.Table) {
 		m.pools[group].Hold(table.Blocks...)
 		m.keep(group, table.Blocks...)
 	}
+	m.changes++
 }
 
 // Free drops a request's reference to the blocks of tables.
@@ -112,12 +113,13 @@ func (m *Manager) Free(tables []kv.Table) {
 func (m *Manager) Release(group int, blocks []kv.Block) {
 	if len(blocks) > 0 {
 		m.pools[group].Release(blocks...)
-		m.releases++
+		m.changes++
 	}
 }
 
-// Releases grows whenever a request gives blocks back.
-func (m *Manager) Releases() int64 { return m.releases }
+// Changes grows whenever a request gives blocks back, or takes cached ones. Both can make
+// room for another, since a block that is shared needs no reservation.
+func (m *Manager) Changes() int64 { return m.changes }
 
 // Pin keeps blocks from being reused while a transfer needs them.
 func (m *Manager) Pin(group int, blocks []kv.Block) { m.pools[group].Pin(blocks...) }

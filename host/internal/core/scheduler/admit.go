@@ -13,10 +13,10 @@ import (
 // With no connector a request would hold nothing until it ran. So until then its blocks are
 // only lent, and go back to the pool if a request that comes before it needs them.
 
-// noRoom remembers the request that last found too few blocks, until some are released.
+// noRoom remembers the request that last found too few blocks, until the cache changes.
 type noRoom struct {
-	request  *Request
-	releases int64
+	request *Request
+	changes int64
 }
 
 // admit moves a waiting request to the holding ones, if it can then finish.
@@ -46,12 +46,16 @@ func (s *Scheduler) admit(r *Request) bool {
 }
 
 // givesWay reports whether a holding request comes after r in this step: because it was
-// admitted ahead of its turn, or because r is passing it.
+// admitted ahead of its turn, because r is passing it, or because r was sent back to the
+// queue, where it keeps its rank.
 func (s *Scheduler) givesWay(holding, r *Request) bool {
 	if holding == s.plan.long || holding.turn == s.plan.number {
 		return false
 	}
-	return holding.turn == 0 || s.plan.long != nil && s.passes(r, holding)
+	if s.plan.long != nil {
+		return holding.turn == 0 || s.passes(r, holding)
+	}
+	return holding.turn == 0 || r.turn != 0 && r.rank < holding.rank
 }
 
 // recall takes back what a holding request was lent. What it has loaded stays cached.
@@ -156,7 +160,7 @@ func (s *Scheduler) Prefetch() {
 // loadAhead looks up the front of the queue; later answers would be stale when used. It
 // admits a request ahead of its turn, to load, if there are blocks for all up to that one.
 func (s *Scheduler) loadAhead() {
-	fits := s.noRoom.request == nil
+	fits := true
 	for i := 0; i < len(s.front()); i++ {
 		r := s.waiting[i]
 		s.advance(r)

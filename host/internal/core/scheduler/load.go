@@ -226,7 +226,6 @@ func (s *Scheduler) skipAhead(r *Request) {
 	}
 	r.tables = s.cache.SkipTo(r.Sequence, r.tables, r.computed, local.Position)
 	r.computed = local.Position
-	s.noRoom = noRoom{}
 	s.overtake(r, r.computed)
 }
 

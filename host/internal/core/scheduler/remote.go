@@ -138,7 +138,7 @@ func (s *Scheduler) await(r *Request, next phase, l *load, to sdk.Tokens) {
 	k := &r.remote
 	if s.races {
 		// What the last load delivered is a part of this one too, and must not earn twice.
-		k.account.Saved -= s.speed.Time(max(k.creditedFrom, r.computed), min(k.to, to))
+		s.takeBackCredit(r, to)
 	} else {
 		k.account.Grace += s.tracker.JobTimeout() // Each load has that to itself.
 	}
@@ -195,9 +195,16 @@ func (s *Scheduler) forgo(r *Request, to sdk.Tokens) {
 	k := &r.remote
 	k.computingTo = to
 	if s.races && k.creditedFrom < min(k.to, to) {
-		k.account.Saved -= s.speed.Time(max(k.creditedFrom, r.computed), min(k.to, to))
-		k.creditedFrom = min(k.to, to)
+		s.takeBackCredit(r, to)
 	}
+}
+
+// takeBackCredit undoes creditArrivals for the tokens before a position.
+func (s *Scheduler) takeBackCredit(r *Request, to sdk.Tokens) {
+	k := &r.remote
+	to = min(k.to, to)
+	k.account.Saved -= s.speed.Time(max(k.creditedFrom, r.computed), to)
+	k.creditedFrom = to
 }
 
 // charge is the one path on which waiting is paid for.

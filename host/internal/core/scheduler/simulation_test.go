@@ -58,6 +58,16 @@ func TestWhatIsComputedAnywayEarnsNoCredit(t *testing.T) {
 	}
 }
 
+// In the first, a load shares blocks and so frees a reservation. In the second, a request
+// whose load has failed finds its blocks lent to a later one.
+func TestTheHeadOfTheQueueGetsTheBlocksThatItCanHave(t *testing.T) {
+	for _, seed := range []uint64{79048, 99654} {
+		if _, err := simulate(seed); err != nil {
+			t.Errorf("seed %d: %v", seed, err)
+		}
+	}
+}
+
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 func randomConfig(random *rand.Rand) config.Config {

@@ -154,7 +154,7 @@ func (s *Scheduler) seat(r *Request) bool {
 			return false
 		}
 	}
-	if len(s.running) > 0 && s.noRoom == (noRoom{r, s.cache.Releases()}) {
+	if len(s.running) > 0 && s.noRoom == (noRoom{r, s.cache.Changes()}) {
 		s.plan.blocked = s.plan.long == nil
 		return false
 	}
@@ -162,7 +162,7 @@ func (s *Scheduler) seat(r *Request) bool {
 		return true
 	}
 	if s.plan.long == nil { // One that cannot pass keeps nobody waiting.
-		s.noRoom = noRoom{r, s.cache.Releases()}
+		s.noRoom = noRoom{r, s.cache.Changes()}
 		s.plan.blocked = true
 	}
 	return false
