@@ -68,40 +68,49 @@ type aim struct {
 	shots int
 }
 
-// partWay sends a call and returns part of the way through it, or the first time at its end.
-func (t *trial) partWay(a *aim, c *call) (began time.Time) {
-	batch := t.batch(c)
+// partWay sends calls and returns part of the way through one, or the first time at their end.
+func (t *trial) partWay(a *aim, calls ...*call) (began time.Time) {
+	batch := t.batch(calls...)
 	// Timed from before the send. After it, a pause of ours would make the call seem instant,
 	// and every later cancellation would come too soon.
 	sent := time.Now()
 	t.send(batch)
 	began = time.Now()
-	c.onEnd = func() {
-		if took := c.ended.Sub(sent); a.usual == 0 || c.complete() && took < a.usual {
-			a.usual = took
+	for _, c := range calls {
+		c.onEnd = func() {
+			if took := c.ended.Sub(sent); a.usual == 0 || c.complete() && took < a.usual {
+				a.usual = took
+			}
 		}
 	}
 	if a.usual == 0 {
-		t.await(c)
+		t.await(calls...)
 		return began
 	}
 	// Steps of the golden ratio spread any number of points evenly.
 	a.shots++
 	_, fraction := math.Modf(float64(a.shots) * math.Phi)
-	t.awaitFor(time.Duration(fraction*float64(a.usual)), c)
+	t.awaitFor(time.Duration(fraction*float64(a.usual)), calls...)
 	return began
 }
 
 // cancelInFlight looks for a transfer that goes on after its reply. That shows once twice the
 // usual time has passed: a load has written over the filler, or a store has kept it as its value.
-func (t *trial) cancelInFlight(a *aim, c *call) {
-	began := t.partWay(a, c)
-	if c.reply == nil {
-		t.step = fmt.Sprintf("after call %d was cancelled %v into its work", c.id, time.Since(began).Round(time.Microsecond))
-		t.cancel(c)
-		t.pause(time.Until(began.Add(2*a.usual + 10*time.Millisecond)))
+func (t *trial) cancelInFlight(a *aim, calls ...*call) {
+	began := t.partWay(a, calls...)
+	if len(t.current.open) > 0 {
+		t.step = fmt.Sprintf("after %s was cancelled %v into its work", callNumbers(calls), time.Since(began).Round(time.Microsecond))
+		t.cancel(calls...)
+		t.pause(time.Until(began.Add(2*time.Duration(len(calls))*a.usual + 10*time.Millisecond)))
 	}
 	t.audit()
+}
+
+func callNumbers(calls []*call) string {
+	if len(calls) == 1 {
+		return fmt.Sprintf("call %d", calls[0].id)
+	}
+	return fmt.Sprintf("each of calls %d to %d", calls[0].id, calls[len(calls)-1].id)
 }
 
 // cancelMany tries many times, since a write that comes before the suite has read the
@@ -154,9 +163,13 @@ func cancelStores(t *trial) {
 
 // cancelLarge cancels transfers of one chunk, so long that the rest of one outlasts a reply's way
 // to the suite. There need be no room for it, so only bytes are judged.
+//
+// From memory, even such a load ends within one time slice, and a busy machine may run
+// nothing else until then. So it is also loaded by several calls at once, which last longer.
 func cancelLarge(t *trial) {
-	const usualRounds, loadsPerRound = 8, 4
+	const usualRounds, together = 8, 4
 	t.traits()
+	t.largeSlots = together
 	fits := t.tryValue(realisticValue) == "" || t.tryValue(fittingValue) == ""
 	if !fits {
 		t.discard()
@@ -168,16 +181,21 @@ func cancelLarge(t *trial) {
 	for round, goOn := 0, t.budget(usualRounds); goOn(round); round++ {
 		t.cancelInFlight(&stores, newCall(opStore, large...))
 		t.tryFlush()
-		load := t.load(large...)
+		load := newCall(opLoad, large...)
+		t.partWay(&loads, load)
+		t.await(load)
 		t.expectRightBytes(load)
 		if !load.complete() {
 			t.do(newCall(opStore, large...))
 			t.tryFlush()
 		}
-		for range loadsPerRound {
-			load = newCall(opLoad, large...)
-			t.cancelInFlight(&loads, load)
-			t.expectRightBytes(load)
+		for _, n := range []int{1, together} {
+			calls := split(opLoad, slices.Repeat(large, n), 1)
+			t.current.window.rewind()
+			t.cancelInFlight(&loads, calls...)
+			for _, c := range calls {
+				t.expectRightBytes(c)
+			}
 		}
 		t.cleanUp()
 	}

@@ -285,9 +285,13 @@ func (a *author) drawVerb() verb {
 	return v
 }
 
-func (a *author) drawAction(v verb) action {
+func (a *author) drawSeat() int { return a.IntN(len(a.history.seats)) }
+
+func (a *author) drawAction(v verb) action { return a.drawActionAt(v, a.drawSeat()) }
+
+func (a *author) drawActionAt(v verb, seat int) action {
 	next := action{
-		verb: v, seat: a.IntN(len(a.history.seats)), hinted: a.IntN(2) == 0,
+		verb: v, seat: seat, hinted: a.IntN(2) == 0,
 		fraction: a.Float64(), choice: a.Uint64() | a.Uint64(),
 	}
 	switch v {
@@ -376,27 +380,45 @@ func (a *author) drawKeysFrom(first int, oneTenant bool) []int {
 // drawEnding brings out what the connector has got wrong out of sight: what it has not
 // written down, and which tenant and namespace it has put each chunk under.
 func (a *author) drawEnding() {
-	then := func(v verb) *action {
-		next := a.drawAction(v)
+	then := func(v verb, seat int) *action {
+		next := a.drawActionAt(v, seat)
 		next.role = sdk.Both
 		a.history.actions = append(a.history.actions, next, action{verb: doCheck})
 		return &a.history.actions[len(a.history.actions)-2]
 	}
 	a.history.actions = append(a.history.actions, action{verb: doCheck})
 	if (a.focus == doKill || a.focus == doStop) && a.allow(a.focus) {
-		// A store that nothing has flushed, for a clean stop to finish.
-		a.history.actions = append(a.history.actions, a.drawAction(doStore))
-		then(a.focus)
+		seat := a.drawSeat()
+		a.drawLastStores(seat)
+		then(a.focus, seat)
 	}
 	if a.fills {
 		return
 	}
 	if a.CanDropTenant && (a.twoNamespaces || a.focus > doDelete && a.focus != doReset || a.IntN(4) == 0) {
 		for _, tenant := range a.Perm(a.tenants) {
-			then(doDrop).tenant = tenant + 1
+			then(doDrop, a.drawSeat()).tenant = tenant + 1
 		}
 	}
 	if a.mayReset && (a.twoNamespaces || a.focus == doReset) {
-		then(doReset)
+		then(doReset, a.drawSeat())
 	}
+}
+
+// drawLastStores gives each tenant a new key just before a restart, so that no earlier
+// store or removal can excuse its loss. A clean stop has to finish those stores by itself.
+// A kill comes after a flush of them, and after one more store that it may cut short.
+func (a *author) drawLastStores(seat int) {
+	last := a.history.keys[len(a.history.keys)-1]
+	for tenant := range a.tenants + 1 {
+		last.position++
+		last.payload, last.tenant = smallPayload, tenant
+		a.offered += last.room()
+		a.history.keys = append(a.history.keys, last)
+		a.history.actions = append(a.history.actions, action{verb: doStore, seat: seat, keys: []int{len(a.history.keys) - 1}})
+	}
+	if a.focus == doKill && a.CanFlush {
+		a.history.actions = append(a.history.actions, action{verb: doFlush, seat: seat})
+	}
+	a.history.actions = append(a.history.actions, a.drawActionAt(doStore, seat))
 }

@@ -88,7 +88,7 @@ func restarts(t *trial) {
 		m := everyday(r)
 		m.smallest, m.largest, m.seats = oneOf(r, 1, 64<<10), 256<<10, oneOf(r, 1, 1, 2)
 		m.weights[doKill], m.weights[doStop] = 2, 1
-		m.focus = inTurn(seed, doKill, doStop, doKill)
+		m.focus, m.tenants = inTurn(seed, doKill, doStop), inTurn(seed, 2, 3, 0)
 		m.weights[doDrop], m.weights[doReset], m.weights[doPause] = 1, 1, 1
 		return m
 	})

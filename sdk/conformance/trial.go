@@ -32,6 +32,8 @@ type trial struct {
 	maxValue    int
 	extraEnv    []string
 	wantNotices bool
+	// largeSlots is how many values of maxValue their windows must hold at once.
+	largeSlots int
 	// generation is for the next process alone: not 0 if it replaces one that died.
 	generation uint64
 	// hung is set if a reply never came, and waitedInVain if an answer never changed.
@@ -167,7 +169,7 @@ func (t *trial) reopen(role sdk.Role, namespace string) {
 // open replaces the current process, and returns the new one's answer to Open.
 func (t *trial) open(spec sdk.Spec, namespace string) *pb.Opened {
 	t.discard()
-	window, err := t.windowFor(t.maxValue)
+	window, err := t.windowOf(t.windowSize())
 	t.abortOn(err)
 	plugin, err := t.dial(window.Path(), sdk.ContractVersion)
 	if err == nil {

@@ -29,20 +29,23 @@ type owner struct {
 	call *call
 }
 
-// windowSize has room for two batches, so that one always fits until it is half used.
-func windowSize(maxValue int) int {
+// usualWindow has room for two batches, so that one always fits until it is half used.
+const usualWindow = 2 * mostInFlight
+
+// windowSize does the same for a case whose batches may be one long value.
+func (t *trial) windowSize() int {
 	const gaps = 1 << 20
-	return 2 * max(mostInFlight, maxValue+gaps)
+	return max(usualWindow, max(2, t.largeSlots)*(t.maxValue+gaps))
 }
 
-// windowFor uses the spare window if it can, since new pages cost more than a start does.
-func (s *suite) windowFor(maxValue int) (*window, error) {
+// windowOf uses the spare window if it can, since new pages cost more than a start does.
+func (s *suite) windowOf(size int) (*window, error) {
 	w := s.spare
-	if w != nil && len(w.Bytes()) == windowSize(maxValue) {
+	if w != nil && len(w.Bytes()) == size {
 		s.spare = nil
 		w.rewind()
 	} else {
-		shared, err := client.NewWindow(windowSize(maxValue))
+		shared, err := client.NewWindow(size)
 		if err != nil {
 			return nil, err
 		}
@@ -54,7 +57,7 @@ func (s *suite) windowFor(maxValue int) (*window, error) {
 
 // retire takes the window of a session that has ended. An attached connector may still have it mapped.
 func (s *suite) retire(w *window) {
-	if s.spare == nil && s.Spec.Attach == "" && len(w.Bytes()) == windowSize(largestValue) {
+	if s.spare == nil && s.Spec.Attach == "" && len(w.Bytes()) == usualWindow {
 		s.spare = w
 	} else {
 		_ = w.Close()
