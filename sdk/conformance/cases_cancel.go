@@ -191,7 +191,7 @@ func cancelLarge(t *trial) {
 		}
 		for _, n := range []int{1, together} {
 			calls := split(opLoad, slices.Repeat(large, n), 1)
-			t.current.window.rewind()
+			t.rewind()
 			t.cancelInFlight(&loads, calls...)
 			for _, c := range calls {
 				t.expectRightBytes(c)

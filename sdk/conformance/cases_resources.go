@@ -97,20 +97,22 @@ func (c *call) trouble() string {
 	return ""
 }
 
-// largeTransfers makes stores and loads long enough to have a middle, and hands each to run.
-// It leaves the store as it was.
-func (t *trial) largeTransfers(run func(*call)) {
-	const times = 3
+// largeTransfers makes stores and loads long enough to have a middle, and hands them to run,
+// several at once for the reason given at cancelLarge. It leaves the store as it was.
+func (t *trial) largeTransfers(run func(...*call)) {
+	const times, together = 2, 3
 	for range times {
 		t.cleanUp()
-		run(newCall(opStore, t.equalChunks(inFlightChunks, inFlightBytes)...))
+		t.rewind()
+		run(split(opStore, t.equalChunks(together*inFlightChunks, inFlightBytes), inFlightChunks)...)
 	}
 	t.cleanUp()
 	chunks := t.equalChunks(inFlightChunks, inFlightBytes)
 	t.do(newCall(opStore, chunks...))
 	t.tryFlush()
 	for range times {
-		run(newCall(opLoad, chunks...))
+		t.rewind()
+		run(split(opLoad, slices.Repeat(chunks, together), inFlightChunks)...)
 	}
 	t.recover("after large transfers")
 	t.cleanUp()
@@ -164,9 +166,9 @@ func resourceLeaks(t *trial) {
 		t.step = fmt.Sprintf("after %d calls of each kind: hits, misses, cancellations and loads that fail", (round-1)*perRound)
 		t.everyPath(perRound, smallPayload)
 		if withLarge {
-			t.largeTransfers(func(c *call) {
-				t.partWay(aims[c.op], c)
-				t.cancel(c)
+			t.largeTransfers(func(calls ...*call) {
+				t.partWay(aims[calls[0].op], calls...)
+				t.cancel(calls...)
 			})
 		}
 		now := t.usage()
@@ -194,7 +196,7 @@ func resourceLeaks(t *trial) {
 func (t *trial) risesWithBytes(count *tally) bool {
 	before := count.of(t.usage())
 	for range count.rounds {
-		t.largeTransfers(func(c *call) { t.do(c) })
+		t.largeTransfers(t.do)
 		if count.of(t.usage()) >= before+leakingHighs/4 {
 			return true
 		}

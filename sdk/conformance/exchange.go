@@ -116,8 +116,7 @@ func (c *call) outcome(i int) string {
 func (t *trial) batch(calls ...*call) *pb.Batch {
 	s := t.session()
 	if len(s.open) == 0 && s.window.halfUsed() {
-		t.audit()
-		s.window.rewind()
+		t.rewind()
 	}
 	batch := &pb.Batch{}
 	for _, c := range calls {
@@ -135,6 +134,12 @@ func (t *trial) batch(calls ...*call) *pb.Batch {
 		batch.Calls = append(batch.Calls, encoded)
 	}
 	return batch
+}
+
+// rewind leaves all of the window to the next batch. No call may be open.
+func (t *trial) rewind() {
+	t.audit()
+	t.current.window.rewind()
 }
 
 func (t *trial) assignSlots(c *call) {

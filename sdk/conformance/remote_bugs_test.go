@@ -152,8 +152,8 @@ var remoteBugs = []remoteBug{
 			return r.replace(key, slot)
 		}
 	}},
-	{"goes on with a cancelled load", "cancel/loads", "C19", "a write at offset", abandons(100 * time.Millisecond)},
-	{"goes on with a cancelled store", "cancel/stores", "C9", "the bytes that were stored", abandons(100 * time.Millisecond)},
+	{"goes on with a cancelled load", "cancel/loads", "C19", "a write at offset", abandons(50 * time.Millisecond)},
+	{"goes on with a cancelled store", "cancel/stores", "C9", "the bytes that were stored", abandons(50 * time.Millisecond)},
 	{"finishes the chunk that it was loading when cancelled", "cancel/large", "C19", "a write at offset", finishesItsChunk(false)},
 	{"finishes the chunk that it was storing when cancelled", "cancel/large", "C19", "the bytes that were stored", finishesItsChunk(true)},
 	{claimBug, "kill/stores", "C24", "OUTCOME_MISS", func(r *remote) {
@@ -169,8 +169,6 @@ var remoteBugs = []remoteBug{
 		var writes atomic.Int64
 		r.write = func(key sdk.Key, slot []byte) error {
 			writes.Add(int64(len(slot) >> 20))
-			// A write that never blocks can end before a busy machine has delivered the cancellation.
-			time.Sleep(time.Duration(len(slot)>>20) * 5 * time.Millisecond)
 			return r.replace(key, slot)
 		}
 		r.transfer = func(ctx context.Context, work func(context.Context) error) error {
