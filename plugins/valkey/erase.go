@@ -66,11 +66,3 @@ func scan(ctx context.Context, server *redis.Client, visit func(names []string) 
 		cursor = next
 	}
 }
-
-// forEachServer visits the one server, or each primary of a cluster.
-func (s *store) forEachServer(ctx context.Context, visit func(context.Context, *redis.Client) error) error {
-	if cluster, ok := s.client.(*redis.ClusterClient); ok {
-		return cluster.ForEachMaster(ctx, visit)
-	}
-	return visit(ctx, s.client.(*redis.Client))
-}

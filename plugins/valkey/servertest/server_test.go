@@ -127,7 +127,7 @@ func awaitCluster(t *testing.T, nodes []*server) {
 }
 
 // permissions are the manual's.
-const permissions = "~kvhost:* +touch +hget +hmget +get +hset +hlen +type +rename +persist +pexpire +unlink +scan +eval +info +select +asking +command +cluster|slots"
+const permissions = "~kvhost:* +touch +hget +hmget +get +hset +hlen +type +rename +persist +pexpire +unlink +scan +eval +info +select +asking +command +cluster|slots +cluster|nodes"
 
 // startSecured returns options for a server that wants TLS, a client's certificate and a user with the manual's permissions.
 func startSecured(t *testing.T) (*server, options) {

@@ -212,6 +212,41 @@ func TestAClusterThatLosesANodeServesTheRest(t *testing.T) {
 	})
 }
 
+func TestAnErasureClaimsNoSuccessWhileAChunkIsOnItsWayToANewNode(t *testing.T) {
+	t.Parallel()
+	nodes := startCluster(t)
+	connector, chunks := open(t, nodes[0].options(nil)), newChunks(48, 1000)
+	store(t, connector, chunks)
+	from, to := nodes[0], startServer(t, valkeyServer, "--cluster-enabled", "yes")
+	to.do(t, "cluster", "meet", "127.0.0.1", from.port)
+	nodes = append(nodes, to)
+	awaitCluster(t, nodes)
+	fromID, toID := from.ClusterMyID(t.Context()).Val(), to.ClusterMyID(t.Context()).Val()
+	testkit.Eventually(t, "all know the new node", func() bool {
+		return !slices.ContainsFunc(nodes, func(s *server) bool { return !strings.Contains(s.ClusterNodes(t.Context()).Val(), toID) })
+	})
+
+	slot := from.ClusterKeySlot(t.Context(), from.RandomKey(t.Context()).Val()).Val()
+	to.do(t, "cluster", "setslot", slot, "importing", fromID)
+	from.do(t, "cluster", "setslot", slot, "migrating", toID)
+	for _, name := range from.ClusterGetKeysInSlot(t.Context(), int(slot), len(chunks)).Val() {
+		from.do(t, "migrate", "127.0.0.1", to.port, name, 0, testkit.Timeout.Milliseconds())
+	}
+	if err := connector.(sdk.Resetter).Reset(t.Context()); err == nil || !strings.Contains(err.Error(), "resharded") {
+		t.Errorf("got %v, and the new node has %d chunks", err, to.DBSize(t.Context()).Val())
+	}
+
+	for _, node := range slices.Backward(nodes) {
+		node.do(t, "cluster", "setslot", slot, "node", toID)
+	}
+	testkit.Eventually(t, "an erasure succeeds", func() bool { return connector.(sdk.Resetter).Reset(t.Context()) == nil })
+	for _, node := range nodes {
+		if left := node.Keys(t.Context(), "*").Val(); len(left) > 0 {
+			t.Errorf("these were left: %v", left)
+		}
+	}
+}
+
 func TestOpeningNamesWhatIsRefused(t *testing.T) {
 	t.Parallel()
 	s, given := startSecured(t)
