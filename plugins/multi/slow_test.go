@@ -1,6 +1,7 @@
 package multi
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -210,6 +211,22 @@ func TestASlowPrivateChildHoldsUpNoHandOff(t *testing.T) {
 	eventually(t, "both children have answered", func() bool { return decoder.locate(decoder.chunks) == "shared/disk shared/disk" })
 	expect(t, "load", decoder.load(), "shared/disk shared/disk")
 	expect(t, "timeouts waited for", prefiller.stat("private", "failures")+decoder.stat("private", "failures"), 0)
+}
+
+// Other hosts would be promised a chunk that only this one can read.
+func TestAStoreThatIsCancelledBeforeASharedChildHasItIsNotStored(t *testing.T) {
+	disk := object{"options": object{"memory": 0, "disk": object{"path": t.TempDir()}}}
+	h, private := newHost(t, 1), newShelf(t)
+	h.start(private.spec("private"), object{"name": "faulty", "options": object{"delay": "1h", "connector": disk}})
+
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := inBackground(func() error {
+		_, err := h.Store(ctx, h.chunks)
+		return err
+	})
+	eventually(t, "the private child has answered", func() bool { return h.stat("private", "stored_bytes") > 0 })
+	cancel()
+	expect(t, "the store failed", <-ended != nil, true)
 }
 
 func TestAChildIsNotAskedForWhatAFasterOneHas(t *testing.T) {

@@ -53,6 +53,12 @@ func (m *multi) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, e
 		}
 		return c.skipped(write(ctx), chunks)
 	})
+	// Stored would promise the chunks to other hosts too (C28).
+	for i, c := range m.children {
+		if ctx.Err() != nil && c.stores && c.isShared() && (errs[i] != nil || slices.ContainsFunc(answers[i], notStored)) {
+			return nil, ctx.Err()
+		}
+	}
 	// An error has one class, so it cannot tell of a full child beside a failing one.
 	mixed := slices.ContainsFunc(errs, sdk.IsRefusal) && slices.ContainsFunc(errs, isOutage)
 	if err := m.unanimous(errs); err != nil && !mixed {
