@@ -50,7 +50,7 @@ func settledOwners(ctx context.Context, cluster *redis.ClusterClient) ([]string,
 	for _, view := range views {
 		// A slot on its way is written [SLOT->-ID] or [SLOT-<-ID].
 		moving := slices.ContainsFunc(view, func(owner string) bool { return strings.Contains(owner, "[") })
-		if moving || len(view) != len(views) || !slices.Equal(view, views[0]) {
+		if moving || len(view) > len(views) || !slices.Equal(view, views[0]) {
 			return nil, errResharding
 		}
 	}

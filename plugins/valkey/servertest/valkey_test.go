@@ -215,8 +215,6 @@ func TestAClusterThatLosesANodeServesTheRest(t *testing.T) {
 func TestAnErasureClaimsNoSuccessWhileAChunkIsOnItsWayToANewNode(t *testing.T) {
 	t.Parallel()
 	nodes := startCluster(t)
-	connector, chunks := open(t, nodes[0].options(nil)), newChunks(48, 1000)
-	store(t, connector, chunks)
 	from, to := nodes[0], startServer(t, valkeyServer, "--cluster-enabled", "yes")
 	to.do(t, "cluster", "meet", "127.0.0.1", from.port)
 	nodes = append(nodes, to)
@@ -225,7 +223,15 @@ func TestAnErasureClaimsNoSuccessWhileAChunkIsOnItsWayToANewNode(t *testing.T) {
 	testkit.Eventually(t, "all know the new node", func() bool {
 		return !slices.ContainsFunc(nodes, func(s *server) bool { return !strings.Contains(s.ClusterNodes(t.Context()).Val(), toID) })
 	})
+	connector, chunks := open(t, from.options(nil)), newChunks(48, 1000)
+	erased := func() bool { return connector.(sdk.Resetter).Reset(t.Context()) == nil }
+	testkit.Eventually(t, "an erasure succeeds beside a node without slots", erased)
 
+	// With the manual's permissions, the client does not learn of such a node.
+	for _, node := range nodes {
+		node.do(t, "acl", "setuser", "default", "-cluster|shards")
+	}
+	store(t, connector, chunks)
 	slot := from.ClusterKeySlot(t.Context(), from.RandomKey(t.Context()).Val()).Val()
 	to.do(t, "cluster", "setslot", slot, "importing", fromID)
 	from.do(t, "cluster", "setslot", slot, "migrating", toID)
@@ -239,7 +245,7 @@ func TestAnErasureClaimsNoSuccessWhileAChunkIsOnItsWayToANewNode(t *testing.T) {
 	for _, node := range slices.Backward(nodes) {
 		node.do(t, "cluster", "setslot", slot, "node", toID)
 	}
-	testkit.Eventually(t, "an erasure succeeds", func() bool { return connector.(sdk.Resetter).Reset(t.Context()) == nil })
+	testkit.Eventually(t, "an erasure succeeds", erased)
 	for _, node := range nodes {
 		if left := node.Keys(t.Context(), "*").Val(); len(left) > 0 {
 			t.Errorf("these were left: %v", left)
