@@ -208,11 +208,20 @@ func (m *model) promise(k *keyState, read *record) (store *record) {
 		if slices.ContainsFunc(k.mentions, func(other mention) bool { return other.mayRemoveUntil(s.by) > s.sent }) {
 			continue
 		}
+		if m.traits.Shared && slices.ContainsFunc(k.mentions, func(other mention) bool { return other.writesFor(s, read) }) {
+			continue
+		}
 		if store = s.record; !m.mayLag(store, read) {
 			break
 		}
 	}
 	return store
+}
+
+// writesFor reports whether this is a rival to which a store may have left the key, and
+// which was still open when the read was sent (C14).
+func (n mention) writesFor(store mention, read *record) bool {
+	return n.op == opStore && n.sent < store.over && n.over > read.sent
 }
 
 // onlyStored reports whether nothing but an eviction can have taken the key from p.
