@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/kvhost/kvhost/config"
 	"github.com/kvhost/kvhost/host/internal/bench"
 	"github.com/kvhost/kvhost/sdk"
 )
@@ -48,9 +48,10 @@ func (s Speeds) measured(chunkBytes int) Speeds {
 
 // ReadBench returns the rows of a file from `bench --json` in which anything was loaded.
 func ReadBench(path string) ([]bench.Row, error) {
-	text, err := os.ReadFile(path)
+	const mostBytes = 1 << 20
+	text, err := config.ReadTextFile(path, mostBytes)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	var report bench.Report
 	if err := json.Unmarshal(text, &report); err != nil {
