@@ -1,10 +1,12 @@
 """What the tests of every adapter do to kvhost, and the settings that they start it with."""
 
 import contextlib
+import json
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +68,25 @@ def bridges(engine: int | None = None) -> list[Any]:
 def operate(bridge: Any, *arguments: str) -> str:
     """Return what a command prints for one kvhost."""
     return subprocess.check_output([bridge.exe(), *arguments, f"--pid={bridge.pid}"], text=True)
+
+
+@contextlib.contextmanager
+def recording(bridge: Any, trace: Path, requests: int) -> Iterator[None]:
+    """Run `kvhost record` for one kvhost, and stop it as a user would once it has so many requests."""
+    with subprocess.Popen([bridge.exe(), "record", trace, f"--pid={bridge.pid}"], stderr=subprocess.PIPE) as record:
+        assert record.stderr and b"Recording" in record.stderr.readline()
+        try:
+            yield
+            wait_until(lambda: trace.read_text().count("\n") >= requests, "the requests to be recorded")
+        finally:
+            record.send_signal(signal.SIGINT)
+    assert record.returncode == 0
+
+
+def shared_blocks(trace: Path) -> list[bool]:
+    """Return whether each block of a trace's last request is that of the one before."""
+    first, second = map(json.loads, trace.read_text().splitlines()[-2:])
+    return [a == b for a, b in zip(first["hash_ids"], second["hash_ids"], strict=True)]
 
 
 def _plugin(bridge: Any) -> Any:

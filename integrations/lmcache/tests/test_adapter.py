@@ -1,6 +1,7 @@
 """The adapter under a real `lmcache server`. `Worker.load` compares every byte that comes."""
 
 import json
+import secrets
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +48,34 @@ def test_bytes_come_back_after_a_restart_but_for_damaged_files(tmp_path: Path, k
         server.wait_for_stores()
         assert "was replaced" in faults.operate(bridge, "reload", "--force")
         assert worker.load(prompt(1)) == 2
+
+
+def test_traffic_is_recorded_for_plan(tmp_path, kv):
+    trace = tmp_path / "traffic.jsonl"
+    with LMCache(tmp_path, adapter(on_disk(kv))) as server, server.worker() as worker:
+        worker.store(prompt(3))
+        server.wait_for_stores()
+        (bridge,) = faults.bridges(server.pid)
+        wait_until(lambda: '"new"' in faults.operate(bridge, "explain", "--json"), "that request to end")
+        with faults.recording(bridge, trace, requests=2):
+            worker.store(prompt(1) + prompt(2))
+            server.wait_for_stores()
+            assert worker.load(prompt(1) + prompt(4)) == 2
+        assert "2 requests" in subprocess.check_output([bridge.exe(), "plan", trace], text=True)
+    assert faults.shared_blocks(trace) == [True, True, False, False]
+
+
+def test_encrypted_chunks_hit_only_under_their_secret(tmp_path, kv):
+    def under(secret):
+        return LMCache(tmp_path, adapter(on_disk(kv) | {"cache": {"secret": secret}}))
+
+    ours = secrets.token_hex(32)
+    with under(ours) as server, server.worker() as worker:
+        worker.store(prompt(1))
+        server.wait_for_stores()
+    for secret, hits in (ours, 2), (secrets.token_hex(32), 0):
+        with under(secret) as server, server.worker() as worker:
+            assert worker.load(prompt(1)) == hits
 
 
 def test_each_fault_is_only_a_miss(tmp_path: Path, kv: Path) -> None:

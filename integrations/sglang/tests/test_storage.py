@@ -2,6 +2,8 @@
 
 import fnmatch
 import functools
+import secrets
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,24 @@ def test_real_pages_hit_after_a_restart(model: Path, kv: Path) -> None:
         faults.wait_until(lambda: loaded in faults.operate(bridge, "explain", "--json"), "the receipt")
         assert "Not emptied: SGLang" in faults.operate(bridge, "purge")
         assert not faults.chunk_files(kv)
+
+
+def test_traffic_is_recorded_for_plan(model, kv, tmp_path):
+    trace = tmp_path / "traffic.jsonl"
+    with Engine(model, on_disk(kv)) as engine:
+        (bridge,) = faults.bridges()
+        with faults.recording(bridge, trace, requests=2):
+            assert engine.load(prompt(1) + prompt(2)) == 0
+            assert engine.store(prompt(1)) == TOKENS
+            assert engine.load(prompt(1) + prompt(3)) == TOKENS
+        assert "2 requests" in subprocess.check_output([bridge.exe(), "plan", trace], text=True)
+    assert faults.shared_blocks(trace) == [True] * 4 + [False] * 4
+
+
+def test_encrypted_pages_hit_only_under_their_secret(model, kv):
+    ours, other = ({"kvhost": on_disk(kv) | {"cache": {"secret": secrets.token_hex(32)}}} for _ in range(2))
+    assert carries_over(model, kv, ours, ours)
+    assert not carries_over(model, kv, ours, other)
 
 
 @pytest.mark.parametrize("device", [rig.mha, rig.mla])

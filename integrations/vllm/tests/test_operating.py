@@ -173,6 +173,7 @@ def record_and_plan(operator: Operator) -> None:
         assert record.stderr and b"Recording" in record.stderr.readline()
         assert operator.store("abcdefgh")["missed_tokens"] == {"new": 8 * CHUNK, "too_short": 1}
         hit = operator.ask("abcdefgx")
+        wait_until(lambda: trace.read_text().count("\n") >= 2, "both requests to be recorded")
         record.send_signal(signal.SIGINT)
     assert (hit["loaded_tokens"], hit["ended"]) == ({"local/disk": 7 * CHUNK}, "new")
     assert hit["avoided_seconds"] > 0
