@@ -22,7 +22,7 @@ func (p *play) storeAgain(a action) {
 	p.flushAll()
 	keys := slices.DeleteFunc(p.allKeys(by.namespace), func(k *keyState) bool { return !k.offered })
 	gone := p.goneOf(keys)
-	again := p.chooseAgain(keys, gone)
+	again := p.chooseAgain(by, keys, gone)
 	if len(again) == 0 {
 		return
 	}
@@ -56,18 +56,23 @@ func (p *play) goneOf(keys []*keyState) map[*keyState]bool {
 	return gone
 }
 
-// chooseAgain takes as many as surely fit: first those with a store that was cut short, then those that are gone.
-func (p *play) chooseAgain(keys []*keyState, gone map[*keyState]bool) (again []*keyState) {
-	var first, second []*keyState
+// chooseAgain takes as many as surely fit: first a few that the process has evicted, then
+// those with a store that was cut short, then the others that are gone.
+func (p *play) chooseAgain(by *process, keys []*keyState, gone map[*keyState]bool) (again []*keyState) {
+	const fewEvicted = 2
+	var evicted, cutShort, others []*keyState
 	for _, i := range rand.New(rand.NewPCG(p.history.seed, 1)).Perm(len(keys)) {
-		if k := keys[i]; slices.ContainsFunc(k.mentions, mention.cutShort) {
-			first = append(first, k)
-		} else if gone[k] {
-			second = append(second, k)
+		switch k := keys[i]; {
+		case gone[k] && len(evicted) < fewEvicted && p.model.onlyStored(k, by):
+			evicted = append(evicted, k)
+		case slices.ContainsFunc(k.mentions, mention.cutShort):
+			cutShort = append(cutShort, k)
+		case gone[k]:
+			others = append(others, k)
 		}
 	}
 	left := room / 2
-	for _, k := range slices.Concat(first, second) {
+	for _, k := range slices.Concat(evicted, cutShort, others) {
 		if len(again) < keysPerCall && k.room() <= left {
 			again, left = append(again, k), left-k.room()
 		}

@@ -205,12 +205,13 @@ func cancelLarge(t *trial) {
 // killStores kills the process in the middle of a store or of its background work. The
 // next must find each value whole or absent, and be able to store it.
 func killStores(t *trial) {
-	const usualRounds, chunksPerRound, payload = 8, 8, 512 << 10
+	// On a busy machine most kills come between two chunks, when the process gives up its core.
+	const usualRounds = 40
 	t.needOwnProcess()
 	t.skipUnless(t.traits().Persistent, "it did not declare persistent")
 	var stores aim
 	for round, goOn := 0, t.budget(usualRounds); goOn(round); round++ {
-		chunks := t.equalChunks(chunksPerRound, payload)
+		chunks := t.equalChunks(inFlightChunks, inFlightBytes)
 		began := t.partWay(&stores, newCall(opStore, chunks...))
 		into := time.Since(began)
 		t.kill()

@@ -135,14 +135,14 @@ func neighbours(r *rand.Rand, seed uint64) [2]string {
 
 func pressure(t *trial) {
 	t.needOwnStore()
-	evicted := t.search(1, func(r *rand.Rand, _ uint64) mix {
+	evicted := t.search(2, func(r *rand.Rand, seed uint64) mix {
 		m := everyday(r)
 		m.fills, m.widest, m.seats = true, 6, oneOf(r, 1, 1, 2)
 		m.smallest, m.largest = 128<<10, oneOf(r, 256<<10, 600<<10)
 		m.keys = max(1, int(t.Pressure)/(m.largest/2+m.smallest/2))
 		m.weights[doDelete], m.weights[doCheck] = 1, 0
 		m.weights[doCancel], m.weights[doFailedLoad] = 1, 1
-		if r.IntN(3) == 0 {
+		if seed%2 == 0 { // The others keep their process, and whatever it remembers of evicted keys.
 			m.weights[doKill], m.weights[doStop], m.weights[doDrop] = 1, 1, 1
 		}
 		return m
