@@ -53,6 +53,11 @@ func (s *store) probe(ctx context.Context, env sdk.Env) error {
 	if err := s.client.Scan(ctx, 0, nameOf(probe), 1).Err(); err != nil {
 		return explain("list chunks", classify(err))
 	}
+	if _, isCluster := s.client.(*redis.ClusterClient); isCluster {
+		if err := s.client.ClusterNodes(ctx).Err(); err != nil {
+			return explain("list the cluster's nodes", classify(err))
+		}
+	}
 	err := s.Put(ctx, probe, io.NewSectionReader(strings.NewReader("kv"), 0, 2))
 	if err != nil && !errors.Is(err, sdk.ErrFull) {
 		return explain("store a chunk", err)

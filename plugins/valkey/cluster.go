@@ -10,7 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-var errResharding = errors.New("the cluster is being resharded, so some chunks may remain; purge again when that is over")
+var errResharding = errors.New("the cluster is being resharded, so some chunks may remain; " +
+	"purge again when that is over, or end one that was abandoned with valkey-cli --cluster fix")
 
 // forEachServer visits the one server, or each primary of a cluster. It fails if a key
 // may have moved meanwhile, since that could be to a server that has had its visit.

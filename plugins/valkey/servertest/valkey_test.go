@@ -277,6 +277,17 @@ func TestOpeningNamesWhatIsRefused(t *testing.T) {
 	}
 }
 
+func TestOpeningAClusterTriesWhatAPurgeNeeds(t *testing.T) {
+	t.Parallel()
+	nodes := startCluster(t)
+	for _, node := range nodes {
+		node.do(t, "acl", "setuser", "default", "-cluster|nodes")
+	}
+	if _, err := tryOpen(t, nodes[0].options(nil)); err == nil || !strings.Contains(err.Error(), "cannot list the cluster's nodes") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestChunksOfTheExampleConnectorStillHitAndOtherKeysAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	s := startServer(t, valkeyServer)
