@@ -407,7 +407,7 @@ func (a *author) drawEnding() {
 
 // drawLastStores gives each tenant a new key just before a restart, so that no earlier
 // store or removal can excuse its loss. A clean stop has to finish those stores by itself.
-// A kill comes after a flush of them, and after one more store that it may cut short.
+// A kill comes after a flush of them, and after one more store that is not flushed.
 func (a *author) drawLastStores(seat int) {
 	last := a.history.keys[len(a.history.keys)-1]
 	for tenant := range a.tenants + 1 {

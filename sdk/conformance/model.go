@@ -219,9 +219,9 @@ func (m *model) promise(k *keyState, read *record) (store *record) {
 }
 
 // writesFor reports whether this is a rival to which a store may have left the key, and
-// which was still open when the read was sent (C14).
+// which was still at work when the read was sent (C14).
 func (n mention) writesFor(store mention, read *record) bool {
-	return n.op == opStore && n.sent < store.over && n.over > read.sent
+	return n.op == opStore && n.sent < store.settled && min(n.settled, n.by.died) > read.sent
 }
 
 // onlyStored reports whether nothing but an eviction can have taken the key from p.
