@@ -100,6 +100,9 @@ func (c *connector) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result,
 	if len(codes) == 0 {
 		return nil, err
 	}
+	if err := c.getDamagedAgain(ctx, chunks, codes); err != nil {
+		return nil, err
+	}
 	results := make([]sdk.Result, len(chunks))
 	for i, code := range codes {
 		switch {
@@ -112,6 +115,25 @@ func (c *connector) Load(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Result,
 		}
 	}
 	return results, nil
+}
+
+// getDamagedAgain updates the statuses of values whose seals are wrong. A removal frees a value
+// even while it is read, and the read then succeeds with whatever has taken its place.
+// One that is wrong twice is damaged in the store, and is left for the host to reject.
+func (c *connector) getDamagedAgain(ctx context.Context, chunks []sdk.Chunk, codes []status) error {
+	var damaged []sdk.Chunk
+	var places []int
+	for i, code := range codes {
+		if code == status(len(chunks[i].Value)) && !sdk.Verify(chunks[i].Key, chunks[i].Value) {
+			damaged = append(damaged, chunks[i])
+			places = append(places, i)
+		}
+	}
+	again, err := c.transfer(ctx, "get", damaged)
+	for i, code := range again {
+		codes[places[i]] = code
+	}
+	return err
 }
 
 func (c *connector) Store(ctx context.Context, chunks []sdk.Chunk) ([]sdk.Outcome, error) {

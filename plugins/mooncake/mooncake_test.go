@@ -100,6 +100,14 @@ func TestStatusesBecomeOutcomes(t *testing.T) {
 	}
 }
 
+func TestAValueThatIsRemovedAsItIsReadIsMissing(t *testing.T) {
+	c := scripted(t)
+	results, err := c.Load(t.Context(), c.cued(cueAbsent, cueRemoved, cueSucceed))
+	if want := []sdk.Result{{Outcome: sdk.Missing}, {Outcome: sdk.Missing}, {Outcome: sdk.Loaded}}; err != nil || !slices.Equal(results, want) {
+		t.Errorf("load gave %v, %v", results, err)
+	}
+}
+
 func TestFaultsCostOneCall(t *testing.T) {
 	for name, fault := range map[string]struct {
 		cue      byte

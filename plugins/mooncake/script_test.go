@@ -26,6 +26,8 @@ const (
 	cueHang
 	cueCrash
 	cueNoResult
+	// cueRemoved gives a get no right bytes, and is absent from then on.
+	cueRemoved
 )
 
 func TestMain(m *testing.M) {
@@ -60,6 +62,8 @@ func playSidecar(laneCount string) {
 	lanes.Wait()
 }
 
+var removed sync.Map
+
 func play(r request) (answer reply) {
 	if r.Op == "probe" {
 		return reply{Codes: []status{3, 1}}
@@ -74,6 +78,10 @@ func play(r request) (answer reply) {
 		switch cue, _ := strconv.Atoi(key[strings.LastIndex(key, "/")+1:][:2]); cue {
 		case cueAbsent:
 			code = notFound
+		case cueRemoved:
+			if _, before := removed.LoadOrStore(key, true); before {
+				code = notFound
+			}
 		case cueShort:
 			code--
 		case cueFull:
