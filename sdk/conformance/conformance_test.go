@@ -180,6 +180,9 @@ func TestEachBugFailsItsCase(t *testing.T) {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
 			config := conformance.Config{Spec: referenceSpec(b.name, t.TempDir()), Pressure: overCapacity}
+			if b.testCase == "history/pressure" {
+				config.Pressure = 0 // The default, since a history's deletes could make up for a small excess.
+			}
 			if b.stalls() {
 				config.Timeout = time.Second
 			}
