@@ -3,10 +3,12 @@ package offloading
 import (
 	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/kvhost/kvhost/plugins/offloading/internal/vfs"
 	"github.com/kvhost/kvhost/sdk"
 )
 
@@ -47,6 +49,24 @@ func TestAnExpiredFileIsNotServedAndCanBeStoredAgain(t *testing.T) {
 	want(t, "two requests", h.serve(a)+" "+h.serve(a), "dd.. dddd")
 	want(t, "bytes counted", h.stat("disk", "bytes"), 4*fileBytes)
 	want(t, "errors", h.stat("disk", "read_errors"), 0)
+}
+
+// A draft is closed, and so unlocked, before it gets its time and its name.
+func TestASweepLeavesTheCountRightWhenItMeetsAStore(t *testing.T) {
+	dir := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		var stall atomic.Bool
+		h := startOn(t, vfs.Inject(vfs.OS(""), func(op, _ string) error {
+			if op == "touch" && stall.Swap(false) {
+				time.Sleep(90*time.Minute + time.Second)
+			}
+			return nil
+		}), testEnv(), settings{"memory": 0, "ttl": "1h", "disk": diskOf(dir, 8)})
+		stall.Store(true)
+		h.serve(prompt("a", 1))
+		want(t, "it stalled", stall.Load(), false)
+		want(t, "bytes counted", h.stat("disk", "bytes"), fileBytes)
+	})
 }
 
 func TestOpeningWithAShorterTTLRemovesNothing(t *testing.T) {

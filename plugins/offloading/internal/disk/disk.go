@@ -86,6 +86,8 @@ type Tier struct {
 
 	// unwritten is the bytes of drafts that the volume may not count yet.
 	unwritten, lastRoom atomic.Int64
+	// ownDrafts has the paths of those that this tier is writing.
+	ownDrafts sync.Map
 
 	evictions, expirations, erasures, readErrors, writeErrors atomic.Int64
 	monitor                                                   *supervise.Monitor

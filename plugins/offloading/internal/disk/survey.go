@@ -184,8 +184,12 @@ func (s survey) inspect(file *listed) error {
 }
 
 // removeAbandoned removes a draft unless its writer has it locked. A writer that loses
-// its draft just before or after it has the lock writes another.
+// its draft just before or after it has the lock writes another. Our own never does, since
+// a survey corrects no count that we are changing, and the lost draft would stay in it.
 func (t *Tier) removeAbandoned(path string) bool {
+	if _, ours := t.ownDrafts.Load(path); ours {
+		return false
+	}
 	file, err := t.fs.Open(path, os.O_RDWR)
 	if err != nil {
 		return false

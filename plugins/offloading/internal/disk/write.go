@@ -97,6 +97,8 @@ func (d *draft) write(ctx context.Context) error {
 		return err
 	}
 	path := d.path(d.chunk.Key) + "." + rand.Text() + draftSuffix
+	d.ownDrafts.Store(path, true)
+	defer d.ownDrafts.Delete(path)
 	d.unwritten.Add(d.footprint())
 	file, err := create(d.fs, path)
 	created := err == nil
