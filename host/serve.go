@@ -15,7 +15,7 @@ import (
 // ready once the engine and the connector have started.
 func Serve(ctx context.Context, o Options, ready func(address net.Addr, model string)) error {
 	// A bad address is told at once, but while a model loads, probes are refused and not kept waiting.
-	listener, err := o.listen()
+	listener, err := o.listen(ctx)
 	if err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 	} else if parts.Memory, err = model.Start(ctx, o.Config, parts.Layout); err != nil {
 		return startError(ctx, err)
 	}
-	if listener, err = o.listen(); err != nil {
+	if listener, err = o.listen(ctx); err != nil {
 		return err
 	}
 	defer listener.Close()
@@ -82,8 +82,8 @@ func Serve(ctx context.Context, o Options, ready func(address net.Addr, model st
 	return s.Serve(ctx, listener)
 }
 
-func (o Options) listen() (net.Listener, error) {
-	listener, err := net.Listen("tcp", o.Config.Server.Listen)
+func (o Options) listen(ctx context.Context) (net.Listener, error) {
+	listener, err := api.Listen(ctx, o.Config.Server.Listen)
 	if err != nil {
 		return nil, inputError{fmt.Errorf("server.listen: %w; choose another address with --listen", err)}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -65,7 +64,7 @@ func startGated(t *testing.T, change func(*config.Config)) *harness {
 	memory := layout.NewMemory()
 	ctx, stop := context.WithCancel(t.Context())
 	h := &harness{t: t, key: c.Server.APIKey, steps: make(chan error), stop: stop}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := Listen(ctx, "127.0.0.1:0")
 	if err == nil {
 		h.Server, err = New(ctx, Options{Options: enginecore.Options{
 			Config: c, Layout: layout, Memory: memory, Target: connector.Target{Env: sdk.Env{Logger: hclog.NewNullLogger()}},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -93,6 +94,21 @@ func TestStoppingLetsRequestsFinish(t *testing.T) {
 	h.until("new clients are turned away", false, func(enginecore.Status) bool { return h.get("/health").status == 0 })
 	close(h.steps)
 	h.expect(<-ended, http.StatusOK, `"completion_tokens":6100`)
+}
+
+// Such a connection would be reset with its request unread.
+func TestNoConnectionIsSetUpJustBeforeTheListenerCloses(t *testing.T) {
+	t.Parallel()
+	listener, err := Listen(t.Context(), "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	ignoreNewClients(listener)
+	if conn, err := net.DialTimeout("tcp", listener.Addr().String(), 200*time.Millisecond); err == nil {
+		_ = conn.Close()
+		t.Error("a new client connected")
+	}
 }
 
 func TestTheDrainHasADeadline(t *testing.T) {

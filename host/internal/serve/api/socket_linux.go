@@ -1,10 +1,20 @@
 package api
 
 import (
+	"context"
+	"net"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
+
+// Listen opens the listener for [Server.Serve].
+func Listen(ctx context.Context, address string) (net.Listener, error) {
+	var c net.ListenConfig
+	// Go's default is Multipath TCP, whose sockets refuse the filter of ignoreNewClients.
+	c.SetMultipathTCP(false)
+	return c.Listen(ctx, "tcp", address)
+}
 
 // ignoreNewClients has the kernel drop each SYN. A client sends it again a second later
 // and is then refused, which tells it that no request was seen. Without this, a
