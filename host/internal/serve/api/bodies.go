@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -221,8 +222,11 @@ func (b *body) release() {
 		b.mediumTurn = 0
 	}
 	if b.hasLargeTurn {
-		b.budget.largeTurn.Release(1)
 		b.hasLargeTurn = false
+		go func() {
+			runtime.GC() // Or the next would be parsed on top of this one's garbage.
+			b.budget.largeTurn.Release(1)
+		}()
 	}
 	b.budget.mu.Lock()
 	defer b.budget.mu.Unlock()
