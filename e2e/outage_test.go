@@ -126,6 +126,7 @@ func TestServeStartsWithoutAStoreThatIsDown(t *testing.T) {
 			spec, dir := newMount(t)
 			s := startServe(t, "--config", configFile(t, wrap(spec)))
 			want := s.hits(0, "")
+			s.awaitHealthy(false) // That of multi's children comes with its statistics, which nothing waits for.
 			if h := s.health(); h.Healthy || !strings.Contains(h.LastError, "not mounted (token (secret))") || h.LastErrorAt.IsZero() {
 				t.Errorf("got %+v", h)
 			}
