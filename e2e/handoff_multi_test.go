@@ -8,7 +8,8 @@ import (
 func TestASlowPrivateChildCostsNoHandOff(t *testing.T) {
 	t.Parallel()
 	children := "[{name: faulty, options: {delay: 1h}}, {name: offloading, options: {disk: {path: " + t.TempDir() + ", size: 8MiB}}}]"
-	flags := []string{"--connector=multi", "--set=connector.options.connectors=" + children}
+	// The slow child is given up after four times the disk's time, and that must come before its own timeout.
+	flags := []string{"--connector=multi", "--set=connector.job_timeout=1m", "--set=connector.options.connectors=" + children}
 	prefiller, decoder := startServe(t, flags...), startServe(t, flags...)
 	for _, letter := range []string{"a", "b"} {
 		if handedOff, c := handOff(prefiller, decoder, strings.Repeat(letter, 300), remoteDecode); handedOff != 300 || c.Usage.Details.Cached != 288 {

@@ -102,7 +102,8 @@ func TestPurgeMakesNoDirectory(t *testing.T) {
 func TestPurgeErasesOneTenantThroughMulti(t *testing.T) {
 	t.Parallel()
 	config := []string{
-		"--connector=multi",
+		// multi gives up a refill that takes a hundredth of the job timeout.
+		"--connector=multi", "--set=connector.job_timeout=1h",
 		"--set=connector.options.connectors=[{name: offloading, id: fast}, {name: faulty, id: slow, options: {connector: {options: {memory: 0, disk: {path: " +
 			t.TempDir() + ", size: 8MiB}}}}}]",
 	}
