@@ -47,6 +47,8 @@ func TestAnExternalResetOutlastsAStoreInFlight(t *testing.T) {
 	t.Parallel()
 	s := startServe(t, "--connector=faulty", "--set=connector.options.delay=500ms")
 	s.hits(0, "")
+	// A reset drops a store that has not been sent.
+	s.until("the store has left its blocks", func() bool { return s.metric("kvhost_held_blocks") == 0 })
 	s.expect(http.StatusOK, resetExternal, "{}")
 	s.awaitStored(3)
 	s.hits(0, "")
