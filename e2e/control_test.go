@@ -15,6 +15,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/kvhost/kvhost/internal/testkit"
 )
 
 func (s *server) pid() string { return fmt.Sprint(s.cmd.Process.Pid) }
@@ -176,8 +178,8 @@ func TestAnIdleHostNoticesAFrozenConnector(t *testing.T) {
 func TestAFrozenHostHoldsUpNoCommand(t *testing.T) {
 	t.Parallel()
 	s := startServe(t)
-	s.must(s.cmd.Process.Signal(syscall.SIGSTOP))
-	defer func() { s.must(s.cmd.Process.Signal(syscall.SIGCONT)) }()
+	thaw := testkit.Freeze(t, s.cmd.Process.Pid)
+	defer thaw()
 	var commands sync.WaitGroup
 	for _, command := range []string{"status", "explain", "reload", "purge"} {
 		cmd := operatorCommand(t, command, "--pid", s.pid())
