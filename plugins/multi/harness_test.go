@@ -22,6 +22,10 @@ type object = map[string]any
 // longTimeout is a timeout that no healthy call reaches, however busy the machine.
 const longTimeout = time.Minute
 
+// patientTimeout is the usual job timeout. Multi passes over a child that lags by a hundredth
+// of its own, which is less in a nested one, and no stall of the machine should look like that.
+const patientTimeout = 30 * longTimeout
+
 var plugins = []sdk.Plugin{
 	Plugin(), faulty.Plugin(), offloading.Plugin(), shelfPlugin, echoPlugin,
 	sdk.NewPlugin("bare", "", struct{}{}, func(context.Context, sdk.Env, struct{}) (sdk.Connector, error) {
@@ -87,7 +91,7 @@ func (h *host) start(children ...object) { h.startSpec(multiSpec(children...)) }
 
 func (h *host) startSpec(spec sdk.Spec) {
 	h.t.Helper()
-	spec.LookupTimeout, spec.JobTimeout = cmp.Or(spec.LookupTimeout, longTimeout), cmp.Or(spec.JobTimeout, longTimeout)
+	spec.LookupTimeout, spec.JobTimeout = cmp.Or(spec.LookupTimeout, longTimeout), cmp.Or(spec.JobTimeout, patientTimeout)
 	p, err := client.Start(h.t.Context(), spec, h.env)
 	h.must(err)
 	h.Process = p

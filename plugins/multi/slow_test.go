@@ -11,6 +11,13 @@ import (
 	"github.com/kvhost/kvhost/sdk/client"
 )
 
+// startImpatient starts a multi that soon takes a stalled child for a slow one.
+func (h *host) startImpatient(children ...object) {
+	spec := multiSpec(children...)
+	spec.JobTimeout = longTimeout
+	h.startSpec(spec)
+}
+
 // inEitherOrder runs a test with the slow child listed last, and listed first.
 // The slow child stalls until it is told otherwise, so nothing that waits for it ends.
 func inEitherOrder(t *testing.T, chunks int, test func(t *testing.T, h *host, fast, slow shelf)) {
@@ -24,7 +31,7 @@ func inEitherOrder(t *testing.T, chunks int, test func(t *testing.T, h *host, fa
 			if name == "slow first" {
 				slices.Reverse(children)
 			}
-			h.start(children...)
+			h.startImpatient(children...)
 			test(t, h, fast, slow)
 		})
 	}
@@ -138,7 +145,7 @@ func TestAnOrderedLoadFollowsTheListWhateverTheSpeeds(t *testing.T) {
 	slow := newShelf(t, h.chunks[0])
 	fast := newShelf(t, h.chunks[0])
 	slow.set("store", stalls)
-	h.start(nest(slow.spec("slow"), fast.spec("fast")))
+	h.startImpatient(nest(slow.spec("slow"), fast.spec("fast")))
 	h.Send(nil, &client.Call{Op: client.OpStore, Chunks: h.chunks[1:], Done: func(client.Reply) {}})
 	eventually(t, "the slow child is passed over", func() bool { return h.locate(h.chunks[:1]) == "inner/fast" })
 
@@ -154,7 +161,7 @@ func TestALoadDoesNotWaitToRefillASlowChild(t *testing.T) {
 	slow := newShelf(t)
 	fast := newShelf(t, h.chunks...)
 	slow.set("load", stalls)
-	h.start(slow.spec("slow"), fast.spec("fast"))
+	h.startImpatient(slow.spec("slow"), fast.spec("fast"))
 	loaded := inBackground(h.load)
 	// The source of a chunk that both have shows which one is tried first.
 	other := []sdk.Chunk{{Key: sdk.Key{9}, Value: []byte("x")}}
@@ -202,8 +209,8 @@ func TestASlowPrivateChildHoldsUpNoHandOff(t *testing.T) {
 	private := object{"name": "faulty", "id": "private", "options": object{"delay": "1h"}}
 	shared := object{"name": "offloading", "id": "shared", "options": object{"memory": 0, "disk": object{"path": t.TempDir()}}}
 	prefiller, decoder := newHost(t, 2), newHost(t, 2)
-	prefiller.start(private, shared)
-	decoder.start(private, shared)
+	prefiller.startImpatient(private, shared)
+	decoder.startImpatient(private, shared)
 
 	expect(t, "store", prefiller.store(), "stored stored")
 	prefiller.must(prefiller.Flush(t.Context()))
