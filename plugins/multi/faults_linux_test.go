@@ -79,6 +79,8 @@ func TestACancelledJobKillsOnlyTheHungChild(t *testing.T) {
 			for range depth - 1 {
 				children = []object{nest(children...)}
 			}
+			// Each level halves the grace. This gives the innermost multi two seconds to spare.
+			h.env.CancelGrace = 4 * time.Second << depth
 			h.start(children...)
 			hung, healthy := a.pid(), b.pid()
 
