@@ -163,7 +163,8 @@ func TestAnErrorAtCloseFailsTheStore(t *testing.T) {
 	h := startOn(t, f.fs(), testEnv(), diskOnly(dir, 8))
 	f.set("close", unix.EDQUOT)
 	a := prompt("a", 2)
-	want(t, "store and lookup", h.store(a)+h.lookup(a), "!!..")
+	// One to a call: two that are written at once compete for the quota, and the loser is declined.
+	want(t, "stores and lookup", h.store(a[:1])+h.store(a[1:])+h.lookup(a), "!!..")
 	want(t, "bytes on disk, and counted", bytesIn(t, dir)+h.stat("disk", "bytes"), 0)
 }
 
