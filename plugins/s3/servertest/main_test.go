@@ -18,6 +18,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -46,9 +47,15 @@ type server struct {
 	script *supervise.Child
 }
 
+// The network is ours, but SeaweedFS names sockets in /tmp after its ports. So each run
+// starts at a place of its own, and its servers count on from there.
+var (
+	firstServer    = rand.IntN(2500)
+	serversStarted atomic.Int32
+)
+
 func startServer(t *testing.T) *server {
-	// The network is ours, but SeaweedFS names sockets in /tmp after its ports.
-	s := &server{dir: t.TempDir(), port: 10000 + 4*rand.IntN(2500)}
+	s := &server{dir: t.TempDir(), port: 10000 + 4*((firstServer+int(serversStarted.Add(1)))%2500)}
 	s.start(t)
 	t.Cleanup(s.kill)
 	return s
