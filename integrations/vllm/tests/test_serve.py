@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import disk_faults
+import faults
 import hub
 import models
 import pytest
@@ -22,24 +23,40 @@ ROOT = Path(__file__).parents[3]
 MANUAL = (ROOT / "docs/vllm.md").read_text() + (ROOT / "docs/reference/vllm.md").read_text()
 PROMPT = prompt(0, chunks=2)
 ROW_BYTES = CHUNK_TOKENS * 23040
+# By default, a server that has computed nothing yet waits only 200 ms for a hit.
+PATIENT = {"KVHOST_SCHEDULER_LOAD_POLICY": "always", "KVHOST_CONNECTOR_LOOKUP_TIMEOUT": "30s"}
+
+
+def wait_for_files(directory: Path, count: int) -> None:
+    """A store may outlast its request, and a reset too."""
+    wait_until(lambda: len(faults.chunk_files(directory)) >= count, "the stores")
 
 
 def test_one_line_across_a_restart_and_a_replica(tmp_path: Path) -> None:
-    def one_line(online: bool = False) -> Server:
-        return Server(tmp_path, environ={"XDG_CACHE_HOME": str(tmp_path), "VLLM_LOGGING_LEVEL": "INFO"}, online=online)
+    def one_line(variables: dict[str, str], online: bool = False) -> Server:
+        environ = {"XDG_CACHE_HOME": str(tmp_path), "VLLM_LOGGING_LEVEL": "INFO"} | variables
+        return Server(tmp_path, environ=environ, online=online)
 
-    with one_line() as first:
+    with one_line({}) as first:
         assert not left_in_shm()
         own_hit = first.store(PROMPT)
+        wait_for_files(tmp_path / "kvhost/kv", 2)
+
+        def hits() -> bool:
+            first.forget()
+            return first.complete(PROMPT) == own_hit
+
+        wait_until(hits, "a hit within the default deadlines")
         choices = r"chunks of 256 tokens, a CPU tier of 0.35 GiB .* offloading \(up to \w+ in .*/kvhost/kv\)"
         assert re.search(choices, first.log.read_text())
     assert not first.survivors
     assert len(disk_faults.chunk_files(tmp_path / "kvhost/kv")) == 2
 
-    with one_line() as restarted, hub.running(), one_line(online=True) as replica:
+    with one_line(PATIENT) as restarted, hub.running(), one_line(PATIENT, online=True) as replica:
         assert restarted.complete(PROMPT) == own_hit
         assert replica.complete(PROMPT) == own_hit
         replicas_own_hit = replica.store(prompt(1))
+        wait_for_files(tmp_path / "kvhost/kv", 3)
         assert restarted.complete(prompt(1)) == replicas_own_hit
         wait_until(lambda: restarted.metric("vllm:kvhost_loaded_bytes_total") == 3 * ROW_BYTES, "the tier's metrics")
         wait_until(lambda: restarted.metric("vllm:kvhost_connector_stat"), "the connector's metrics")
@@ -62,7 +79,7 @@ def test_the_released_cache_still_hits(tmp_path: Path, online: bool) -> None:
         with Server(tmp_path, tier, online=online, package=RELEASED, as_tier=True) as released:
             assert Path(released.kvhost().exe()).is_relative_to(RELEASED)
             own_hit = released.store(prompt(0))
-        with Server(tmp_path, tier, online=online) as current:
+        with Server(tmp_path, tier, environ=PATIENT, online=online) as current:
             assert current.complete(prompt(0)) == own_hit
 
 
@@ -107,9 +124,10 @@ def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_kvhost_fails(server: Server, how: int) -> None:
-    tokens = prompt(how)
+    tokens, files = prompt(how), len(faults.chunk_files(server.directory / "kv"))
     cold = server.complete(tokens)
     own_hit = server.complete(tokens)
+    wait_for_files(server.directory / "kv", files + 1)
     server.forget()
     restarts = server.metric("vllm:kvhost_restarts_total")
 
@@ -123,8 +141,10 @@ def test_kvhost_fails(server: Server, how: int) -> None:
 
 
 def test_every_file_is_damaged(server: Server) -> None:
+    files = len(faults.chunk_files(server.directory / "kv"))
     cold = server.complete(PROMPT)
     own_hit = server.complete(PROMPT)
+    wait_for_files(server.directory / "kv", files + 2)
     server.forget()
 
     disk_faults.damage(server.directory / "kv")
