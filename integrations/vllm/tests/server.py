@@ -105,8 +105,7 @@ class Server:
         self._process.join(PATIENCE_SECONDS)
         self._process.kill()
         self.survivors = [process for process in below if runs(process)]
-        for process in self.survivors:
-            process.kill()
+        kill(self.survivors)
         if failure:
             print(self.log.read_text()[-8000:])
 
@@ -224,6 +223,13 @@ def runs(process: psutil.Process) -> bool:
         return bool(process.status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
         return False
+
+
+def kill(processes: Sequence[psutil.Process]) -> None:
+    """The end of one may take the next with it."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def _serve(server: Server) -> None:

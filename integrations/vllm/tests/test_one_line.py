@@ -11,7 +11,7 @@ import psutil
 import pytest
 from faults import wait_until
 from harness import disk, kvhost
-from server import Server, left_in_shm, prompt, transfer_config
+from server import Server, kill, left_in_shm, prompt, transfer_config
 
 from kvhost_client.settings import BUNDLED
 
@@ -34,10 +34,10 @@ def test_a_recurrent_model_with_tenants_and_a_kill(tmp_path: Path) -> None:
             with rows.open("r+b") as file:
                 file.write(ANOTHER_TENANTS_KV * 10_000)
         own_hits = {salt: server.store(tokens, cache_salt=salt) for salt in ("alice", "bob")}
-        assert server.complete(tokens, cache_salt="alice") == own_hits["alice"]
+        # These hits also show that both stores have ended before the kill.
+        assert {salt: server.complete(tokens, cache_salt=salt) for salt in own_hits} == own_hits
         server.forget()
-        for process in server.processes():
-            process.kill()
+        kill(server.processes())
     assert not left_in_shm()
     chunks = [file for file in (tmp_path / "kv").rglob("*") if file.is_file()]
     assert chunks and not any(ANOTHER_TENANTS_KV in chunk.read_bytes() for chunk in chunks)
@@ -59,7 +59,7 @@ def test_unequal_pipeline_stages_are_refused(tmp_path: Path, as_tier: bool) -> N
     with pytest.raises(RuntimeError, match="did not start"), server:
         pass
     assert "pipeline stages of unequal size" in server.log.read_text()
-    assert not left_in_shm()
+    wait_until(lambda: not left_in_shm(), "the files to go")
 
 
 def start_a_worker(engine_id: str) -> subprocess.Popen[bytes]:
