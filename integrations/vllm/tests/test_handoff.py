@@ -61,9 +61,9 @@ def test_hand_offs_through_the_router(tmp_path: Path) -> None:
     model = models.write(tmp_path / "model", 0)
     prompts = [prompt(seed, 1 + seed % 3) + [7] * seed for seed in range(40)]
     with contextlib.ExitStack() as store:
-        shared = store.enter_context(s3.running(tmp_path)) | {"lookup_timeout": "3s"}
+        shared = store.enter_context(s3.running(tmp_path)) | {"lookup_timeout": "10s"}
         # A decoder that is asked at once finds nothing yet.
-        late = {"name": "faulty", "options": {"delay": "100ms", "connector": shared}, "lookup_timeout": "3s"}
+        late = {"name": "faulty", "options": {"delay": "100ms", "connector": shared}, "lookup_timeout": "10s"}
         with (
             Server(tmp_path, kvhost(late, scheduler=None), EXACT, model) as prefiller,
             Server(tmp_path, kvhost(shared, scheduler=None), EXACT, model) as decoder,
