@@ -155,7 +155,7 @@ def test_a_fault_between_lookup_and_load_is_a_miss(model: Path, kv: Path, strike
 
         engine.controller.page_get_func = strike_and_load
         faults.wait_until(lambda: engine.load(prompt(1)) or struck, "a lookup to hit")
-        assert struck == [0] or strike == "killed plugin", "only a plugin is back in time for the load"
+        assert struck == [0] or "killed" in strike, "only what was killed is back in time for the load"
         faults.wait_until(lambda: engine.load(prompt(1)) == TOKENS, "hits again")
         assert not engine.controller.dead_storage_workers()
 
