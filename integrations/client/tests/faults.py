@@ -71,9 +71,10 @@ def operate(bridge: Any, *arguments: str) -> str:
 
 
 @contextlib.contextmanager
-def recording(bridge: Any, trace: Path, requests: int) -> Iterator[None]:
+def recording(bridge: Any, trace: Path, requests: int, environ: dict[str, str] | None = None) -> Iterator[None]:
     """Run `kvhost record` for one kvhost, and stop it as a user would once it has so many requests."""
-    with subprocess.Popen([bridge.exe(), "record", trace, f"--pid={bridge.pid}"], stderr=subprocess.PIPE) as record:
+    command = [bridge.exe(), "record", trace, f"--pid={bridge.pid}"]
+    with subprocess.Popen(command, env=environ, stderr=subprocess.PIPE) as record:
         assert record.stderr and b"Recording" in record.stderr.readline()
         try:
             yield

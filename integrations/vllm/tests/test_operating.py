@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -169,21 +168,18 @@ def rotate_a_key_and_resize_the_disk(operator: Operator) -> None:
 
 def record_and_plan(operator: Operator) -> None:
     trace = operator.directory / "traffic.jsonl"
-    with subprocess.Popen([BUNDLED, "record", trace], env=operator.environ, stderr=subprocess.PIPE) as record:
-        assert record.stderr and b"Recording" in record.stderr.readline()
+    with faults.recording(operator.server.kvhost(), trace, requests=2, environ=operator.environ):
         assert operator.store("abcdefgh")["missed_tokens"] == {"new": 8 * CHUNK, "too_short": 1}
         hit = operator.ask("abcdefgx")
-        wait_until(lambda: trace.read_text().count("\n") >= 2, "both requests to be recorded")
-        record.send_signal(signal.SIGINT)
     assert (hit["loaded_tokens"], hit["ended"]) == ({"local/disk": 7 * CHUNK}, "new")
     assert hit["avoided_seconds"] > 0
     operator.show("explain", operator.last_id)
     operator.show("status")
 
-    first, second = map(json.loads, trace.read_text().splitlines()[-2:])
-    assert [a == b for a, b in zip(first["hash_ids"], second["hash_ids"], strict=True)] == [True] * 7 + [False] * 2
-    assert second["measured"]["kv_bytes_per_token"] == CHUNK_BYTES // CHUNK
-    assert second["measured"]["prefill_tokens_per_second"] and second["measured"]["link_bytes_per_second"]
+    assert faults.shared_blocks(trace) == [True] * 7 + [False] * 2
+    measured = json.loads(trace.read_text().splitlines()[-1])["measured"]
+    assert measured["kv_bytes_per_token"] == CHUNK_BYTES // CHUNK
+    assert measured["prefill_tokens_per_second"] and measured["link_bytes_per_second"]
     operator.show("plan", str(trace))
 
 
