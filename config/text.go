@@ -1,8 +1,10 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"golang.org/x/text/encoding/unicode"
@@ -20,12 +22,16 @@ func ReadText(from io.Reader, limit sdk.Size) ([]byte, error) {
 	return text, err
 }
 
-// ReadTextFile is [ReadText] for a file.
+// ReadTextFile is [ReadText] for a file. Its errors name the file.
 func ReadTextFile(path string, limit sdk.Size) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return ReadText(file, limit)
+	text, err := ReadText(file, limit)
+	if err != nil && !errors.As(err, new(*fs.PathError)) {
+		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
+	}
+	return text, err
 }

@@ -51,7 +51,7 @@ func ReadBench(path string) ([]bench.Row, error) {
 	const mostBytes = 1 << 20
 	text, err := config.ReadTextFile(path, mostBytes)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, err
 	}
 	var report bench.Report
 	if err := json.Unmarshal(text, &report); err != nil {
