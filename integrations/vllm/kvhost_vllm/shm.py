@@ -23,7 +23,7 @@ def guard(engine_id: str) -> None:
     """Call it in each worker, before the files are made."""
     _sweep()
     lock = _lock(engine_id)
-    fcntl.flock(os.open(lock, os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_SH)  # It is held until this process ends.
+    _hold(lock)
     subprocess.run([sys.executable, "-I", "-S", __file__, lock], start_new_session=True, check=True)
 
 
@@ -35,6 +35,21 @@ def unlink(engine_id: str) -> None:
 def _lock(engine_id: str) -> Path:
     # vLLM names the first file so, without the suffix, and adds ".1" and so on for the others.
     return DIRECTORY / f"vllm_offload_{engine_id}.mmap{_LOCK_SUFFIX}"
+
+
+def _hold(lock: Path) -> None:
+    """Hold a lock until this process ends."""
+    while True:
+        descriptor = os.open(lock, os.O_CREAT | os.O_RDWR, 0o600)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        if not _is_removed(descriptor):
+            return
+        os.close(descriptor)
+
+
+def _is_removed(descriptor: int) -> bool:
+    """A sweep can remove a lock between another process's open and flock."""
+    return os.fstat(descriptor).st_nlink == 0
 
 
 def _remove(lock: Path) -> None:
@@ -49,7 +64,8 @@ def _sweep() -> None:
         # It may be held, gone, or another user's.
         with contextlib.suppress(OSError), lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _remove(lock)
+            if not _is_removed(file.fileno()):
+                _remove(lock)
 
 
 def _watch(lock: Path) -> None:

@@ -62,11 +62,11 @@ def test_unequal_pipeline_stages_are_refused(tmp_path: Path, as_tier: bool) -> N
     wait_until(lambda: not left_in_shm(), "the files to go")
 
 
-def start_a_worker(engine_id: str) -> subprocess.Popen[bytes]:
+def start_a_worker(engine_id: str, first: str = "") -> subprocess.Popen[bytes]:
     """Start what vLLM's worker is until the model is warm: the only holder of the CPU tier's files."""
     files = [f"/dev/shm/vllm_offload_{engine_id}.mmap{suffix}" for suffix in ("", ".1")]
     script = f"from kvhost_vllm import shm; shm.guard({engine_id!r}); [open(f, 'x') for f in {files}]; print(); input()"
-    worker = subprocess.Popen([sys.executable, "-uc", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    worker = subprocess.Popen([sys.executable, "-uc", first + script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     assert worker.stdout and worker.stdout.readline()
     return worker
 
@@ -86,6 +86,26 @@ def test_an_engine_that_is_killed_as_it_starts_leaves_nothing() -> None:
     with start_a_worker("next") as successor:
         assert all("next" in file.name for file in left_in_shm())
         successor.kill()
+    wait_until(lambda: not left_in_shm(), "the files to go")
+
+
+SWEEP_BEFORE_THE_FIRST_LOCK = """
+import fcntl
+from kvhost_vllm import shm
+
+def sweep_first(*arguments):
+    fcntl.flock = flock
+    shm._sweep()
+    flock(*arguments)
+
+flock, fcntl.flock = fcntl.flock, sweep_first
+"""
+
+
+def test_a_sweep_by_another_engine_leaves_no_worker_unguarded() -> None:
+    with start_a_worker("swept", first=SWEEP_BEFORE_THE_FIRST_LOCK) as worker:
+        assert len(left_in_shm()) == 3
+        worker.kill()
     wait_until(lambda: not left_in_shm(), "the files to go")
 
 
